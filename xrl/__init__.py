@@ -1,0 +1,63 @@
+"""xrl: remote actors and clusters for reinforcement learning.
+
+Names load on first use, so a process pays only for what it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xrl import remote as remote
+    from xrl import utils as utils
+    from xrl.remote.client.decorator import options as options
+    from xrl.remote.client.decorator import remote_class as remote_class
+    from xrl.remote.client.decorator import spawn as spawn
+    from xrl.remote.client.future import Future as Future
+    from xrl.remote.client.handle import close as close
+    from xrl.remote.client.handle import get_actor as get_actor
+    from xrl.remote.client.handle import kill as kill
+    from xrl.remote.client.ref import Ref as Ref
+    from xrl.remote.client.ref import put as put
+    from xrl.remote.client.session import cluster_status as cluster_status
+    from xrl.remote.client.session import connect as connect
+    from xrl.remote.client.session import disconnect as disconnect
+    from xrl.remote.client.waiting import as_completed as as_completed
+    from xrl.remote.client.waiting import get as get
+    from xrl.remote.client.waiting import wait as wait
+    from xrl.remote.exceptions import ActorDiedError as ActorDiedError
+    from xrl.remote.exceptions import CallCancelledError as CallCancelledError
+    from xrl.remote.exceptions import ClusterConnectionError as ClusterConnectionError
+    from xrl.remote.exceptions import FutureObjectEmpty as FutureObjectEmpty
+    from xrl.remote.exceptions import RemoteError as RemoteError
+    from xrl.remote.exceptions import ResourceError as ResourceError
+    from xrl.remote.hosting import context as context
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "remote.client.decorator": "options remote_class spawn",
+    "remote.client.future": "Future",
+    "remote.client.handle": "close get_actor kill",
+    "remote.client.ref": "Ref put",
+    "remote.client.session": "cluster_status connect disconnect",
+    "remote.client.waiting": "as_completed get wait",
+    "remote.exceptions": "ActorDiedError CallCancelledError ClusterConnectionError "
+    "FutureObjectEmpty RemoteError ResourceError",
+    "remote.hosting": "context",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+_PACKAGES = ("remote", "utils")
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return importlib.import_module(f"xrl.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xrl' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"xrl.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_PACKAGES, "__version__"]

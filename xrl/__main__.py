@@ -1,0 +1,3 @@
+from xrl.cli import main
+
+main(prog_name="xrl")

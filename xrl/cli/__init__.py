@@ -1,0 +1,32 @@
+"""The `xrl` command. Its flags are public; this package's Python names are not."""
+
+from typing import Any
+
+import click
+
+import xrl
+from xrl.cli.cluster import connect, start, stop
+from xrl.cli.status import status
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except OSError as error:  # ClusterConnectionError is one
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Group,
+    commands=[start, connect, status, stop],
+    context_settings={
+        "token_normalize_func": lambda flag: flag.replace("_", "-"),
+        "help_option_names": ["-h", "--help"],
+    },
+)
+@click.version_option(xrl.__version__)
+def main() -> None:
+    """Run and inspect xrl clusters."""

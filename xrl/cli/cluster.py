@@ -1,0 +1,178 @@
+"""`xrl start`, `xrl connect` and `xrl stop`."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xrl.cli import params, records
+from xrl.cli.status import fetch
+from xrl.remote.daemon import Daemon
+from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.wire import settings
+from xrl.remote.worker.config import WorkerConfig
+from xrl.remote.worker.guardian import new_folder_path, sweep
+
+_DAEMON_LOG_LIMIT = 1 << 20
+
+
+class _Launch:
+    """The daemons of one command. Unless all of them start, none stays."""
+
+    def __init__(self, token: str, block: bool) -> None:
+        self._token, self._block = token, block
+        self._started: list[tuple[Daemon, records.Record]] = []
+
+    def start(self, role: str, address: str, **plan: Any) -> None:
+        log = Path(settings.home(), "logs", "daemons.log")
+        log.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if log.exists() and log.stat().st_size > _DAEMON_LOG_LIMIT:
+            log.replace(log.with_suffix(".old.log"))
+        with log.open("ab") as file:
+            output = 2 if self._block else file.fileno()
+            daemon = Daemon(token=self._token, log=output, ends_with_us=self._block, **plan)
+        record = records.Record(role, address, daemon.pid, daemon.started)
+        self._started.append((daemon, record))
+        record.save()
+        daemon.await_ready()
+
+    def start_worker(self, address: str, cpus: int, flags: dict[str, Any]) -> None:
+        config = WorkerConfig(
+            address,
+            self._token,
+            new_folder_path(),
+            cpus,
+            flags["gpu"],
+            flags["bind"],
+            flags["advertise"] or "",
+            flags["port_range"],
+        )
+        self.start("worker", address, worker=config)
+
+    def stop(self) -> None:
+        for _, record in reversed(self._started):
+            record.stop()
+
+    def supervise(self) -> None:
+        """Wait for a signal, or for a daemon to end."""
+        sys.stdout.flush()
+        pid, status = os.wait()
+        if status:
+            role = next(record.role for daemon, record in self._started if daemon.pid == pid)
+            raise click.ClickException(f"The {role} has died.")
+
+
+@contextmanager
+def _launch(token: str, block: bool) -> Iterator[_Launch]:
+    launch, keep = _Launch(token, block), False
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if block else 1))
+    try:
+        yield launch
+        if block:
+            launch.supervise()
+        keep = not block
+    finally:
+        if not keep:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_IGN)
+            launch.stop()
+
+
+@click.command()
+@click.option(
+    "--port", type=params.PORT, default=8010, show_default=True, help="The master's port."
+)
+@click.option(
+    "--cpu-num",
+    type=click.IntRange(0, 1 << 20),
+    help="CPUs to offer here; 0 starts no worker. [default: all]",
+)
+@params.worker_flags
+@click.option(
+    "--liveness-timeout",
+    type=click.FloatRange(2, 3600),
+    default=settings.LIVENESS,
+    show_default=True,
+    help="Seconds within which a dead peer becomes an error.",
+)
+# PARL's. Any cluster may hold GPUs, and there is no dashboard yet.
+@click.option("--gpu-cluster", is_flag=True, hidden=True, expose_value=False)
+@click.option("--debug", is_flag=True, hidden=True, expose_value=False)
+@click.option("--monitor-port", type=params.PORT, hidden=True, expose_value=False)
+def start(
+    port: int, cpu_num: int | None, liveness_timeout: float, block: bool, **flags: Any
+) -> None:
+    """Start a cluster: a master, and a worker on this host."""
+    everywhere = flags["bind"] == "0.0.0.0"
+    local = f"{'localhost' if everywhere else flags['bind']}:{port}"
+    token = settings.ensure_token()
+    # After a master has died, its worker is still here, and rejoins by itself.
+    has_worker = any(r.role == "worker" and r.address == local for r in records.running())
+    with _launch(token, block) as launch:
+        try:
+            launch.start(
+                "master", local, listen=f"tcp://{flags['bind']}:{port}", liveness=liveness_timeout
+            )
+        except ClusterConnectionError as error:
+            raise click.ClickException(
+                f"Cannot listen on port {port}: {error}. Choose another --port, or if an xrl "
+                f"cluster has that one, end it with `xrl stop --port {port}`."
+            ) from None
+        if cpu_num != 0 and not has_worker:
+            launch.start_worker(local, cpu_num or 0, flags)
+        cpus = fetch(local)["total_cpus"]
+        host = flags["advertise"] or (socket.gethostname() if everywhere else flags["bind"])
+        public = f"{host}:{port}"
+        source = (
+            "XRL_TOKEN set as it is here"
+            if os.environ.get("XRL_TOKEN")
+            else f"a copy of {settings.token_path()}"
+        )
+        click.echo(
+            f"The cluster is running at {public}, with {cpus} CPUs.\n\n"
+            f"Add a worker:\n    xrl connect --address {public}\n"
+            f'Use it from Python:\n    xrl.connect("{public}")\n'
+            f"Or run a script unchanged:\n    XRL_ADDRESS={public} python train.py\n\n"
+            f"Other hosts need {source}. End the cluster with `xrl stop --port {port}`."
+        )
+
+
+@click.command()
+@click.option(
+    "--address",
+    required=True,
+    envvar="XRL_ADDRESS",
+    metavar="HOST:PORT",
+    callback=params.address,
+    help="The master's address.",
+)
+@click.option(
+    "--cpu-num", type=click.IntRange(0, 1 << 20), default=0, help="CPUs to offer. [default: all]"
+)
+@params.worker_flags
+def connect(address: str, cpu_num: int, block: bool, **flags: Any) -> None:
+    """Add this host to a cluster, as a worker."""
+    with _launch(settings.read_token(), block) as launch:
+        launch.start_worker(address, cpu_num, flags)
+        click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
+
+
+@click.command()
+@click.option("--port", type=params.PORT, help="End only the cluster whose master has this port.")
+def stop(port: int | None) -> None:
+    """End the masters and workers that were started on this host, with their actors."""
+    chosen = [record for record in records.running() if port in (None, record.port)]
+    for record in chosen:
+        record.stop()
+        click.echo(f"Stopped the {record.role} of {record.address}.")
+    sweep(os.path.dirname(new_folder_path()))
+    if not chosen:
+        click.echo(
+            f"Nothing that xrl started is running here{f' for port {port}' if port else ''}."
+        )

@@ -1,0 +1,98 @@
+"""Flags that several commands share, and how their values are read."""
+
+import re
+import socket
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from xrl.remote.wire import settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+PORT = click.IntRange(1, 65535)
+
+
+def _reader(read: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else read(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+@_reader
+def address(text: str) -> str:
+    return "{}:{}".format(*settings.split_address(text))
+
+
+@_reader
+def _port_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", text)
+    if not match or not 0 < int(match[1]) <= int(match[2]) < 65536:
+        raise ValueError(f"{text!r} is not a range of ports. Write FIRST-LAST, such as 9000-9100.")
+    return int(match[1]), int(match[2])
+
+
+@_reader
+def _gpus(text: str) -> list[str]:
+    ids = [gpu.strip() for gpu in text.split(",") if gpu.strip()]
+    if len(set(ids)) < len(ids) or not all(re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", i) for i in ids):
+        raise ValueError(f"{text!r} is not a list of different GPU ids. Write them as 0,1.")
+    return ids
+
+
+@_reader
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", text):
+        raise ValueError(f"{text!r} is not a host name or an IPv4 address. Leave any port out.")
+    return text
+
+
+@_reader
+def _interface(text: str) -> str:
+    try:
+        with socket.socket() as probe:
+            probe.bind((text, 0))
+            return str(probe.getsockname()[0])
+    except (OSError, TypeError):
+        raise ValueError(f"{text!r} is not an IPv4 address of this host.") from None
+
+
+def worker_flags(command: F) -> F:
+    flags = [
+        click.option(
+            "--gpu",
+            metavar="IDS",
+            callback=_gpus,
+            help="GPUs to offer, such as 0,1. [default: all visible]",
+        ),
+        click.option(
+            "--bind",
+            metavar="IP",
+            default="0.0.0.0",
+            callback=_interface,
+            help="Listen on this address only.",
+        ),
+        click.option(
+            "--advertise", metavar="HOST", callback=_host, help="How other hosts reach this one."
+        ),
+        click.option(
+            "--port-range",
+            metavar="A-B",
+            callback=_port_range,
+            help="Ports for the worker and its actors, one each.",
+        ),
+        click.option(
+            "--block", is_flag=True, help="Stay in the foreground, for a service manager."
+        ),
+        # PARL's. xrl needs no log server: logs travel on the worker's own port.
+        click.option(
+            "--log-server-port-range", hidden=True, expose_value=False, callback=_port_range
+        ),
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command

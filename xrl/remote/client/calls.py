@@ -1,0 +1,82 @@
+"""The calls that one process has open to one actor: sent in order, once each, and all settled."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xrl.remote.client.future import Failure, Future
+from xrl.remote.client.ref import Request
+from xrl.remote.wire import memory
+from xrl.remote.wire.channel import CANCEL, Channel
+from xrl.remote.wire.memory import Descriptor
+
+#: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
+WINDOW = 128 << 20
+#: A blob costs the job a descriptor rather than bytes.
+_BLOB_COST = 2 << 20
+
+
+class Calls:
+    def __init__(self, are_on_host: Callable[[Sequence[Descriptor]], bool]) -> None:
+        self.channel: Channel | None = None
+        self.sent: dict[int, Future[Any]] = {}
+        self.unsent: deque[tuple[Future[Any], int, Request]] = deque()
+        self.in_flight = 0
+        #: Numbers of the calls that the job has been asked to cancel, until it answers.
+        self.cancelling: set[int] = set()
+        self._last_number = 0
+        self._are_on_host = are_on_host
+
+    def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:
+        body, buffers, blobs = request
+        future._number = self._last_number = number = self._last_number + 1
+        future._cost = cost = len(body)
+        if buffers or blobs:
+            future._cost = cost = cost + sum(map(len, buffers)) + len(blobs) * _BLOB_COST
+        self.in_flight += cost
+        self.sent[number] = future
+        channel.send(kind, number, body, buffers, blobs)
+
+    def add(self, future: Future[Any], kind: int, request: Request) -> None:
+        self.unsent.append((future, kind, request))
+        self.flush()
+        if self.unsent and request[1]:  # the caller's arrays may change before it is sent
+            copies = [memory.private_copy(buffer) for buffer in request[1]]
+            self.unsent[-1] = future, kind, (request[0], copies, request[2])
+
+    def flush(self) -> None:
+        while self.unsent and (channel := self.channel) and self.in_flight < WINDOW:
+            blobs = self.unsent[0][2][2]
+            if blobs and not channel.local and not self._are_on_host(blobs):
+                return
+            self.send(channel, *self.unsent.popleft())
+
+    def withdraw(self, future: Future[Any]) -> bool:
+        """True if the call had not left. If it had, ask the job."""
+        for index, entry in enumerate(self.unsent):
+            if entry[0] is future:
+                del self.unsent[index]
+                self.flush()
+                return True
+        if self.channel is not None and self.sent.get(future._number) is future:
+            self.cancelling.add(future._number)
+            self.channel.send(CANCEL, future._number)
+        return False
+
+    def running(self) -> str | None:
+        return next((future._name for future in self.sent.values()), None)
+
+    def hang_up(self) -> list[Future[Any]]:
+        """Close the channel, and give up every open call."""
+        if self.channel is not None:
+            self.channel.close()
+        futures = [*self.sent.values(), *(entry[0] for entry in self.unsent)]
+        self.channel, self.in_flight = None, 0
+        for collection in (self.sent, self.unsent, self.cancelling):
+            collection.clear()
+        return futures
+
+
+def fail(futures: list[Future[Any]], failure: Failure) -> None:
+    for future in futures:
+        future._settle(failure)

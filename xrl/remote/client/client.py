@@ -1,0 +1,301 @@
+"""A process's connection to a cluster."""
+
+import itertools
+import os
+import pickle
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from xrl.remote import hosting
+from xrl.remote.client.future import Future
+from xrl.remote.client.hosts import HostLink
+from xrl.remote.client.link import Link
+from xrl.remote.client.owner import OwnerLink
+from xrl.remote.client.project import Project, find_declared
+from xrl.remote.client.ref import Request
+from xrl.remote.client.session import Connection, Ticket, is_private
+from xrl.remote.client.terminal import Errands, log
+from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.wire import messages as m
+from xrl.remote.wire import processes, routes, settings, sockets
+from xrl.remote.wire.channel import Channel
+from xrl.remote.wire.control import MasterLink
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.memory import Descriptor
+
+if TYPE_CHECKING:
+    from xrl.remote.client.private import PrivateCluster
+
+#: How long a caller polls for a reply before it sleeps.
+_PATIENCE = 0.0003
+_EXIT_GRACE = 0.5
+
+
+class Client:
+    def __init__(
+        self, ticket: Ticket, cluster: "PrivateCluster | None", project: Project | None
+    ) -> None:
+        self.id = settings.new_id()
+        self.address, self.session = ticket.address, ticket.session or self.id
+        self.connection = Connection(ticket.address)
+        self.abandoned = False
+        self._job, self._cluster = hosting.job, cluster
+        self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
+        self.project = None if self._job or is_private(self.address) else project or Project()
+        self.amend(ticket.files, None)
+        settings.forces_tcp()  # a wrong value is an error now, not at the first call
+        self.ticket = ticket._replace(
+            token=ticket.token or settings.read_token(), session=self.session
+        )
+        self.printing, self._callbacks = Errands("xrl-output"), Errands("xrl-callbacks")
+        self._links: dict[str, Link] = {}
+        self._hosts: dict[str, HostLink] = {}
+        self._questions: dict[int, m.Message] = {}
+        self._answers: dict[int, Any] = {}
+        self._question_numbers = itertools.count()
+        self._notified: dict[str, float] = {}
+        self._absence_checks: int | None = None
+        self._versions: dict[str, str] | None = None
+        processes.raise_descriptor_limit()
+        if cluster is not None:
+            cluster.await_ready()
+        self.hub = self._job.hub if self._job else Hub(_PATIENCE)
+        self._connect()
+
+    def _connect(self) -> None:
+        master = None
+        try:
+            with self.hub.changing():
+                self.master = master = MasterLink(
+                    self.hub,
+                    self.address,
+                    self.ticket.token,
+                    self.id,
+                    self._join,
+                    self._from_master,
+                )
+                master.on_change = self._on_master_change
+            if self._job is None:  # a job carries on without a master, like any connected client
+                master.await_welcome()
+                self.hub.start_background()
+            else:
+                self._on_master_change()
+        except BaseException:
+            if master is not None:
+                master.close()
+            if self._job is None:
+                self.hub.close()
+                sockets.flush_context()
+            raise
+
+    @property
+    def liveness(self) -> float:
+        return self.master.liveness
+
+    def amend(self, files: list[str], cpus: int | None) -> None:
+        """Take up what a repeated `connect` asks for."""
+        if cpus and self._cluster is not None and cpus != self._cluster.cpus:
+            raise ValueError(
+                "The private cluster is running. To resize it, xrl.disconnect() first."
+            )
+        if self.project is not None:
+            self.project.declare(files)
+        else:
+            find_declared(files)
+
+    # The master.
+
+    def _join(self) -> None:
+        script = getattr(sys.modules.get("__main__"), "__file__", None) or os.getcwd()
+        info = m.ClientInfo(
+            socket.gethostname(),
+            settings.printable(script),
+            processes.machine_id(),
+            os.getpid(),
+            processes.started_at(os.getpid()) or 0,
+            self._job.setup.assignment.key if self._job else None,
+        )
+        living = [link for link in self._links.values() if link.ending is None]
+        claims = [link.claim() for link in living if isinstance(link, OwnerLink)]
+        watched = [link.id for link in living if not isinstance(link, OwnerLink)]
+        ending = [link.ending for link in self._links.values() if link.ending]
+        for message in (m.Join(info, claims, watched, ending), *self._questions.values()):
+            self.master.send(message)
+
+    def tell_master(self, message: m.Message) -> None:
+        self.master.send(message)
+
+    def _from_master(self, message: Any) -> None:
+        if isinstance(message, m.ActorView) and message.actor in self._links:
+            self._links[message.actor].update(message)
+        elif isinstance(message, m.Answer) and message.request in self._questions:
+            del self._questions[message.request]
+            self._answers[message.request] = message.value
+
+    def _on_master_change(self) -> None:
+        if not self.master.connected and self._absence_checks is None:
+            self._absence_checks = 0
+            self._check_absence()
+
+    def _check_absence(self) -> None:
+        # Counted in checks, not seconds, so that a pause of this process is not held against it.
+        if self.master.connected or self._absence_checks is None:
+            self._absence_checks = None
+            return
+        self._absence_checks += 1
+        self.hub.later(self.liveness / 20, self._check_absence)
+        if self._absence_checks > 6:
+            for link in list(self._links.values()):
+                if is_private(self.address):
+                    link.finish(m.Death("was lost with its worker, which died or froze"))
+                link.master_is_gone(self._trouble())
+
+    def _trouble(self) -> str:
+        if is_private(self.address):
+            return "The private cluster has died or frozen. xrl.disconnect() lets a new one start."
+        return self.master.trouble()
+
+    def _ask(self, question: Callable[[int], m.Message]) -> Any:
+        number = next(self._question_numbers)
+        try:
+            with self.hub.changing():
+                self._questions[number] = question(number)
+                self.master.send(self._questions[number])
+            self.hub.wait(lambda: number in self._answers or (self._absence_checks or 0) > 6)
+            if number not in self._answers:
+                raise ClusterConnectionError(self._trouble())
+            return self._answers[number]
+        finally:
+            with self.hub.lock:
+                self._questions.pop(number, None)
+                self._answers.pop(number, None)
+
+    def status(self) -> dict[str, Any]:
+        self._run_finalizers()
+        return {"address": self.address, **self._ask(m.Status)}
+
+    def look_up(self, name: str) -> tuple[str, bytes] | None:
+        found = self._ask(lambda number: m.Lookup(number, self.session, name))
+        return (found[0], found[1]) if found else None
+
+    # Actors.
+
+    def add_code(self, request: Request) -> Request:
+        """Extend a constructor's request with where the job finds this project."""
+        body, buffers, blobs = request
+        code = self.project.snapshot() if self.project else self._job and self._job.snapshot
+        if isinstance(code, Descriptor):
+            return pickle.dumps((None, body)), buffers, [*blobs, code]
+        place = os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
+        return pickle.dumps((place, body)), buffers, blobs
+
+    def _run_finalizers(self) -> None:
+        with self.hub.changing():
+            self.hub.run_soon_actions()
+
+    def create(self, spec: m.ActorSpec, request: Request) -> OwnerLink:
+        self._run_finalizers()  # a handle that was just dropped frees its slot for this actor
+        with self.hub.changing():
+            if self.master.closed:
+                raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
+            link = self._links[spec.id] = OwnerLink(self, spec, request)
+            self.master.send(m.Create(spec))
+        return link
+
+    def borrow(self, actor: str, class_name: str, name: str | None) -> Link:
+        with self.hub.changing():
+            if actor not in self._links:
+                self._links[actor] = Link(self, actor, class_name, name)
+                self.master.send(m.Watch(actor))
+            return self._links[actor]
+
+    def forget(self, link: Link) -> None:
+        self._links.pop(link.id, None)
+
+    def dial(self, name: str, places: list[str]) -> Channel:
+        return routes.dial(self.hub, name, places, self.master.ip, self.ticket.token, self.liveness)
+
+    def host_link(self, host: m.Host | None) -> HostLink | None:
+        if host is None:
+            return None
+        if host.id not in self._hosts or self._hosts[host.id].channel.closed:
+            self._compare_libraries(host)
+            try:
+                self._hosts[host.id] = HostLink(self, host)
+            except OSError:
+                return None
+        return self._hosts[host.id]
+
+    def _compare_libraries(self, host: m.Host) -> None:
+        if not host.libraries or self._job is not None:
+            return
+        ours = self._versions = self._versions or settings.library_versions()
+        differences = [
+            f"{name} {host.libraries.get(name, 'missing')} there, {version} here"
+            for name, version in ours.items()
+            if name in sys.modules and host.libraries.get(name) != version
+        ]
+        if differences:
+            self.notify(f"Libraries differ on {host.name}: {'; '.join(differences)}.")
+
+    def notify(self, message: str) -> None:
+        if monotonic() - self._notified.get(message, -60) >= 60:
+            self._notified[message] = monotonic()
+            self.printing.post(partial(log.warning, "%s", message))
+
+    def call_back(self, future: Future[Any], callback: Callable[[Any], object]) -> None:
+        def on_done(future: Future[Any]) -> None:
+            self.hub.eager -= 1
+            self._callbacks.post(partial(callback, future))
+
+        with self.hub.changing():
+            self.hub.want_eagerly()
+            future._listen(on_done)
+
+    # Ending.
+
+    def close(self) -> None:
+        hub, cause = self.hub, "ended with its owner, which disconnected"
+        try:
+            self._collect_last_output(cause)
+        finally:
+            with hub.changing():
+                for link in list(self._links.values()):
+                    link.finish(m.Death("is out of reach after xrl.disconnect()", "ended"))
+                for host in self._hosts.values():
+                    host.channel.close()
+                self.master.send(m.Goodbye("disconnected"))
+                self.master.close()
+            hub.close()
+            sockets.flush_context()
+            if self._cluster is not None:
+                self._cluster.stop(patience=1)
+            self.printing.finish(0.5)
+            self._callbacks.finish(0.5)
+
+    def _collect_last_output(self, cause: str) -> None:
+        with self.hub.changing():
+            owned = [link for link in self._links.values() if isinstance(link, OwnerLink)]
+            for link in owned:
+                link.end(cause, _EXIT_GRACE)
+
+        def all_ended() -> bool:
+            while owned and owned[-1].id not in self._links:
+                owned.pop()
+            return not owned or not self.master.connected
+
+        self.hub.wait(all_ended, _EXIT_GRACE + 0.4)
+        with self.hub.changing():
+            hosts = list(self._hosts.values())
+            for host in hosts:
+                host.flush()
+        self.hub.wait(lambda: not any(host.flushing for host in hosts), 0.2)
+
+    def abandon(self) -> None:
+        """We are the child of a fork. The sockets and the actors stay the parent's."""
+        self.abandoned = True
+        self.hub.abandon()

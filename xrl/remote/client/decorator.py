@@ -1,0 +1,155 @@
+"""`remote_class`: makes a class's constructor start an actor."""
+
+import inspect
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, Generic, TypeVar, cast, overload
+
+from xrl.remote.client import session
+from xrl.remote.client.options import NONE, Options, check, is_text
+
+T = TypeVar("T")
+C = TypeVar("C", bound=type)
+
+
+@overload
+def remote_class(cls: C, /) -> C: ...
+@overload
+def remote_class(
+    *,
+    wait: bool = True,
+    n_cpu: float = 1,
+    n_gpu: float = 0,
+    max_memory: float | None = None,
+    env_vars: Mapping[str, str] | None = None,
+    host: str | None = None,
+) -> Callable[[C], C]: ...
+@overload
+def remote_class(cls: C, /, **settings: Any) -> C: ...
+def remote_class(cls: Any = None, /, **settings: Any) -> Any:
+    """Make each instance of a class an actor, in a process of its own.
+
+    Args:
+        wait: Whether calls block. If False they return futures.
+        n_cpu: The CPUs that an actor reserves; a fraction lets actors share one.
+        n_gpu: The GPUs that it reserves, and finds in CUDA_VISIBLE_DEVICES.
+        max_memory: Kill it if it uses more than this many MB.
+        env_vars: Environment variables for its process.
+        host: Run it only on the worker of this name or address.
+    """
+    chosen = Options().updated(settings)
+    if cls is None:
+        return lambda cls: _decorate(cls, chosen, sys._getframe(1))
+    return _decorate(cls, chosen, sys._getframe(1))
+
+
+def _decorate(cls: Any, chosen: Options, caller: FrameType) -> type:
+    if not isinstance(cls, type):
+        raise TypeError(
+            f"remote_class decorates a class, not {cls!r}. Options are keywords, as in "
+            "@xrl.remote_class(n_cpu=2); a function can be the method of a small class."
+        )
+    # Changing the class itself keeps `super(Name, self)` and `Name.counter` working in its
+    # methods. But a class that is already in use must stay plain, so it gets a subclass.
+    if _is_being_defined(cls, caller):
+        remote: Any = cls
+    else:
+        remote = _subclass(cls, cls.__qualname__)
+        if getattr(cls, "_xrl_options", None) is None:
+            remote._xrl_wraps = True
+    remote._xrl_options = chosen
+    remote._xrl_new = vars(remote).get("__new__")
+    remote.__new__ = staticmethod(_Constructor(remote))
+    remote._original, remote.__signature__ = _Original(), _Signature()
+    return cast(type, remote)
+
+
+def _is_being_defined(cls: type, caller: FrameType) -> bool:
+    bodies = (getattr(constant, "co_name", None) for constant in caller.f_code.co_consts)
+    return cls.__name__ in bodies and caller.f_locals.get(cls.__name__) is not cls
+
+
+def _subclass(cls: type, qualname: str, **members: Any) -> type:
+    names = {"__module__": cls.__module__, "__qualname__": qualname, "__doc__": cls.__doc__}
+    metaclass: Any = type(cls)
+    return cast(type, metaclass(cls.__name__, (cls,), {**names, "__slots__": (), **members}))
+
+
+class _Constructor:
+    """The `__new__` of a remote class. Its plain subclasses pass through."""
+
+    def __init__(self, remote: Any) -> None:
+        self._remote = remote
+
+    def __call__(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if cls._xrl_options is not None:
+            return Factory(cls, cls._xrl_options)(*args, **kwargs)
+        new = self._remote._xrl_new or super(self._remote, cls).__new__
+        return new(cls) if new is object.__new__ else new(cls, *args, **kwargs)
+
+
+class _Original:
+    def __get__(self, instance: object, cls: type) -> type:
+        if getattr(cls, "_xrl_options", None) is None:
+            return cls
+        if "_xrl_wraps" in vars(cls):
+            return cls.__bases__[0]
+        plain: type
+        for plain in type.__subclasses__(cls):
+            if vars(plain).get("_xrl_options", True) is None:
+                return plain
+        return _subclass(cls, f"{cls.__qualname__}._original", _xrl_options=None)
+
+
+class _Signature:
+    def __get__(self, instance: object, cls: Any) -> inspect.Signature:
+        if instance is not None:
+            raise AttributeError("__signature__")
+        if cls.__init__ is object.__init__:
+            return inspect.Signature()
+        return inspect.signature(cls.__init__.__get__(cls))
+
+
+class Factory(Generic[T]):
+    """A remote class with other options. Call it as you would the class."""
+
+    def __init__(self, cls: Any, chosen: Options, name: str | None = None) -> None:
+        self._cls, self._options, self._name = cls, chosen, name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> T:
+        return self._start(1, args, kwargs, self._options.wait)[0]
+
+    def _start(self, count: int, args: Any, kwargs: Any, wait: bool) -> list[T]:
+        client = session.current()  # first, so that a private cluster boots during the import below
+        from xrl.remote.client.creation import start
+
+        plain = getattr(self._cls, "_original", self._cls)
+        return start(client, plain, self._options, self._name, count, args, kwargs, wait)
+
+
+def _factory(cls: Any, function: str) -> Factory[Any]:
+    if isinstance(cls, Factory):
+        return cls
+    if not isinstance(cls, type) or getattr(cls, "_xrl_options", None) is None:
+        raise TypeError(f"xrl.{function} takes a class under @xrl.remote_class, not {cls!r}.")
+    return Factory(cls, cls._xrl_options)  # type: ignore[attr-defined]
+
+
+def options(cls: Callable[..., T], /, name: str | None = None, **overrides: Any) -> Factory[T]:
+    """`cls` with a name for `get_actor`, or with other options than its decorator gave it."""
+    base = _factory(cls, "options")
+    check("name", name, (str, NONE), is_text, "one line of text, of at most 200 characters")
+    return Factory(base._cls, base._options.updated(overrides), name or base._name)
+
+
+def spawn(cls: Callable[..., T], n: int, /, *args: Any, **kwargs: Any) -> list[T]:
+    """Build `n` actors in parallel, and wait for them. If one fails, none is left."""
+    factory = _factory(cls, "spawn")
+    check("The number of actors", n, numbers.Integral, lambda n: 0 <= n <= 100_000, "0 to 100,000")
+    if factory._name is not None and n > 1:
+        raise ValueError(
+            f"{n} actors cannot all be named {factory._name!r}. Create them one by one."
+        )
+    return factory._start(int(n), args, kwargs, wait=True) if n else []

@@ -1,0 +1,191 @@
+"""The object that stands for an actor. Every name on it is the user's, except those in `_xrl`."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from xrl.remote.client import session
+from xrl.remote.client.future import Future
+from xrl.remote.client.interface import FORWARDED, Interface
+from xrl.remote.client.link import IS_METHOD
+from xrl.remote.client.ref import pack
+from xrl.remote.exceptions import ActorDiedError
+from xrl.remote.wire.channel import CALL, GET
+
+if TYPE_CHECKING:
+    from xrl.remote.client.link import Link
+
+
+class Method:
+    """A method of one actor."""
+
+    __slots__ = ("_handle", "_name", "_parameters")
+
+    def __init__(self, handle: "Handle", name: str, parameters: Sequence[str]) -> None:
+        self._handle, self._name, self._parameters = handle, name, parameters
+
+    def future(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Start the call, and return at once."""
+        handle, name = self._handle, self._name
+        return handle._xrl_link.submit(
+            CALL, name, pack(name, args, kwargs, self._parameters), handle
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._handle._xrl_interface.wait:
+            return _ask(self._handle, CALL, self._name, args, kwargs, self._parameters)
+        return self.future(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<method {self._name} of {self._handle!r}>"
+
+
+class _Unsupported(Method):
+    __slots__ = ()
+
+    def future(self, /, *args: Any, **kwargs: Any) -> Any:
+        interface = self._handle._xrl_interface
+        raise TypeError(
+            f"{interface.class_name}.{self._name} is {interface.unsupported[self._name]}, which an "
+            "actor cannot serve yet. Call it from a plain method that returns the finished value."
+        )
+
+    __call__ = future
+
+
+def _ask(
+    handle: "Handle",
+    kind: int,
+    name: str,
+    args: Sequence[Any] = (),
+    kwargs: dict[str, Any] | None = None,
+    parameters: Sequence[str] = (),
+) -> Any:
+    link = handle._xrl_link
+    if link.is_self:
+        link.refuse_to_wait_for_self()
+    return link.submit(kind, name, pack(name, args, kwargs or {}, parameters), handle).get()
+
+
+def _method_property(name: str, interface: Interface) -> property:
+    kind = _Unsupported if name in interface.unsupported else Method
+    parameters = interface.methods[name]
+
+    def look_up(handle: Handle) -> Any:
+        if name in handle._xrl_link.shadowed:
+            return handle.__getattr__(name)
+        return kind(handle, name, parameters)
+
+    return property(look_up)
+
+
+def _blocking(name: str) -> Any:
+    return lambda handle, *args: _ask(handle, CALL, name, args, None, ("key", "value"))
+
+
+class Handle:
+    __slots__ = ("__weakref__", "_xrl_link", "_xrl_owner")
+    _xrl_interface: ClassVar[Interface]
+    _xrl_encoded: ClassVar[bytes]
+
+    def __init__(self, link: "Link", owner: bool) -> None:
+        self._xrl_link, self._xrl_owner = link, owner
+        link.shadowed.update(self._xrl_interface.doubtful)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_xrl") or name[:2] == name[-2:] == "__":
+            raise AttributeError(f"an actor's handle has no attribute {name!r}")
+        value = _ask(self, GET, name)
+        return Method(self, name, ()) if value is IS_METHOD else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_xrl"):
+            object.__setattr__(self, name, value)
+            return
+        if name in self._xrl_interface.methods:
+            self._xrl_link.shadowed.add(name)
+        Method(self, "__setattr__", ("name", name))(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        Method(self, "__delattr__", ())(name)
+
+    def destroy(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the class's own `destroy` method if it has one, then close the actor."""
+        try:
+            with suppress(ActorDiedError):
+                if "destroy" in self._xrl_interface.methods and not self._xrl_link.failure:
+                    return _ask(self, CALL, "destroy", args, kwargs)
+        finally:
+            close(self)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and other._xrl_link.id == self._xrl_link.id
+
+    def __hash__(self) -> int:
+        return hash(self._xrl_link.id)
+
+    def __repr__(self) -> str:
+        return f"<actor {self._xrl_link.label}>"
+
+    def __reduce__(self) -> Any:
+        link = self._xrl_link
+        link.shared = True
+        return _borrow, (link.id, link.name, self._xrl_encoded, link.client.address)
+
+    def __del__(self) -> None:
+        if self._xrl_owner:
+            self._xrl_link.dropped()
+
+
+@functools.lru_cache(maxsize=256)
+def handle_class(encoded: bytes) -> type[Handle]:
+    interface = Interface.decode(encoded)
+    members: dict[str, Any] = {
+        "__slots__": (),
+        "_xrl_interface": interface,
+        "_xrl_encoded": encoded,
+    }
+    for name in interface.methods.keys() - {"destroy"}:
+        blocks = name in FORWARDED and name != "__call__"
+        members[name] = _blocking(name) if blocks else _method_property(name, interface)
+    if interface.has_iter:
+        members["__iter__"] = None  # or Python would iterate by index, which is something else
+    return type(f"{interface.class_name}Handle", (Handle,), members)
+
+
+def _borrow(actor: str, name: str | None, encoded: bytes, address: str) -> Handle:
+    cls = handle_class(encoded)
+    return cls(session.current(address).borrow(actor, cls._xrl_interface.class_name, name), False)
+
+
+def link_of(actor: Any, function: str) -> "Link":
+    if not isinstance(actor, Handle):
+        raise TypeError(f"xrl.{function} takes an actor, not a {type(actor).__name__}.")
+    return actor._xrl_link.here()
+
+
+def close(actor: Any) -> None:
+    """End the actor once the calls submitted so far have finished, and wait for that."""
+    link_of(actor, "close").close()
+
+
+def kill(actor: Any) -> None:
+    """End the actor at once. Its unfinished calls fail."""
+    link_of(actor, "kill").kill()
+
+
+def get_actor(name: str) -> Any:
+    """The actor that this program, or one of its actors, created under `name`."""
+    if not isinstance(name, str):
+        raise TypeError(f"xrl.get_actor takes a name, not a {type(name).__name__}.")
+    client = session.current()
+    found = client.look_up(name)
+    if found is None:
+        raise ValueError(
+            f"No living actor is named {name!r}. Make it with xrl.options(Cls, name={name!r})(...)."
+        )
+    return _borrow(found[0], name, found[1], client.address)

@@ -1,0 +1,73 @@
+"""A client's channel to one worker: blobs go up it, once each, and actors' output comes down."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from xrl.remote.client.terminal import show_output
+from xrl.remote.wire import memory, notes
+from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.messages import Host
+
+if TYPE_CHECKING:
+    from xrl.remote.client.client import Client
+
+
+class HostLink:
+    def __init__(self, client: "Client", host: Host) -> None:
+        self._client = client
+        self.channel = client.dial(host.id, host.routes)
+        self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
+        self.flushing = False
+        self._stored: set[bytes] = set()
+        self._uploads: dict[bytes, tuple[Descriptor, list[Callable[[str], None]]]] = {}
+        notes.send(self.channel, notes.Introduce(client.id, client.session))
+
+    def has(self, blobs: Sequence[Descriptor], then: Callable[[str], None]) -> bool:
+        """Whether the worker has all `blobs`. If not, `then(trouble)` is called as each arrives."""
+        missing = [blob for blob in blobs if blob.key not in self._stored]
+        for blob in missing:
+            if blob.key not in self._uploads:
+                self._uploads[blob.key] = blob, []
+                notes.send(self.channel, notes.Offer(blob.key))
+            if then not in self._uploads[blob.key][1]:
+                self._uploads[blob.key][1].append(then)
+        return not missing
+
+    def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
+        note, hub = notes.read(body), self._client.hub
+        if isinstance(note, notes.Want):
+            parts = memory.open_blob(self._uploads[note.key][0])
+            notes.send(self.channel, notes.Upload(note.key), parts)
+        elif isinstance(note, notes.Stored):
+            blob, waiting = self._uploads.pop(note.key)
+            if not note.trouble:
+                self._stored.add(note.key)
+                weakref.finalize(blob, hub.soon, partial(self._drop, note.key)).atexit = False
+            for then in waiting:
+                then(note.trouble and f"its worker could not store a value: {note.trouble}")
+        elif isinstance(note, notes.Output):
+            self._client.printing.post(partial(self._show, note))
+        elif isinstance(note, notes.Flush):
+            self.flushing = False
+
+    def _show(self, output: notes.Output) -> None:
+        show_output(output.label, output.stream, output.data)
+        with self._client.hub.lock:
+            notes.send(self.channel, notes.Shown(len(output.data)))
+
+    def _drop(self, key: bytes) -> None:
+        self._stored.discard(key)
+        notes.send(self.channel, notes.Drop(key))
+
+    def flush(self) -> None:
+        self.flushing = not self.channel.closed
+        notes.send(self.channel, notes.Flush())
+
+    def _on_break(self, reason: str) -> None:
+        self.flushing = False
+        uploads, self._uploads = self._uploads, {}
+        for _, waiting in uploads.values():
+            for then in waiting:
+                then(reason)

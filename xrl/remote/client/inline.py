@@ -1,0 +1,149 @@
+"""Actors in the caller's own process, so that debuggers reach them. Values are still copied."""
+
+import socket
+import threading
+from typing import Any
+
+from xrl.remote import hosting
+from xrl.remote.client import obituary
+from xrl.remote.client.future import Failure, Future, Raised
+from xrl.remote.client.link import IS_METHOD
+from xrl.remote.client.ref import Request
+from xrl.remote.client.session import INLINE, Connection
+from xrl.remote.exceptions import RemoteError
+from xrl.remote.wire import channel as kinds
+from xrl.remote.wire import memory, messages
+from xrl.remote.wire.messages import ActorSpec, Death
+
+
+class InlineLink:
+    """Has the methods of `Link` that handles use. A call is over when `submit` returns."""
+
+    is_self = False
+
+    def __init__(self, client: "InlineClient", spec: ActorSpec, number: int) -> None:
+        self.client, self.spec, self.number = client, spec, number
+        self.id, self.name, self.shared = spec.id, spec.name, spec.name is not None
+        self.label = messages.label(spec.class_name, spec.name, number)
+        self.shadowed: set[str] = set()
+        self.failure: Failure | None = None
+        self.created: Future[Any]
+        self._context = hosting.Context(spec.name, socket.gethostname(), spec.index, 0)
+        self._host = hosting.Host(self._context.host, self._on_shadow)
+        self._turn, self._busy = threading.RLock(), False
+
+    def _on_shadow(self) -> None:
+        self.shadowed |= self._host.shadowed
+
+    def here(self) -> "InlineLink":
+        return self
+
+    def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
+        future: Future[Any] = Future(self, name, None)  # type: ignore[arg-type]
+        with self._turn:
+            if self._busy:
+                raise RemoteError(f"{self.label} called itself. Use self.{name}(...) instead.")
+            future._settle(self.failure or self._run(kind, name, request))
+        return future
+
+    def _run(self, kind: int, name: str, request: Request) -> Any:
+        body, buffers, blobs = request
+        copies = [memory.private_copy(buffer) for buffer in buffers]
+        self._busy, outer = True, hosting.inline_context.set(self._context)
+        try:
+            kind, body, buffers = self._host.handle(kind, body, copies, blobs.__getitem__)
+        except SystemExit as error:
+            self._finish(Death(f"called sys.exit({error.code!r})"))
+            return self.failure
+        finally:
+            self._busy = False
+            hosting.inline_context.reset(outer)
+        if kind == kinds.ERROR:
+            return Raised(body, f"{name} of {self.label}")
+        if kind == kinds.METHOD:
+            return [IS_METHOD]
+        return body, [memory.private_copy(buffer) for buffer in buffers]
+
+    def await_name(self) -> None:
+        pass
+
+    def _finish(self, death: Death) -> None:
+        self.failure = self.failure or obituary.write(self.label, death)
+        self._host.instance = None
+        self.client.links.pop(self.id, None)
+
+    def end(self, cause: str, grace: float = 0) -> None:
+        self._finish(Death(cause, "ended"))
+
+    def close(self) -> None:
+        with self._turn:
+            self.end("was closed")
+
+    def kill(self) -> None:
+        self.end("was killed by xrl.kill")
+
+    def dropped(self) -> None:
+        if not self.shared:
+            self.end("was dropped by its owner")
+
+
+class InlineClient:
+    address = session = id = INLINE
+
+    def __init__(self) -> None:
+        self.connection = Connection(INLINE)
+        self.links: dict[str, InlineLink] = {}
+        self._count = 0
+
+    def amend(self, files: list[str], cpus: int | None) -> None:
+        pass
+
+    def add_code(self, request: Request) -> Request:
+        return request
+
+    def create(self, spec: ActorSpec, request: Request) -> InlineLink:
+        self._count += 1
+        link = InlineLink(self, spec, self._count)
+        if spec.name is not None and self.look_up(spec.name):
+            raise obituary.write(link.label, Death("has a name that is in use", "misnamed")).error()
+        self.links[spec.id] = link
+        link.created = link.submit(kinds.CREATE, "__init__", request, None)
+        if isinstance(link.created._outcome, Failure):
+            link.failure = link.created._outcome
+            link.end("failed in __init__")
+        return link
+
+    def borrow(self, actor: str, class_name: str, name: str | None) -> Any:
+        if actor in self.links:
+            return self.links[actor]
+        demand = messages.Demand(0, 0, None, "")
+        gone = InlineLink(self, ActorSpec(actor, INLINE, INLINE, class_name, demand, name), 0)
+        gone.end("has ended")
+        return gone
+
+    def look_up(self, name: str) -> tuple[str, bytes] | None:
+        named = (link.spec for link in list(self.links.values()) if link.name == name)
+        return next(((spec.id, spec.interface) for spec in named), None)
+
+    def status(self) -> dict[str, Any]:
+        actors = [
+            {
+                "number": link.number,
+                "class": link.spec.class_name,
+                "name": link.name,
+                "state": "running",
+            }
+            for link in list(self.links.values())
+        ]
+        nothing: dict[str, Any] = {"workers": [], "clients": [], "recent_deaths": []}
+        return {
+            "address": INLINE,
+            "total_cpus": 1,
+            "total_vacant_cpus": 1,
+            "actors": actors,
+            **nothing,
+        }
+
+    def close(self) -> None:
+        for link in list(self.links.values()):
+            link.end("ended with its owner, which disconnected")

@@ -1,0 +1,60 @@
+"""What a handle knows of its actor's class, so that a process without the class can call it."""
+
+import dis
+import inspect
+from typing import Any
+
+import msgspec
+
+FORWARDED = ("__call__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__")
+
+
+class Interface(msgspec.Struct, array_like=True):
+    class_name: str
+    wait: bool
+    #: Each method's positional parameters.
+    methods: dict[str, list[str]]
+    #: Methods that cannot be called from outside, and what they are.
+    unsupported: dict[str, str]
+    #: Methods that `__init__` may hide behind an attribute.
+    doubtful: list[str]
+    has_iter: bool
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @staticmethod
+    def decode(data: bytes) -> "Interface":
+        return msgspec.msgpack.decode(data, type=Interface)
+
+
+def describe(cls: type, wait: bool) -> Interface:
+    members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+    methods, unsupported = {}, {}
+    for name, member in members.items():
+        if name.startswith(("__", "_xrl")) and name not in FORWARDED:
+            continue
+        function = getattr(member, "__func__", member)
+        if callable(function) and hasattr(type(member), "__get__"):
+            methods[name] = parameters(member)
+            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                unsupported[name] = "an `async def` method"
+            elif inspect.isgeneratorfunction(function):
+                unsupported[name] = "a generator"
+    doubtful = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
+    return Interface(cls.__name__, wait, methods, unsupported, doubtful, "__iter__" in members)
+
+
+def parameters(member: Any) -> list[str]:
+    code = getattr(inspect.unwrap(getattr(member, "__func__", member)), "__code__", None)
+    first = 0 if isinstance(member, staticmethod) else 1
+    return list(code.co_varnames[first : code.co_argcount]) if code else []
+
+
+def _assigned_methods(cls: type, methods: dict[str, Any]) -> list[str]:
+    # A job reports what is hidden, but with wait=False a handle is in use before it can.
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    if code is None or methods.keys().isdisjoint(code.co_names):
+        return []
+    stores = (op.argval for op in dis.get_instructions(code) if op.opname == "STORE_ATTR")
+    return [name for name in stores if name in methods]

@@ -1,0 +1,258 @@
+"""One process's tie to one actor: it follows the master's news, and keeps a channel to the job."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xrl.remote.client import obituary, session
+from xrl.remote.client.calls import WINDOW, Calls, fail
+from xrl.remote.client.future import Failure, Future, Raised
+from xrl.remote.client.ref import Request, pack
+from xrl.remote.exceptions import CallCancelledError, ClusterConnectionError, RemoteError
+from xrl.remote.wire import channel as kinds
+from xrl.remote.wire import messages
+from xrl.remote.wire.channel import RESULT
+from xrl.remote.wire.interrupts import hold, release
+from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.messages import ActorView, Death, End, Phase
+
+if TYPE_CHECKING:
+    from xrl.remote.client.client import Client
+
+#: What reading an attribute gives if it turns out to be a method.
+IS_METHOD = object()
+#: Seconds that a closed actor gets for its finalizers.
+CLOSE_GRACE = 3.0
+
+
+class Link:
+    def __init__(self, client: "Client", actor: str, class_name: str, name: str | None) -> None:
+        self.client, self.hub = client, client.hub
+        self.id, self.class_name, self.name = actor, class_name, name
+        self.view = ActorView(actor, 0, 0, 0, Phase.WAITING)
+        self.is_self = actor == client.hosted_actor
+        self.shared = name is not None
+        self.shadowed: set[str] = set()
+        #: Once set, what every new call fails with.
+        self.failure: Failure | None = None
+        self.ending: End | None = None
+        self._calls = Calls(self._are_on_host)
+        # Between a channel's break and the master's word on why.
+        self._stranded: list[Future[Any]] = []
+        self._stranded_in: str | None = None
+        self._stop_waiting: Callable[[], object] | None = None
+
+    @property
+    def label(self) -> str:
+        return messages.label(self.class_name, self.name, self.view.number)
+
+    def here(self) -> "Link":
+        """This link, or in the child of a fork, the child's own link to the same actor."""
+        if not self.client.abandoned:
+            return self
+        client: Any = session.current()
+        return client.borrow(self.id, self.class_name, self.name)  # type: ignore[no-any-return]
+
+    # Calls.
+
+    def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
+        if self.client.abandoned:
+            return self.here().submit(kind, name, request, handle)
+        future: Future[Any] = Future(self, name, (handle, request[2]) if request[2] else handle)
+        calls, held = self._calls, hold()
+        try:
+            with self.hub.lock:
+                channel = calls.channel
+                if self.failure is not None:
+                    future._settle(self.failure)
+                elif channel and not calls.unsent and not request[2] and calls.in_flight < WINDOW:
+                    calls.send(channel, future, kind, request)
+                else:
+                    calls.add(future, kind, request)
+                    self._connect()
+        finally:
+            release(held)
+        if len(calls.sent) & 63 == 63:  # in a long run of submissions, keep the replies moving
+            self.hub.wait(lambda: False, 0)
+        return future
+
+    def _on_message(
+        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
+    ) -> None:
+        calls = self._calls
+        if kind == kinds.SHADOWED:
+            self.shadowed.update(bytes(body).decode().split())
+            return
+        if calls.cancelling:
+            calls.cancelling.discard(number)
+        if kind == kinds.STARTED:
+            return
+        future = calls.sent[number]
+        future._settle((body, buffers) if kind == RESULT else self._outcome(kind, body, future))
+        if calls.sent.pop(number, None) is not None:  # a listener may have hung up
+            calls.in_flight -= future._cost
+        if calls.unsent:
+            calls.flush()
+
+    def _outcome(self, kind: int, body: Bytes, future: Future[Any]) -> Any:
+        if kind == kinds.METHOD:
+            return [IS_METHOD]
+        if kind == kinds.CANCELLED:
+            return Failure(
+                CallCancelledError, f"{future._describe()} was cancelled.", expected=True
+            )
+        host = self.view.host.name if self.view.host else "?"
+        return Raised(body, f"{future._name} of {self.label} on {host}")
+
+    def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
+        if self.is_self and timeout != 0:
+            self.refuse_to_wait_for_self()
+        if self.hub.wait(ready, timeout):
+            return True
+        if self.client.abandoned:
+            raise RemoteError(
+                "This future belongs to the parent process. Make the call again here."
+            )
+        return False
+
+    def refuse_to_wait_for_self(self) -> None:
+        if self.is_self and threading.current_thread() is threading.main_thread():
+            raise RemoteError(
+                f"{self.label} is waiting for a call to itself, which could never start. "
+                "Use self.method(...), or handle.method.future(...) without waiting for it."
+            )
+
+    def cancel(self, future: Future[Any]) -> None:
+        with self.hub.changing():
+            if future._outcome is None and self._calls.withdraw(future):
+                future._settle(self._outcome(kinds.CANCELLED, b"", future))
+        # The job answers even in mid-call, unless that call holds the GIL.
+        self.hub.wait(lambda: future._number not in self._calls.cancelling, 1.0)
+
+    # The channel.
+
+    def _connect(self) -> None:
+        view, calls = self.view, self._calls
+        if calls.channel or self._stop_waiting or not calls.unsent or not view.routes:
+            return
+        try:
+            channel = self.client.dial(messages.job_key(self.id, view.incarnation), view.routes)
+        except OSError as error:
+            self._on_break(str(error))
+            return
+        channel.on_message, channel.on_break = self._on_message, self._on_break
+        calls.channel = channel
+        calls.flush()
+
+    def _are_on_host(self, blobs: Sequence[Descriptor]) -> bool:
+        host = self.client.host_link(self.view.host)
+        if host is None:
+            self._on_break("its worker cannot be reached")
+        return host is not None and host.has(blobs, self._on_upload)
+
+    def _on_upload(self, trouble: str) -> None:
+        if trouble and self._calls.channel is not None:
+            self._on_break(trouble)
+        self._calls.flush()
+
+    def _on_break(self, reason: str) -> None:
+        """The master usually knows the cause, a moment later. If it says nothing, we give ours."""
+        self._strand()
+        self._stop_waiting = self.hub.later(
+            self.client.liveness * 0.4, lambda: self._give_up(reason)
+        )
+
+    def _strand(self) -> None:
+        self._stranded_in = self._stranded_in or self._calls.running()
+        self._stranded += self._calls.hang_up()
+
+    def _give_up(self, reason: str) -> None:
+        host = self.view.host.name if self.view.host else ""
+        self._fail_stranded(Death(f"cannot be reached ({reason})", "unreachable", host))
+        self._connect()
+
+    def _fail_stranded(self, why: Death | Failure) -> None:
+        if self._stop_waiting is not None:
+            self._stop_waiting()
+        futures, during = self._stranded, self._stranded_in
+        self._stranded, self._stranded_in, self._stop_waiting = [], None, None
+        if futures:
+            fail(
+                futures, obituary.write(self.label, why, during) if isinstance(why, Death) else why
+            )
+
+    # The master's news.
+
+    def update(self, view: ActorView) -> None:
+        if view.phase is Phase.DEAD and view.death is not None:
+            if self._calls.channel is not None:
+                self._calls.channel.drain()  # replies that the news has overtaken
+            self.view.number = view.number or self.view.number
+            self.finish(view.death)
+            self.view.phase = Phase.DEAD
+            self.client.forget(self)
+        else:
+            self.view = view
+            self._connect()
+
+    def finish(self, why: Death | Failure) -> None:
+        """No call will ever run again."""
+        if self.failure is None:
+            self.failure = obituary.write(self.label, why) if isinstance(why, Death) else why
+            if isinstance(why, Death) and (self._stranded or self._calls.sent):
+                self.failure.read = True  # those calls tell the same story
+        self._strand()
+        self._fail_stranded(why if self._stranded_in else self.failure)
+
+    def master_is_gone(self, trouble: str) -> None:
+        if not self.view.routes and self._calls.unsent:
+            self._strand()
+            self._fail_stranded(Failure(ClusterConnectionError, f"{self.label} is lost. {trouble}"))
+
+    # Ending.
+
+    def end(self, cause: str, grace: float) -> None:
+        """Have the actor ended. With a grace period, the call that it is in may still answer."""
+        with self.hub.changing():
+            if self.view.phase is Phase.DEAD or (self.ending and self.ending.grace <= grace):
+                return
+            self.ending = End(self.id, cause, grace)
+            self.client.tell_master(self.ending)
+            death = Death(cause, "ended", self.view.host.name if self.view.host else "")
+            self.failure = self.failure or obituary.write(self.label, death)
+            if not grace or not self._calls.sent:
+                self.finish(death)
+
+    def dropped(self) -> None:
+        if not self.shared:
+            self.hub.soon(lambda: self.end("was dropped by its owner", CLOSE_GRACE))
+
+    def kill(self) -> None:
+        self.end("was killed by xrl.kill", 0)
+        self._await_death()
+
+    def close(self) -> None:
+        def end(barrier: object = None) -> None:
+            self.end("was closed", CLOSE_GRACE)
+
+        calls = self._calls
+        busy = calls.channel or any(kind != kinds.CREATE for _, kind, _ in calls.unsent)
+        if self.failure is None and (busy or self.view.routes):
+            barrier = self.submit(kinds.BARRIER, "close", pack("close", (), {}, ()), None)
+            with self.hub.changing():
+                death = Death("was closed", "ended")
+                self.failure = self.failure or obituary.write(self.label, death)
+                barrier._listen(end)
+            if self.is_self:
+                return
+            self.hub.wait(barrier._settled)
+            if isinstance(barrier._outcome, Failure) and barrier._outcome.kind is not Exception:
+                barrier._outcome.read = True
+        end()
+        self._await_death()
+
+    def _await_death(self) -> None:
+        def over() -> bool:
+            return self.view.phase is Phase.DEAD or not self.client.master.connected
+
+        self.hub.wait(over, self.client.liveness)

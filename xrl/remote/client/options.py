@@ -1,0 +1,69 @@
+"""The options of an actor, checked where the user writes them."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class Options(NamedTuple):
+    wait: bool = True
+    n_cpu: float = 1
+    n_gpu: float = 0
+    max_memory: float | None = None
+    env_vars: Mapping[str, str] | None = None
+    host: str | None = None
+
+    def updated(self, changes: Mapping[str, Any]) -> "Options":
+        for name, value in changes.items():
+            if name not in _RULES:
+                raise TypeError(_unknown(name))
+            check(name, value, *_RULES[name])
+        return self._replace(**changes)
+
+
+def check(name: str, value: Any, kinds: Any, fits: Callable[[Any], bool], wanted: str) -> None:
+    wrong_type = not isinstance(value, kinds) or (isinstance(value, bool) and kinds is not bool)
+    if wrong_type or (value is not None and not fits(value)):
+        raise (TypeError if wrong_type else ValueError)(f"{name} must be {wanted}, not {value!r}.")
+
+
+def is_text(value: str) -> bool:
+    return 0 < len(value) <= 200 and value.isprintable()
+
+
+def _is_amount(value: float) -> bool:
+    return value == 0 or 0.001 <= value <= 1e6
+
+
+def _is_environment(variables: Mapping[Any, Any]) -> bool:
+    if not all(isinstance(text, str) for pair in variables.items() for text in pair):
+        return False
+    everything = "".join([*variables, *variables.values()])
+    named = all(name and "=" not in name for name in variables)
+    return named and "\0" not in everything and len(everything.encode()) < 16_000
+
+
+NONE = type(None)
+_RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
+    "wait": (bool, lambda value: True, "True or False"),
+    "n_cpu": (numbers.Real, _is_amount, "a number of CPUs: 0, or from 0.001 up"),
+    "n_gpu": (
+        numbers.Real,
+        lambda value: _is_amount(value) and (value < 1 or value == int(value)),
+        "a whole number of GPUs, or a fraction of one",
+    ),
+    "max_memory": ((numbers.Real, NONE), lambda mb: 0 < mb < math.inf, "a positive number of MB"),
+    "env_vars": ((Mapping, NONE), _is_environment, "a dict of strings, under 16 KB in all"),
+    "host": ((str, NONE), is_text, "a host name or address that `xrl status` lists"),
+}
+
+
+def _unknown(name: str) -> str:
+    import difflib
+
+    near = difflib.get_close_matches(name, _RULES, n=1)
+    hint = f" Did you mean {near[0]}?" if near else ""
+    if name == "name":
+        hint = " A name is for one actor: xrl.options(Cls, name=...)(...)."
+    return f"{name} is not an option of an actor.{hint} The options are {', '.join(_RULES)}."

@@ -1,0 +1,225 @@
+"""The one client of this process: connecting, disconnecting, and what a child process inherits."""
+
+import atexit
+import json
+import numbers
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from xrl.remote.client.options import NONE, check
+from xrl.remote.wire import settings
+
+if TYPE_CHECKING:
+    from xrl.remote.client.client import Client
+    from xrl.remote.client.inline import InlineClient
+
+Backend: TypeAlias = "Client | InlineClient"
+INLINE = "inline"
+_TICKET = "XRL_PARENT"
+
+
+class Ticket(NamedTuple):
+    """What a process needs to join a program's cluster, and share its names."""
+
+    address: str
+    token: str
+    session: str
+    files: list[str]
+    placement_timeout: float | None = 300
+
+
+_lock = threading.RLock()
+_client: "Backend | None" = None
+_forked_from: "list[Client]" = []  # kept for ever, so that none of their finalizers runs here
+
+
+class Connection:
+    """What `connect` returns. A `with` block disconnects at its end."""
+
+    def __init__(self, address: str) -> None:
+        #: The master's address.
+        self.address = address
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if _client is not None and _client.connection is self:
+            disconnect()
+
+    def __repr__(self) -> str:
+        return f"<xrl connection to {_describe(self.address)}>"
+
+
+def is_private(address: str) -> bool:
+    return address.startswith("ipc://")
+
+
+def _describe(address: str) -> str:
+    if address == INLINE:
+        return "inline actors"
+    return "a private cluster on this machine" if is_private(address) else address
+
+
+def heavy_libraries() -> list[str]:
+    """What a fork server should import for this process's actors."""
+    return [name for name in ("numpy", "numpy.random", "torch", "gymnasium") if name in sys.modules]
+
+
+def _job() -> Any:
+    return getattr(sys.modules.get("xrl.remote.hosting"), "job", None)
+
+
+def connect(
+    master_address: str | None = None,
+    distributed_files: Iterable[str | os.PathLike[str]] = (),
+    *,
+    cpu_num: int | None = None,
+    token: str | None = None,
+    inline: bool = False,
+    placement_timeout: float | None = 300,
+) -> Connection:
+    """Connect this process to a cluster. The first actor does so by itself if need be.
+
+    Args:
+        master_address: HOST:PORT. By default $XRL_ADDRESS, else a private cluster is started.
+        distributed_files: Files, folders or globs to ship along with the project's Python files.
+        cpu_num: The size of the private cluster. By default it takes any number of actors.
+        token: By default $XRL_TOKEN, else the file $XRL_HOME/token.
+        inline: Run actors in this process, for debugging.
+        placement_timeout: How many seconds an actor may wait for a slot. None is for ever.
+    """
+    global _client
+    check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
+    check("token", token, (str, NONE), lambda text: bool(text.strip()), "the cluster's token")
+    check("inline", inline, bool, lambda _: True, "True or False")
+    check("placement_timeout", placement_timeout, (numbers.Real, NONE), lambda s: s > 0, "seconds")
+    if isinstance(distributed_files, (str, os.PathLike)):
+        distributed_files = [distributed_files]
+    files = [os.fspath(pattern) for pattern in distributed_files or ()]
+    address = _normalise(master_address) if master_address is not None else None
+    with _lock:
+        if _job() is not None:
+            return current().connection
+        if _client is not None:
+            wanted = INLINE if inline else address
+            if wanted not in (None, _client.address) and not (
+                address and _client.address == INLINE
+            ):
+                raise ValueError(
+                    f"This process is already connected to {_describe(_client.address)}. "
+                    f"To use {_describe(wanted or '')}, call xrl.disconnect() first."
+                )
+            _client.amend(files, cpu_num)
+        elif inline:
+            from xrl.remote.client.inline import InlineClient
+
+            _client = InlineClient()
+        else:
+            ticket = _inherited_ticket()
+            if ticket is None or address not in (None, ticket.address):
+                ticket = Ticket(address or _default_address(), (token or "").strip(), "", [])
+            ticket = ticket._replace(
+                files=ticket.files + files, placement_timeout=placement_timeout
+            )
+            _client = _open(ticket, int(cpu_num or 0))
+        return _client.connection
+
+
+def _normalise(address: object) -> str:
+    host, port = settings.split_address(address)
+    return f"{'localhost' if host == '127.0.0.1' else host.lower()}:{port}"
+
+
+def _default_address() -> str:
+    try:
+        return _normalise(os.environ["XRL_ADDRESS"]) if os.environ.get("XRL_ADDRESS") else ""
+    except ValueError as error:
+        raise ValueError(f"XRL_ADDRESS: {error}") from None
+
+
+def _inherited_ticket() -> Ticket | None:
+    if _forked_from:
+        return _forked_from[-1].ticket
+    processes = sys.modules.get("multiprocessing")
+    if _TICKET in os.environ and processes is not None and processes.parent_process() is not None:
+        return Ticket(*json.loads(os.environ[_TICKET]))
+    return None
+
+
+def _open(ticket: Ticket, cpus: int = 0) -> "Client":
+    from xrl.remote.client import private
+
+    cluster = None
+    if not ticket.address:
+        cluster = private.PrivateCluster(cpus, heavy_libraries())
+        ticket = ticket._replace(
+            address=cluster.address, token=cluster.token, session=cluster.session
+        )
+    try:
+        from xrl.remote.client.client import Client  # while the private cluster boots
+
+        client = Client(ticket, cluster, _forked_from[-1].project if _forked_from else None)
+    except BaseException:
+        if cluster is not None:
+            cluster.stop()
+        raise
+    os.environ[_TICKET] = json.dumps(client.ticket)
+    atexit.register(disconnect)
+    return client
+
+
+def current(address: str | None = None) -> Backend:
+    """This process's client. If there is none, connect: to `address`, if a handle came from one."""
+    global _client
+    if (client := _client) is not None:
+        return client
+    with _lock:
+        if _client is not None:
+            return _client
+        if (job := _job()) is not None:
+            setup = job.setup
+            _client = _open(Ticket(setup.master, setup.token, setup.assignment.spec.session, []))
+        elif (ticket := _inherited_ticket()) is not None:
+            _client = _open(ticket)
+        elif address is not None and (address == INLINE or is_private(address)):
+            raise ValueError(f"This handle is for {_describe(address)}, of another connection.")
+        else:
+            from xrl.remote.client.terminal import log
+
+            log.info("Connected to %s.", _describe(connect(address).address))
+        return current()
+
+
+def disconnect() -> None:
+    """End this process's actors, and its private cluster if it has one."""
+    global _client
+    if _job() is not None:
+        return  # a job's client lasts as long as the job
+    with _lock:
+        client, _client = _client, None
+        atexit.unregister(disconnect)
+        if client is not None:
+            os.environ.pop(_TICKET, None)
+            client.close()
+
+
+def cluster_status() -> dict[str, Any]:
+    """The cluster's workers, clients and actors: what `xrl status --json` prints."""
+    return current().status()
+
+
+def _after_fork() -> None:
+    global _client, _lock
+    _lock = threading.RLock()
+    if _client is not None and _client.address != INLINE:
+        client: Any = _client
+        client.abandon()
+        _forked_from.append(client)
+        _client = None
+
+
+os.register_at_fork(after_in_child=_after_fork)

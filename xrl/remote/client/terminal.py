@@ -1,0 +1,67 @@
+"""What a client shows its user, and the side threads that keep that off the path of a call."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+
+class _Fallback(logging.Handler):
+    """Prints our messages until the program sets logging up for itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.root.handlers:
+            with suppress(Exception):
+                sys.stderr.write(f"xrl: {self.format(record)}\n")
+
+
+log = logging.getLogger("xrl.remote")
+log.addHandler(_Fallback())
+log.setLevel(logging.INFO)
+
+
+def show_output(label: str, stream: int, data: bytes) -> None:
+    lines = data.decode(errors="replace").removesuffix("\n").split("\n")
+    # Of a line that redraws itself, such as a progress bar, only the last state is worth showing.
+    latest = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    text = "".join(f"({label}) {line}\n" for line in latest)
+    target = sys.stdout if stream == 1 else sys.stderr
+    with suppress(OSError, ValueError, AttributeError):  # closed, or never there
+        encoding = target.encoding or "utf-8"
+        target.write(text.encode(encoding, "replace").decode(encoding))
+        target.flush()
+
+
+class Errands:
+    """Runs functions in order on a thread, which starts with the first of them."""
+
+    def __init__(self, name: str) -> None:
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def post(self, errand: Callable[[], object]) -> None:
+        self._queue.put(errand)
+        if self._thread.ident is None:
+            with suppress(RuntimeError):  # the interpreter is ending; `finish` runs it instead
+                self._thread.start()
+
+    def _run(self) -> None:
+        while (errand := self._queue.get()) is not None:
+            run_logged(errand)
+            del errand
+
+    def finish(self, timeout: float) -> None:
+        self._queue.put(None)
+        if self._thread.ident is None:
+            self._run()
+        elif self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+
+def run_logged(errand: Callable[[], object]) -> None:
+    try:
+        errand()
+    except Exception:
+        log.exception("A callback failed.")

@@ -1,0 +1,121 @@
+"""Waiting for several futures."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any, TypeVar, overload
+
+from xrl.remote.client.future import Future
+from xrl.remote.exceptions import FutureObjectEmpty
+
+T = TypeVar("T")
+
+
+@overload
+def get(futures: Future[T], timeout: float | None = None) -> T: ...
+@overload
+def get(futures: Iterable[Future[T]], timeout: float | None = None) -> list[T]: ...
+def get(futures: Any, timeout: float | None = None) -> Any:
+    """The results, in the order of `futures`. The timeout is for all of them, and cancels none."""
+    if isinstance(futures, Future):
+        return futures.get(timeout=timeout)
+    futures = _listed(futures, "get")
+    if timeout is None:
+        return [future.get() for future in futures]
+    deadline = monotonic() + timeout
+    try:
+        return [future.get(timeout=max(deadline - monotonic(), 0)) for future in futures]
+    except FutureObjectEmpty:
+        raise _timed_out(futures, timeout) from None
+
+
+def wait(
+    futures: Iterable[Future[T]], num_returns: int = 1, timeout: float | None = None
+) -> tuple[list[Future[T]], list[Future[T]]]:
+    """Wait for `num_returns` futures or the timeout. Gives (done, pending), in the given order."""
+    listed = _listed(futures, "wait")
+    if not isinstance(num_returns, int) or not 0 <= num_returns <= max(len(listed), 1):
+        raise ValueError(f"num_returns is {num_returns!r}, but there are {len(listed)} futures.")
+    pending = [future for future in listed if future._outcome is None]
+    if pending:
+        missing = num_returns - (len(listed) - len(pending))
+        link = _link_to_wait_on(pending, missing)
+        link.wait(lambda: False, 0)  # take in what has arrived, so that `done` is complete
+        if missing > 0:
+            with _arrivals(pending) as arrived:
+                link.wait(lambda: len(arrived) >= missing, timeout)
+    done: list[Future[T]] = []
+    pending = []
+    for future in listed:
+        (pending if future._outcome is None else done).append(future)
+    return done, pending
+
+
+def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> Iterator[Future[T]]:
+    """Yield each future once, when it is done. The timeout counts from this call."""
+    listed = list(dict.fromkeys(_listed(futures, "as_completed")))
+    deadline = monotonic() + (timeout or 0)
+
+    def generate() -> Iterator[Future[T]]:
+        with _arrivals(listed) as arrived:
+            waiting = dict.fromkeys(listed)
+            listed.clear()  # a result that the caller has finished with can then be freed
+            while waiting:
+                left = None if timeout is None else max(deadline - monotonic(), 0)
+                if not arrived and not _link_to_wait_on(waiting, 1).wait(lambda: arrived, left):
+                    raise _timed_out(waiting, timeout or 0)
+                del waiting[arrived[0]]
+                yield arrived.popleft()
+
+    return generate()
+
+
+def _link_to_wait_on(pending: Iterable[Future[T]], missing: int) -> Any:
+    """Any link will do, as they share a hub. An actor's link to itself refuses to wait."""
+    own = None
+    for future in pending:
+        if future._link.is_self:
+            own = future._link
+        elif (missing := missing - 1) <= 0:
+            return future._link
+    return own or future._link
+
+
+@contextmanager
+def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
+    arrived: deque[Future[T]] = deque()
+    note, listened = arrived.append, []
+    try:
+        for future in futures:
+            if future._outcome is not None:
+                note(future)
+                continue
+            with future._link.hub.lock:
+                future._listen(note)
+                listened.append((future._link.hub, future._listeners or []))
+        yield arrived
+    finally:
+        for hub, listeners in listened:
+            with hub.lock:
+                if note in listeners:
+                    listeners.remove(note)
+
+
+def _listed(futures: Any, function: str) -> list[Future[Any]]:
+    if isinstance(futures, Future) or not isinstance(futures, Iterable):
+        raise TypeError(f"xrl.{function} takes a list of futures, not a {type(futures).__name__}.")
+    listed = list(futures)
+    for item in listed:
+        if not isinstance(item, Future):
+            raise TypeError(
+                f"xrl.{function} takes futures, not a {type(item).__name__}. "
+                "actor.method(...) gives the result itself; use actor.method.future(...)."
+            )
+    return listed
+
+
+def _timed_out(futures: Iterable[Future[Any]], timeout: float) -> FutureObjectEmpty:
+    late = [future._describe() for future in futures if future._outcome is None]
+    names = ", ".join(late[:3]) + ", ..." * (len(late) > 3)
+    return FutureObjectEmpty(f"After {timeout:g} s, {len(late)} calls had not finished: {names}.")

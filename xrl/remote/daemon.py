@@ -1,0 +1,159 @@
+"""Starts a process that runs a master, a worker, or both, and is the body of that process."""
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.wire import processes
+from xrl.remote.wire.settings import LIVENESS
+from xrl.remote.worker import guardian
+from xrl.remote.worker.config import WorkerConfig
+
+_READY = 3
+_START_LIMIT = 60.0
+
+
+class Daemon:
+    """A child of this process. Its settings go by a file in memory, so `ps` shows no token."""
+
+    def __init__(
+        self,
+        *,
+        token: str,
+        liveness: float = LIVENESS,
+        listen: str | None = None,
+        worker: WorkerConfig | None = None,
+        log: int = 2,
+        ends_with_us: bool = True,
+    ) -> None:
+        parent = (os.getpid(), processes.started_at(os.getpid())) if ends_with_us else None
+        plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
+        self._ready, theirs = os.pipe()
+        with open(os.memfd_create("xrl-settings"), "w+") as file:
+            json.dump({**plan, "worker": worker and worker._asdict()}, file)
+            file.seek(0)
+            name = "xrl-worker" if worker else "xrl-master"
+            env = {key: value for key, value in os.environ.items() if key != guardian.MARK}
+            self.pid = processes.spawn(__name__, [file.fileno(), log, log, theirs], env, name)
+        os.close(theirs)
+        self.started = processes.started_at(self.pid)
+
+    def await_ready(self) -> None:
+        with open(self._ready, "rb", 0) as pipe:
+            poll = select.poll()
+            poll.register(pipe)
+            answer = pipe.read(4096).decode() if poll.poll(_START_LIMIT * 1000) else ""
+        if answer != "ready":
+            self.stop()
+            raise ClusterConnectionError(
+                answer or "An xrl process failed to start; see its output."
+            )
+
+    def is_running(self) -> bool:
+        return is_running(self.pid, self.started)
+
+    def stop(self, patience: float = 5.0) -> None:
+        stop(self.pid, self.started, patience)
+        with suppress(ChildProcessError):
+            os.waitpid(self.pid, os.WNOHANG)
+
+
+def is_running(pid: int, started: int | None) -> bool:
+    return started is not None and processes.started_at(pid) == started
+
+
+def stop(pid: int, started: int | None, patience: float = 5.0) -> None:
+    """End a daemon, unless its id has passed to another process."""
+
+    def ended_within(seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while is_running(pid, started) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return not is_running(pid, started)
+
+    with suppress(ProcessLookupError):
+        if is_running(pid, started):
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+        if not ended_within(patience):
+            guardian.kill_all(guardian.children(pid) or [pid])  # a guardian then cleans up
+            if not ended_within(patience):
+                os.kill(pid, signal.SIGKILL)
+
+
+def main() -> None:
+    plan = json.load(sys.stdin)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.set_inheritable(_READY, False)
+    config = WorkerConfig(**plan["worker"]) if plan["worker"] else None
+    code = 1
+    try:
+        lifeline = guardian.guard(config.folder, _READY) if config else None
+        _serve(plan, config, lifeline)
+        code = 0
+    except BaseException as error:
+        try:
+            os.write(_READY, (getattr(error, "strerror", None) or str(error)).encode()[:4096])
+        except OSError:  # it had started, so nobody is listening
+            sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        if config:
+            guardian.clean_up(config.folder)
+        os._exit(code)
+
+
+def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | None) -> None:
+    # Imports wait until here, so that the guardian stays small and the template starts early.
+    from xrl.remote.wire.hub import Hub
+    from xrl.remote.worker.starter import Starter
+
+    processes.raise_descriptor_limit()
+    hub, endings = Hub(), []
+    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: endings.append("was stopped"))
+    starter = Starter(hub)
+    if config and config.session:
+        starter.fork(config.session, config.preload, [])
+
+    from xrl.remote.master.server import MasterServer
+    from xrl.remote.wire import interrupts, sockets
+
+    interrupts.disable()
+    if plan["listen"]:
+        MasterServer(hub, plan["listen"], plan["token"], plan["liveness"])
+    worker = None
+    if config and lifeline is not None:
+        from xrl.remote.worker.worker import Worker
+
+        guardian.sweep(os.path.dirname(config.folder))
+        worker = Worker(hub, config, starter)
+        hub.watch(lifeline, lambda: endings.append("lost its guardian process"))
+
+    def on_signal() -> None:
+        os.read(signals, 4096)
+        if worker is not None:
+            worker.reap()
+
+    def check_parent() -> None:
+        if not is_running(*plan["parent"]):
+            endings.append("ended with the process that started it")
+
+    hub.watch(signals, on_signal)
+    if plan["parent"]:
+        hub.every(0.25, check_parent)
+    with suppress(BrokenPipeError):
+        os.write(_READY, b"ready")
+    os.dup2(0, _READY)  # closed, yet its number is never reused
+    hub.wait(lambda: endings, background=True)
+    if worker is not None:
+        worker.close(endings[0])
+        if not plan["listen"]:
+            sockets.flush_context()

@@ -1,0 +1,48 @@
+"""The errors that xrl raises."""
+
+
+class RemoteError(Exception):
+    """A call failed in an actor.
+
+    Where it can be, the error is also an instance of the type that the method raised.
+    """
+
+    #: The exception that the method raised, if it could travel.
+    cause: BaseException | None = None
+    #: The traceback in the actor's process, as text.
+    remote_traceback: str = ""
+
+
+class ActorDiedError(RemoteError):
+    """The actor has ended, or cannot be reached."""
+
+
+class RemoteAttributeError(RemoteError, AttributeError):
+    """The actor has no such attribute."""
+
+
+class RemoteSerializeError(RemoteError, TypeError):
+    """An argument or a result cannot be pickled."""
+
+
+class RemoteDeserializeError(RemoteError):
+    """An argument or a result cannot be unpickled by its receiver."""
+
+
+class ResourceError(Exception):
+    """The cluster has no room for an actor, or a stated limit was passed."""
+
+
+class ClusterConnectionError(ConnectionError):
+    """The master cannot be reached, or refuses this process."""
+
+
+class CallCancelledError(Exception):
+    """The call was cancelled before it started."""
+
+
+class FutureObjectEmpty(TimeoutError):
+    """The result is not there yet. The call goes on."""
+
+
+FutureFunctionError = RemoteError

@@ -1,0 +1,5 @@
+"""PARL's name for `xrl.Future`."""
+
+from xrl.remote.client.future import Future as FutureObject
+
+__all__ = ["FutureObject"]

@@ -1,0 +1,149 @@
+"""Holds an actor's instance and runs its calls, in a job or, with `inline=True`, in the caller."""
+
+import os
+import pickle
+import types
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
+from xrl.remote.wire import codec, culprit, failures, memory
+from xrl.remote.wire.channel import CALL, CREATE, ERROR, GET, METHOD, RESULT
+from xrl.remote.wire.memory import Bytes, Descriptor
+
+if TYPE_CHECKING:
+    from xrl.remote.wire.hub import Hub
+    from xrl.remote.wire.notes import Setup
+
+
+class Context(NamedTuple):
+    """Tells an actor from its copies and from its earlier lives."""
+
+    name: str | None
+    host: str
+    index: int  # type: ignore[assignment]
+    incarnation: int
+
+
+@dataclass
+class JobInfo:
+    """What the client inside a job needs to know about it."""
+
+    hub: "Hub"
+    setup: "Setup"
+    context: Context
+    snapshot: Descriptor | None = None
+
+
+#: Set in a job's process.
+job: JobInfo | None = None
+inline_context: ContextVar[Context | None] = ContextVar("inline_context", default=None)
+
+
+def _after_fork() -> None:
+    global job
+    job = None  # an actor's child is not the actor
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def context() -> Context | None:
+    """Inside an actor: its `name`, `host`, `index` and `incarnation`. None elsewhere."""
+    return job.context if job else inline_context.get()
+
+
+Reply = tuple[int, bytes, Sequence[Bytes]]
+
+
+def _no_blobs(index: int) -> Descriptor:
+    raise LookupError("the call came without its shared values")
+
+
+class Host:
+    def __init__(self, hostname: str, on_shadow: Callable[[], None]) -> None:
+        self.instance: Any = None
+        #: Methods that an instance attribute of the same name has hidden.
+        self.shadowed: set[str] = set()
+        self._hostname, self._on_shadow = hostname, on_shadow
+        self._unhidden: set[str] = set()
+
+    def handle(
+        self,
+        kind: int,
+        body: Bytes,
+        buffers: Sequence[Bytes],
+        blob: Callable[[int], Descriptor] = _no_blobs,
+    ) -> Reply:
+        """Run one request. Only SystemExit gets out."""
+        try:
+            try:
+                target, args, kwargs, slots = pickle.loads(body, buffers=buffers)
+                if slots:
+                    args = _fill_slots(args, kwargs, slots, blob)
+            except Exception as error:
+                raise undecodable(error, "The actor", self._hostname) from error
+            if kind == CALL:
+                value = getattr(self.instance, target)(*args, **kwargs)
+            elif kind == GET:
+                value = getattr(self.instance, target)
+                if isinstance(value, types.MethodType):
+                    return METHOD, b"", ()
+            else:
+                value = None
+                if kind == CREATE:
+                    cls, methods = target
+                    self.instance, self._unhidden = cls(*args, **kwargs), set(methods)
+            try:
+                return RESULT, *codec.dumps(value)
+            except Exception as error:
+                raise _unsendable(value, target, error) from None
+        except BaseException as error:
+            # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
+            if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
+                raise
+            return ERROR, failures.pack(error), ()
+        finally:
+            fields = getattr(self.instance, "__dict__", None)
+            if fields and not fields.keys().isdisjoint(self._unhidden):
+                self.shadowed |= self._unhidden & fields.keys()
+                self._unhidden -= self.shadowed
+                self._on_shadow()
+
+
+def _fill_slots(
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    slots: Sequence[int | str],
+    blob: Callable[[int], Descriptor],
+) -> Sequence[Any]:
+    """Put each shared value where its `Ref` stood."""
+    filled = list(args)
+    for index, slot in enumerate(slots):
+        body, *buffers = memory.open_blob(blob(index))
+        if isinstance(slot, int):
+            filled[slot] = codec.loads(body, buffers)
+        else:
+            kwargs[slot] = codec.loads(body, buffers)
+    return filled
+
+
+def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError:
+    if isinstance(value, (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)):
+        return RemoteSerializeError(
+            f"{name}() returned a {type(value).__name__}, which cannot leave its process. "
+            "Return a list, or the awaited value."
+        )
+    return culprit.explain(f"the result of {name}", [("result", value)], error)
+
+
+def undecodable(error: Exception, who: str, hostname: str) -> RemoteDeserializeError:
+    cure = ""
+    if isinstance(error, ModuleNotFoundError):
+        cure = f" Install {error.name!r} on {hostname}, or ship it with distributed_files."
+    return RemoteDeserializeError(
+        f"{who} on {hostname} cannot unpickle what it was sent "
+        f"({type(error).__name__}: {error}).{cure}"
+    )

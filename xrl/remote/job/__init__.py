@@ -1,0 +1,1 @@
+"""The job: a process that hosts one actor. Private."""

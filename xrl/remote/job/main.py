@@ -1,0 +1,126 @@
+"""A job's start and end."""
+
+import atexit
+import faulthandler
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from xrl.remote import hosting
+from xrl.remote.job.server import Server
+from xrl.remote.wire import interrupts, notes, processes, routes
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.local import LocalChannel
+from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.settings import thread_variables
+
+CONTROL = 3
+#: How long a job polls for its next call. It covers a caller's work between two steps.
+_PATIENCE = 0.001
+
+
+class _WorkerLine:
+    def __init__(self, hub: Hub) -> None:
+        os.set_inheritable(CONTROL, False)
+        self.setup: notes.Setup | None = None
+        self.quit = False
+        self._hub = hub
+        self._fetched: dict[bytes, Sequence[Descriptor]] = {}
+        self._channel = LocalChannel(hub, socket.socket(fileno=CONTROL))
+        self._channel.on_message = self._on_message
+        self._channel.on_break = lambda reason: os.killpg(0, signal.SIGKILL)  # the worker is gone
+
+    def _on_message(
+        self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
+    ) -> None:
+        note = notes.read(body)
+        if isinstance(note, notes.Setup):
+            self.setup = note
+        elif isinstance(note, notes.Quit):
+            self.quit = True
+        elif isinstance(note, notes.Fetch):
+            self._fetched[note.key] = blobs
+
+    def tell(self, note: notes.Note) -> None:
+        with self._hub.lock:
+            notes.send(self._channel, note)
+
+    def fetch(self, key: bytes) -> Descriptor:
+        self.tell(notes.Fetch(key))
+        self._hub.wait(lambda: key in self._fetched)
+        blobs = self._fetched.pop(key)
+        if not blobs:
+            raise LookupError("a shared value is gone, because its owner has left this host")
+        return blobs[0]
+
+
+def main(forked: bool = False) -> NoReturn:
+    processes.adopt_orphans()  # so that only our own end orphans anything
+    interrupts.disable()
+    # The template's stream objects were set up for other files than ours.
+    stdout, stderr = (open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
+    sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
+    faulthandler.enable(all_threads=False)
+    hub, pid = Hub(_PATIENCE), os.getpid()
+    worker = _WorkerLine(hub)
+    hub.wait(lambda: worker.setup)
+    try:
+        _run(hub, worker, forked)
+    except BaseException as error:
+        if os.getpid() != pid:  # the actor forked, and this is its child leaving
+            os._exit(0)
+        if isinstance(error, SystemExit):
+            worker.tell(notes.Quitting(f"called sys.exit({error.code!r})"))
+        else:
+            traceback.print_exc()
+            worker.tell(notes.Quitting(f"failed ({type(error).__name__}: {error!s:.300})"))
+    _leave()
+
+
+def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
+    setup = worker.setup
+    if setup is None:
+        raise RuntimeError("the worker sent no settings")
+    job = setup.assignment
+    if forked:
+        _part_from_template(job.spec.demand.threads)
+    context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
+    hosting.job = hosting.JobInfo(hub, setup, context)
+    server = Server(hub, hosting.job, worker.fetch)
+    own, _ = routes.serve(hub, job.key, setup.socket, setup.network, server.accept)
+    worker.tell(notes.Listening(own))
+    hub.start_background()
+    server.run(lambda: worker.quit)
+
+
+def _part_from_template(threads: int) -> None:
+    """A fork has the template's single thread, and its siblings' random numbers."""
+    numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
+    if numpy_random is not None:
+        numpy_random.seed()
+    if torch is not None:
+        torch.default_generator.seed()
+    if threads > 1:
+        import threadpoolctl
+
+        os.environ.update(thread_variables(threads))
+        threadpoolctl.threadpool_limits(threads)
+        if torch is not None:
+            torch.set_num_threads(threads)
+
+
+def _leave() -> NoReturn:
+    """Run the user's finalizers, but skip the interpreter's own slow teardown."""
+    gc.collect()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(0)

@@ -1,0 +1,113 @@
+"""Queues the calls that reach a job, and runs them one at a time in the main thread."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from xrl.remote.hosting import Host, JobInfo
+from xrl.remote.wire import channel as kinds
+from xrl.remote.wire import codec, failures, memory, snapshot
+from xrl.remote.wire.channel import CANCEL, CREATE, Channel
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.memory import Bytes, Descriptor
+
+Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
+
+
+class Server:
+    def __init__(self, hub: Hub, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
+        self._hub, self._job, self._fetch = hub, job, fetch
+        self._host = Host(job.context.host, self._announce_shadows)
+        self._queue: deque[Call] = deque()
+        self._creation: Call | None = None
+        self._channels: set[Channel] = set()
+
+    def accept(self, channel: Channel) -> None:
+        self._channels.add(channel)
+        channel.on_message = partial(self._on_message, channel)
+        channel.on_break = lambda reason: self._channels.discard(channel)
+        if self._host.shadowed:
+            self._announce_shadows()
+
+    def _announce_shadows(self) -> None:
+        with self._hub.lock:
+            for channel in self._channels:
+                channel.send(kinds.SHADOWED, 0, " ".join(self._host.shadowed).encode())
+
+    def _on_message(self, *call: Any) -> None:
+        kind = call[1]
+        if kind == CREATE:
+            self._creation = call
+        elif kind == CANCEL:
+            self._cancel(call[0], call[2])
+        else:
+            self._queue.append(call)
+
+    def _cancel(self, channel: Channel, number: int) -> None:
+        for index, call in enumerate(self._queue):
+            if call[2] == number and call[0] is channel:
+                del self._queue[index]
+                channel.send(kinds.CANCELLED, number)
+                return
+        channel.send(kinds.STARTED, number)
+
+    def run(self, must_quit: Callable[[], bool]) -> None:
+        hub, queue, lock, host = self._hub, self._queue, self._hub.lock, self._host
+        try:
+            hub.wait(lambda: self._creation or must_quit())
+            if not self._create():
+                hub.wait(must_quit)  # its owner ends it, so that it is not restarted
+
+            def has_work() -> object:
+                return queue or must_quit()
+
+            while not must_quit():
+                if not queue:
+                    hub.wait(has_work)
+                with lock:
+                    if not queue:
+                        continue
+                    channel, kind, number, body, buffers, blobs = queue.popleft()
+                if blobs:
+                    kind, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
+                else:
+                    kind, body, buffers = host.handle(kind, body, buffers)
+                with lock:
+                    channel.send(kind, number, body, buffers)
+                body = buffers = blobs = ()  # an idle actor keeps no large value alive
+        finally:
+            host.instance = None
+
+    def _blob(self, blob: Descriptor | bytes) -> Descriptor:
+        return self._fetch(blob) if isinstance(blob, bytes) else blob
+
+    def _opener(self, blobs: Sequence[Any]) -> Callable[[int], Descriptor]:
+        return lambda index: self._blob(blobs[index])
+
+    def _create(self) -> bool:
+        if self._creation is None:
+            return False
+        (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
+        try:
+            place, body = codec.loads(body)
+            self._move_in(place, blobs)
+        except Exception as error:
+            reply = kinds.ERROR, failures.pack(error), ()
+        else:
+            reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))  # type: ignore[assignment]
+        with self._hub.lock:
+            channel.send(reply[0], number, *reply[1:])
+        return reply[0] == kinds.RESULT
+
+    def _move_in(self, place: tuple[str, list[str]] | None, blobs: Sequence[Any]) -> None:
+        """Take the client's own folders, or else the snapshot that comes as the last blob."""
+        if place is None:
+            self._job.snapshot = blob = self._blob(blobs[-1])
+            blob.key = snapshot.key_of(parts := memory.open_blob(blob))
+            place = snapshot.unpack(parts, self._job.setup.folder)
+        cwd, import_path = place
+        os.chdir(cwd)
+        sys.path[:] = dict.fromkeys([*import_path, *sys.path])

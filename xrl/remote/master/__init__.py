@@ -1,0 +1,1 @@
+"""The master: membership, placement and names. Private."""

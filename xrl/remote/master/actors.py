@@ -1,0 +1,159 @@
+"""The life of every actor, from its request to its death."""
+
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from xrl.remote.master.placement import Slots
+from xrl.remote.master.records import Actor, Client, Worker
+from xrl.remote.wire.messages import (
+    ActorSpec,
+    Assignment,
+    Death,
+    JobUp,
+    Message,
+    Phase,
+    StartJob,
+    StopJob,
+    job_key,
+)
+
+#: How many dead actors are remembered, for late askers.
+_REMEMBERED = 2000
+
+
+class Actors:
+    def __init__(
+        self,
+        clients: dict[str, Client],
+        send: Callable[[str, Message], None],
+        on_job_end: Callable[[str], None],
+    ) -> None:
+        self.slots = Slots()
+        self.by_id: dict[str, Actor] = {}
+        self.names: dict[tuple[str, str], Actor] = {}
+        self.dead: deque[Actor] = deque()
+        self._clients, self._send, self._on_job_end = clients, send, on_job_end
+        self._last_number = 0
+
+    def add(self, spec: ActorSpec, phase: Phase, number: int = 0) -> Actor:
+        self._last_number = max(self._last_number + (not number), number)
+        actor = self.by_id[spec.id] = Actor(spec, number or self._last_number, phase)
+        owner = self._clients.setdefault(spec.owner, Client(id=spec.owner))
+        owner.actors[spec.id] = actor
+        actor.watchers.append(owner.id)
+        if spec.name is not None and number:
+            self.names.setdefault((spec.session, spec.name), actor)
+        return actor
+
+    def admit(self, actor: Actor, may_refuse: bool) -> bool:
+        """Queue or refuse a new actor. False if it must be asked again when it may be refused."""
+        spec = actor.spec
+        never = self.slots.why_never(spec.demand)
+        if (never or spec.name is not None) and not may_refuse:
+            return False
+        if never:
+            self.bury(actor, Death(never, "unplaced"))
+        elif spec.name and self.names.setdefault((spec.session, spec.name), actor) is not actor:
+            self.bury(actor, Death("has a name that is in use", "misnamed"))
+        else:
+            self.enqueue(actor)
+        return True
+
+    def enqueue(self, actor: Actor) -> None:
+        self.slots.enqueue(actor)
+        self.place_waiting()
+        if actor.phase is Phase.WAITING:
+            actor.waits_for = self.slots.why_waiting(actor.spec.demand)
+            self.announce(actor)
+
+    def place_waiting(self) -> None:
+        for actor in self.slots.place_waiting():
+            actor.become(Phase.STARTING)
+            actor.waits_for = ""
+            self.instruct(actor)
+            self.announce(actor)
+
+    def instruct(self, actor: Actor) -> None:
+        """Tell the actor's worker what it should be doing. Saying so twice is harmless."""
+        if actor.worker is not None and actor.phase is Phase.STARTING:
+            self._send(actor.worker.id, StartJob(actor.assignment()))
+        elif actor.worker is not None and actor.phase is Phase.STOPPING:
+            self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, actor.grace))
+
+    def announce(self, actor: Actor) -> None:
+        view = actor.view()
+        for watcher in actor.watchers:
+            self._send(watcher, view)
+
+    def adopt(self, actor: Actor, worker: Worker, job: Assignment) -> None:
+        """Believe a worker that was running `job` before this master started."""
+        actor.become(Phase.STARTING)
+        actor.incarnation, actor.restarts = job.incarnation, job.restarts
+        self.slots.take(actor, worker, job.gpus)
+
+    def supersede(self, actor: Actor, incarnation: int, restarts: int) -> None:
+        """Someone knows of a later incarnation than ours, which an earlier master began."""
+        if actor.worker is not None:
+            self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, 0))
+        self.slots.dequeue(actor)
+        self.slots.give_back(actor)
+        actor.phase, actor.incarnation, actor.restarts = Phase.UNCLAIMED, incarnation, restarts
+
+    def running(self, actor: Actor, up: JobUp) -> None:
+        if actor.phase is Phase.STARTING:
+            actor.become(Phase.RUNNING)
+            actor.pid, actor.routes = up.pid, up.routes
+            self.announce(actor)
+
+    def end(self, actor: Actor, cause: str, grace: float) -> None:
+        if actor.phase is Phase.DEAD:
+            return
+        if actor.worker is None:
+            self.bury(actor, Death(cause, "ended"))
+        elif actor.phase is not Phase.STOPPING:
+            actor.become(Phase.STOPPING)
+            actor.death, actor.grace = Death(cause, "ended", actor.worker.info.host.name), grace
+            self._free_name(actor)
+            self.instruct(actor)
+        elif grace < actor.grace:
+            actor.grace = grace
+            self.instruct(actor)
+
+    def lost(self, actor: Actor, death: Death) -> None:
+        """The actor's process is gone. Restart it, if it may be."""
+        self.slots.give_back(actor)
+        key = job_key(actor.spec.id, actor.incarnation)
+        if actor.phase is Phase.STOPPING and actor.death is not None:
+            self.bury(actor, msgspec.structs.replace(actor.death, log=death.log))
+        elif 0 <= actor.spec.max_restarts <= actor.restarts:
+            self.bury(actor, death)
+        else:
+            actor.become(Phase.WAITING)
+            actor.incarnation += 1
+            actor.restarts += 1
+            actor.death = death
+            self.enqueue(actor)
+        self._on_job_end(key)
+        self.place_waiting()
+
+    def bury(self, actor: Actor, death: Death) -> None:
+        actor.become(Phase.DEAD)
+        actor.death, actor.waits_for = death, ""
+        self.slots.dequeue(actor)
+        self._free_name(actor)
+        self.announce(actor)
+        for watcher in actor.watchers:
+            if client := self._clients.get(watcher):
+                client.actors.pop(actor.spec.id, None)
+                client.watching.discard(actor.spec.id)
+        actor.watchers.clear()
+        self.dead.append(actor)
+        if len(self.dead) > _REMEMBERED:
+            del self.by_id[self.dead.popleft().spec.id]
+
+    def _free_name(self, actor: Actor) -> None:
+        key = actor.spec.session, actor.spec.name or ""
+        if self.names.get(key) is actor:
+            del self.names[key]

@@ -1,0 +1,86 @@
+"""What the master knows about clients, workers and actors."""
+
+from dataclasses import dataclass, field
+
+from xrl.remote.wire.messages import (
+    ActorSpec,
+    ActorView,
+    Assignment,
+    ClientInfo,
+    Death,
+    Phase,
+    WorkerInfo,
+)
+
+# An actor holds a slot while it is STARTING, RUNNING or STOPPING, and only the worker's word (or
+# its loss) takes the slot back. Going back to WAITING is a restart, under a new incarnation.
+TRANSITIONS = {
+    Phase.WAITING: {Phase.STARTING, Phase.DEAD},
+    Phase.UNCLAIMED: {Phase.STARTING, Phase.WAITING, Phase.DEAD},
+    Phase.STARTING: {Phase.RUNNING, Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
+    Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
+    Phase.STOPPING: {Phase.DEAD},
+    Phase.DEAD: set(),
+}
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Peer:
+    id: str
+    actors: "dict[str, Actor]" = field(default_factory=dict)
+    #: Since when every message to it has bounced, and whether one did since the last tick.
+    cut_off_since: float | None = None
+    bounced: bool = False
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Client(Peer):
+    info: ClientInfo | None = None  # None while only a worker's report says that it exists
+    watching: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Worker(Peer):
+    info: WorkerInfo
+    heard_at: float
+    free_cpu: int
+    free_gpu: dict[str, int]
+    used_memory: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Actor:
+    spec: ActorSpec
+    number: int
+    phase: Phase
+    incarnation: int = 0
+    restarts: int = 0
+    worker: Worker | None = None
+    gpus: list[str] = field(default_factory=list)
+    pid: int | None = None
+    routes: list[str] = field(default_factory=list)
+    waits_for: str = ""
+    death: Death | None = None
+    grace: float = 0.0
+    watchers: list[str] = field(default_factory=list)
+
+    def become(self, phase: Phase) -> None:
+        if phase not in TRANSITIONS[self.phase]:
+            raise RuntimeError(f"an actor cannot go from {self.phase.value} to {phase.value}")
+        self.phase = phase
+
+    def assignment(self) -> Assignment:
+        return Assignment(self.spec, self.number, self.incarnation, self.restarts, self.gpus)
+
+    def view(self) -> ActorView:
+        return ActorView(
+            self.spec.id,
+            self.number,
+            self.incarnation,
+            self.restarts,
+            self.phase,
+            self.worker.info.host if self.worker else None,
+            self.routes,
+            self.waits_for,
+            self.death,
+        )

@@ -1,0 +1,60 @@
+"""Puts the master's state machine behind a ZeroMQ socket."""
+
+from time import monotonic
+from typing import Any
+
+import msgspec
+import zmq
+
+from xrl.remote.master.state import TICK, Bounced, Commands, Master
+from xrl.remote.wire import control, processes, sockets
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.messages import Goodbye, Join, ToMaster
+
+_decoder = msgspec.msgpack.Decoder(ToMaster)
+
+
+class MasterServer:
+    def __init__(self, hub: Hub, endpoint: str, token: str, liveness: float) -> None:
+        self._state = Master(monotonic(), liveness, may_be_restarted=endpoint.startswith("tcp:"))
+        self._machine = processes.machine_id()
+        # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
+        self._neighbours: dict[str, tuple[int, int]] = {}
+        self._sock = sockets.Socket(
+            hub,
+            zmq.ROUTER,
+            self._on_frames,
+            router_mandatory=1,
+            router_handover=1,
+            backlog=4096,
+            **control.heartbeat_options(liveness),
+        )
+        self._sock.bind(endpoint, token)
+        hub.every(liveness * TICK, self._tick)
+
+    def _on_frames(self, frames: list[Any]) -> None:
+        peer, data = bytes(frames[0]).decode("latin-1"), frames[1]
+        if data[: len(control.PREFIX)] != control.PREFIX:
+            if data[: len(control.MAGIC)] == control.MAGIC:  # another release: show it ours
+                self._sock.send([frames[0], control.PREFIX])
+            return
+        try:
+            event = _decoder.decode(data[len(control.PREFIX) :])
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return
+        if isinstance(event, Join) and event.info.machine == self._machine:
+            self._neighbours[peer] = event.info.pid, event.info.started
+        self._carry_out(self._state.handle(peer, event, monotonic()))
+
+    def _tick(self) -> None:
+        for peer, (pid, started) in list(self._neighbours.items()):
+            if peer not in self._state.clients or processes.started_at(pid) != started:
+                del self._neighbours[peer]
+                self._carry_out(self._state.handle(peer, Goodbye("died"), monotonic()))
+        self._carry_out(self._state.tick(monotonic()))
+
+    def _carry_out(self, commands: Commands) -> None:
+        for peer, message in commands:
+            sent = self._sock.send([peer.encode("latin-1"), control.encode(message)])
+            if not sent and peer not in self._neighbours:
+                self._state.handle(peer, Bounced(), monotonic())

@@ -1,0 +1,1 @@
+"""What processes say to each other, and how the bytes travel. Private."""

@@ -1,0 +1,100 @@
+"""A channel carries messages in order between two processes, until it breaks. It never reconnects.
+
+A message is a kind, a number, a body, large buffers that travel beside the body, and blobs.
+`send` never blocks, and has copied everything when it returns. The hub's lock guards a channel.
+"""
+
+import abc
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from xrl.remote.wire.memory import Bytes
+
+# For the channels themselves.
+HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
+BYE: Final = 1
+NUDGE: Final = 2  # says nothing; the receiver retries whatever it could not send
+
+# From a caller to a job. The number identifies the call.
+CREATE: Final = 10
+CALL: Final = 11
+GET: Final = 12
+BARRIER: Final = 14
+CANCEL: Final = 15
+
+# From a job to a caller.
+RESULT: Final = 20
+ERROR: Final = 21
+METHOD: Final = 22  # answers GET: the attribute is a method
+CANCELLED: Final = 23
+STARTED: Final = 24  # answers CANCEL: too late
+SHADOWED: Final = 25  # instance attributes now hide these methods
+
+# To and from a worker. The body is a struct from `messages`.
+NOTE: Final = 30
+
+#: Larger bodies travel like buffers.
+INLINE: Final = 32 << 10
+
+OnMessage = Callable[[int, int, Bytes, Sequence[Bytes], Sequence[Any]], None]
+
+
+def _ignore(*args: object) -> None:
+    pass
+
+
+class Channel(abc.ABC):
+    #: Whether blobs arrive as descriptors. If not, only their keys arrive.
+    local = False
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.on_message: OnMessage = _ignore
+        self.on_break: Callable[[str], None] = _ignore
+
+    @abc.abstractmethod
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def drain(self) -> None:
+        """Deliver the messages that have already arrived."""
+
+    @abc.abstractmethod
+    def _release(self) -> None: ...
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.on_message = self.on_break = _ignore
+            self._release()
+
+    def broke(self, reason: str) -> None:
+        tell = self.on_break
+        self.close()
+        tell(reason)
+
+    def reject(self, error: BaseException) -> None:
+        """A message could not be taken in. The order is lost, so the channel must end."""
+        self.broke(f"a message could not be read ({type(error).__name__}: {error})")
+        if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
+            raise error  # not the message's fault: a signal handler raised it, perhaps
+
+    def expect_hello(self, name: bytes, accept: "Callable[[Channel], None]") -> None:
+        """Hand this channel to `accept` if its first message asks for `name`; else end it."""
+
+        def check(kind: int, number: int, body: Bytes, *rest: object) -> None:
+            if kind == HELLO and body == name:
+                accept(self)
+            else:
+                self.send(BYE)
+                self.close()
+
+        self.on_message = check

@@ -1,0 +1,120 @@
+"""Turns values into a pickle and the large buffers that travel beside it, and back."""
+
+import functools
+import pickle
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from xrl.remote.wire import reducers
+from xrl.remote.wire.memory import Bytes
+
+#: Values of these types need none of our reducers.
+SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
+#: Smaller buffers are copied into the pickle.
+_OUT_OF_BAND = 16 << 10
+
+Pickled = tuple[bytes, Sequence[Bytes]]
+
+# Classes that travel by value: those this process has, and their pickles.
+_installed: "weakref.WeakSet[type]" = weakref.WeakSet()
+_definitions: "weakref.WeakKeyDictionary[type, bytes]" = weakref.WeakKeyDictionary()
+
+
+def _fill_class_once(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
+    # cloudpickle would reset the attributes and globals of a class each time that it arrives.
+    if cls not in _installed:
+        _installed.add(cls)
+        fill(cls, state)
+
+
+@functools.lru_cache(maxsize=1024)
+def _load_class(definition: bytes) -> Any:
+    return pickle.loads(definition)
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.chunks: list[Bytes] = []
+        self.buffers: list[Bytes] = []
+        self.write = self.chunks.append
+
+    def keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) < _OUT_OF_BAND:
+            return True
+        self.buffers.append(view)
+        return False
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, reuse_classes: bool, in_band: bool = False) -> None:
+        self._sink = _Sink()
+        self._reuse_classes = reuse_classes
+        super().__init__(self._sink, 5, None if in_band else self._sink.keep_in_band)
+
+    def run(self, value: Any) -> Pickled:
+        sink = self._sink
+        self.dump(value)
+        pickled = b"".join(sink.chunks), sink.buffers
+        sink.chunks.clear()
+        sink.buffers = []
+        # clear_memo would keep the table, and one huge value would slow all later ones.
+        self.memo: dict[int, Any] = {}
+        self.globals_ref.clear()
+        return pickled
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type):
+            return self._reduce_class(obj)
+        numpy = sys.modules.get("numpy")
+        if numpy is not None and type(obj) is numpy.ndarray:
+            return reducers.reduce_array(obj)
+        torch = sys.modules.get("torch")
+        if torch is not None and type(obj) in (torch.Tensor, torch.nn.Parameter):
+            return reducers.reduce_tensor(obj)
+        if isinstance(obj, BaseException):
+            return reducers.reduce_exception(obj)
+        return super().reducer_override(obj)
+
+    def _reduce_class(self, cls: type) -> Any:
+        if self._reuse_classes and cls in _definitions:
+            return _load_class, (_definitions[cls],)
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented or len(reduced) < 6:  # importable
+            return reduced
+        _installed.add(cls)
+        if not self._reuse_classes:
+            return (*reduced[:5], functools.partial(_fill_class_once, reduced[5]))
+        # Pickling a class takes a hundred times longer than pickling an instance.
+        _definitions[cls] = _Pickler(reuse_classes=False, in_band=True).run(cls)[0]
+        return _load_class, (_definitions[cls],)
+
+
+_idle: list[_Pickler] = []
+
+
+def dumps(value: Any) -> Pickled:
+    """The buffers are views of `value`: copy or send them before it can change."""
+    if type(value) in SCALARS:
+        return pickle.dumps(value, 5), ()
+    try:
+        pickler = _idle.pop()
+    except IndexError:
+        pickler = _Pickler(reuse_classes=True)
+    pickled = pickler.run(value)
+    _idle.append(pickler)
+    return pickled
+
+
+def dumps_afresh(value: Any) -> Pickled:
+    """For a new process, which should see classes and their globals as they are now."""
+    _definitions.clear()
+    return _Pickler(reuse_classes=False).run(value)
+
+
+def loads(body: Bytes, buffers: Sequence[Bytes] = ()) -> Any:
+    return pickle.loads(body, buffers=buffers)

@@ -1,0 +1,129 @@
+"""Shared memory. It is all `memfd`, which needs no /dev/shm and vanishes with its last holder."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+#: Anything with the buffer protocol whose `len` counts bytes.
+Bytes = Any
+
+#: The length of the name that a blob has on other hosts.
+KEY_SIZE = 16
+
+_ALIGN = 64
+_HUGE = 4 << 20
+_MADV_POPULATE_READ = 22
+
+# Python's own mmap keeps a descriptor open for each mapping, and descriptors are scarce.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def map_file(fd: int, flags: int) -> memoryview:
+    """Map all of `fd`, writable. The mapping lasts as long as any view of it."""
+    size = os.fstat(fd).st_size
+    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
+    # ctypes makes a type for each array length, so lengths are rounded to a power of two.
+    block = (ctypes.c_char * (1 << size.bit_length())).from_address(address)
+    weakref.finalize(block, _libc.munmap, address, size).atexit = False
+    return memoryview(block).cast("B")[:size]
+
+
+def advise(view: memoryview, advice: int) -> None:
+    _libc.madvise(ctypes.addressof(view.obj), len(view), advice)  # type: ignore[arg-type]
+
+
+def allocate(size: int) -> Bytes:
+    """Private, aligned, writable memory."""
+    if size < _HUGE:
+        return bytearray(size)
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    # Huge pages save 511 of every 512 page faults. A kernel without them declines, harmlessly.
+    _libc.madvise(ctypes.addressof(ctypes.c_char.from_buffer(block)), size, mmap.MADV_HUGEPAGE)
+    return block
+
+
+def private_copy(view: Bytes) -> Bytes:
+    if len(view) < _HUGE:
+        return bytearray(view)
+    block = allocate(len(view))
+    block[:] = view
+    return block
+
+
+def lay_out(parts: Sequence[Bytes]) -> tuple[list[tuple[int, Bytes]], int]:
+    """Where a table of sizes and each part go in one block, and the size of that block."""
+    table = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
+    placed, end = [], 0
+    for part in (table, *parts):
+        start = end + -end % _ALIGN
+        placed.append((start, part))
+        end = start + len(part)
+    return placed, end
+
+
+def split(block: memoryview) -> list[memoryview]:
+    """The parts of a block that follows `lay_out`."""
+    (count,) = struct.unpack_from("<Q", block)
+    end = 8 * (count + 1)
+    if not count or end > len(block):
+        raise ValueError("a block has a damaged table")
+    parts = []
+    for size in struct.unpack_from(f"<{count}Q", block, 8):
+        start = end + -end % _ALIGN
+        end = start + size
+        parts.append(block[start:end])
+    if end > len(block):
+        raise ValueError("a block is shorter than its table says")
+    return parts
+
+
+class Descriptor:
+    """An open file that can ride on a local message. It closes with its last reference."""
+
+    def __init__(self, fd: int, key: bytes = b"") -> None:
+        self.fd = fd
+        self.key = key
+
+    def __del__(self, close: Any = os.close) -> None:
+        close(self.fd)
+
+    @classmethod
+    def adopt(cls, fd: int) -> "Descriptor":
+        """Take `fd` over. A thousand queued calls with the same `Ref` then cost one descriptor."""
+        new, status = cls(fd), os.fstat(fd)
+        return _adopted.setdefault((status.st_dev, status.st_ino), new)
+
+
+_adopted: "weakref.WeakValueDictionary[tuple[int, int], Descriptor]" = weakref.WeakValueDictionary()
+
+
+def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
+    """Write `parts` to a blob: shared memory that nobody can change again."""
+    blob = Descriptor(os.memfd_create("xrl-blob", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), key)
+    placed, size = lay_out(parts)
+    os.ftruncate(blob.fd, size)
+    for offset, part in placed:
+        view, done = memoryview(part), 0
+        while done < len(view):
+            done += os.pwrite(blob.fd, view[done:], offset + done)
+    seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+    fcntl.fcntl(blob.fd, fcntl.F_ADD_SEALS, seals)
+    return blob
+
+
+def open_blob(blob: Descriptor) -> list[memoryview]:
+    """A copy-on-write view of a blob's parts."""
+    view = map_file(blob.fd, mmap.MAP_PRIVATE)
+    advise(view, _MADV_POPULATE_READ)  # one system call in place of a fault for every few pages
+    return split(view)

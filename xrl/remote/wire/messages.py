@@ -1,0 +1,255 @@
+"""Control messages. They are typed MessagePack, so reading one never runs code."""
+
+import enum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+#: Raise this with any change to a message or to a channel's framing.
+PROTOCOL = 1
+#: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
+UNIT = 1000
+
+Count = Annotated[int, Meta(ge=0)]
+Seconds = Annotated[float, Meta(ge=0)]
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class Message(msgspec.Struct, array_like=True, gc=False, tag=True):
+    pass
+
+
+class Phase(str, enum.Enum):
+    WAITING = "waiting"  # for a slot
+    UNCLAIMED = "unclaimed"  # its owner has told a restarted master of it, but no worker has yet
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    DEAD = "dead"
+
+
+class Network(Record):
+    """How a worker and its jobs listen for other hosts."""
+
+    interface: str
+    advertise: str
+    ports: tuple[int, int] | None
+    token: str
+    liveness: float
+
+
+class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    cpu: Count
+    gpu: Count
+    host: str | None
+    python: str
+
+    @property
+    def threads(self) -> int:
+        return max(self.cpu // UNIT, 1)
+
+
+class ActorSpec(Record):
+    id: str
+    session: str  # the id of the root client, whose code and names nested actors share
+    owner: str
+    class_name: str
+    demand: Demand
+    name: str | None = None
+    index: int = 0
+    max_memory: float | None = None
+    max_restarts: int = 0
+    env_vars: dict[str, str] = {}
+    preload: list[str] = []
+    interface: bytes = b""  # lets `get_actor` build a handle
+
+
+class Assignment(Record):
+    """One incarnation of an actor, on one worker."""
+
+    spec: ActorSpec
+    number: Count
+    incarnation: Count
+    restarts: Count
+    gpus: list[str]
+
+    @property
+    def key(self) -> str:
+        return job_key(self.spec.id, self.incarnation)
+
+
+def label(class_name: str, name: str | None, number: int) -> str:
+    """What messages call an actor."""
+    return class_name + (f" {name!r}" if name else "") + (f" #{number}" if number else "")
+
+
+def job_key(actor: str, incarnation: int) -> str:
+    return f"{actor}.{incarnation}"
+
+
+class Death(Record):
+    cause: str  # completes "Rollout #3 on node-7 ..."
+    kind: str = "crashed"  # or "ended" (on request), "unplaced" or "misnamed"
+    host: str = ""
+    memory: int = 0
+    output: str = ""
+    log: str = ""
+
+
+class Host(Record):
+    """A worker, as callers need to know it."""
+
+    id: str
+    name: str
+    routes: list[str]
+    libraries: dict[str, str]
+
+
+class WorkerInfo(Record):
+    host: Host
+    address: str
+    pid: int
+    python: str
+    cpu: Count
+    gpus: list[str]
+    memory: int
+    elastic: bool = False  # takes any number of actors
+
+
+class ClientInfo(Record):
+    hostname: str
+    script: str
+    machine: str
+    pid: int
+    started: int
+    job: str | None = None  # the key of the job that it lives in
+
+
+# From a worker to the master.
+
+
+class JobUp(Message):
+    actor: str
+    incarnation: int
+    pid: int
+    routes: list[str]
+
+
+class JobDown(Message):
+    actor: str
+    incarnation: int
+    death: Death
+
+
+class Enlist(Message):
+    """All that a worker knows. It opens every connection, so nothing lost in a break matters."""
+
+    info: WorkerInfo
+    jobs: list[Assignment]
+    up: list[JobUp]
+    down: list[JobDown]
+
+
+class Heartbeat(Message):
+    used_memory: int
+
+
+# From a client to the master.
+
+
+class Create(Message):
+    spec: ActorSpec
+
+
+class End(Message):
+    actor: str
+    cause: str
+    grace: Seconds
+
+
+class Watch(Message):
+    actor: str
+
+
+class Claim(Record):
+    spec: ActorSpec
+    number: Count
+    placed: bool
+    incarnation: Count
+    restarts: Count
+
+
+class Join(Message):
+    """All that a client knows. Like `Enlist`, it opens every connection."""
+
+    info: ClientInfo
+    owned: list[Claim]
+    watched: list[str]
+    ending: list[End]
+
+
+class Lookup(Message):
+    request: int
+    session: str
+    name: str
+
+
+class Status(Message):
+    request: int
+
+
+class Goodbye(Message):
+    """From a client or a worker."""
+
+    cause: str
+
+
+# From the master.
+
+
+class Welcome(Message):
+    liveness: float
+
+
+class Rejoin(Message):
+    """The master does not know the sender."""
+
+
+class Ping(Message):
+    pass
+
+
+class StartJob(Message):
+    assignment: Assignment
+
+
+class StopJob(Message):
+    actor: str
+    incarnation: int
+    grace: Seconds
+
+
+class ActorView(Message):
+    actor: str
+    number: int
+    incarnation: int
+    restarts: int
+    phase: Phase
+    host: Host | None = None
+    routes: list[str] = []
+    waits_for: str = ""
+    death: Death | None = None  # the latest, of any incarnation
+
+
+class Answer(Message):
+    request: int
+    value: Any
+
+
+FromWorker = Enlist | Heartbeat | JobUp | JobDown | Goodbye
+ToMaster = FromWorker | Join | Create | End | Watch | Lookup | Status
+FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer

@@ -1,0 +1,166 @@
+"""Channels between hosts: ZeroMQ over TCP, encrypted."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+
+from xrl.remote.wire import memory, sockets
+from xrl.remote.wire.channel import BYE, HELLO, INLINE, NUDGE, Channel
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.memory import KEY_SIZE, Bytes
+from xrl.remote.wire.messages import Network
+
+#: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.
+_CHUNK = 256 << 10
+#: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
+MAX_FRAME = 4 << 20
+
+# kind, number, how many blob keys follow, how many part sizes follow those
+_HEADER = struct.Struct("<BQHI")
+
+
+def encode(
+    kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], keys: Sequence[bytes]
+) -> list[Bytes]:
+    if not buffers and len(body) <= INLINE:
+        return [b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))]
+    parts = [memoryview(part) for part in (body, *buffers)]
+    sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
+    head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
+    return [head, *(part[i : i + _CHUNK] for part in parts for i in range(0, len(part), _CHUNK))]
+
+
+def decode(frames: Sequence[Bytes]) -> tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]:
+    head = bytes(frames[0])
+    kind, number, key_count, part_count = _HEADER.unpack_from(head)
+    end = _HEADER.size + key_count * KEY_SIZE
+    if end + 8 * part_count > len(head):
+        raise ValueError("the header is cut short")
+    keys = [head[i : i + KEY_SIZE] for i in range(_HEADER.size, end, KEY_SIZE)]
+    if not part_count and len(frames) == 1:
+        return kind, number, head[end:], (), keys
+    sizes = struct.unpack_from(f"<{part_count}Q", head, end)
+    # Checked before anything is allocated, so that a false size costs no memory.
+    expected = (min(_CHUNK, size - i) for size in sizes for i in range(0, size, _CHUNK))
+    if not sizes or any(len(f) != n for f, n in zip(frames[1:], expected, strict=True)):
+        raise ValueError("the frames do not match the header")
+    chunks = iter(frames[1:])
+    parts = [memory.allocate(size) for size in sizes]
+    for part in parts:
+        for i in range(0, len(part), _CHUNK):
+            part[i : i + _CHUNK] = next(chunks)
+    return kind, number, parts[0], parts[1:], keys
+
+
+def _options(liveness: float) -> dict[str, int]:
+    # No ZMTP heartbeat here: it queues behind bulk data and then drops a healthy link.
+    # The kernel's own probes need neither the GIL nor a turn in the queue.
+    limit = int(liveness * 500)
+    return {
+        "maxmsgsize": MAX_FRAME,
+        "tcp_keepalive": 1,
+        "tcp_keepalive_idle": 1,
+        "tcp_keepalive_intvl": 1,
+        "tcp_maxrt": limit,
+        "connect_timeout": limit,
+        "handshake_ivl": limit,
+    }
+
+
+class _NetworkChannel(Channel):
+    def __init__(self, sock: sockets.Socket, envelope: list[bytes]) -> None:
+        super().__init__()
+        self._sock, self._envelope = sock, envelope
+
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
+        if not self.closed:
+            keys = [blob.key for blob in blobs] if blobs else ()
+            self._sock.send(self._envelope + encode(kind, number, body, buffers, keys))
+
+    def drain(self) -> None:
+        self._sock.drain()
+
+    def deliver(self, frames: Sequence[Bytes]) -> None:
+        try:
+            message = decode(frames)
+            if message[0] == BYE:
+                self.broke("the connection was closed")
+            elif message[0] != NUDGE:
+                self.on_message(*message)
+        except BaseException as error:
+            self.reject(error)
+
+
+class Dialed(_NetworkChannel):
+    """The caller's end."""
+
+    def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
+        # A socket that reconnected could deliver an old call to a new process on the same port.
+        sock = sockets.Socket(hub, zmq.DEALER, self.deliver, reconnect_ivl=-1, **_options(liveness))
+        super().__init__(sock, [])
+        self._address, self._opened = f"{host}:{port}", False
+        sock.connect(f"tcp://{self._address}", token, self._on_event)
+
+    def _on_event(self, event: str) -> None:
+        if event == sockets.OPENED:
+            self._opened = True
+        elif self._opened:
+            self.drain()
+            self.broke(f"the connection to {self._address} was lost")
+        else:
+            self.broke(
+                f"nothing answered at {self._address}. If that is the wrong address for the host, "
+                "start its worker with --advertise; behind a firewall, use --port-range"
+            )
+
+    def _release(self) -> None:
+        self._sock.close()
+
+
+class _Accepted(_NetworkChannel):
+    def __init__(self, sock: sockets.Socket, peer: bytes, peers: "dict[bytes, _Accepted]") -> None:
+        super().__init__(sock, [peer])
+        self._peers = peers
+        peers[peer] = self
+
+    def _release(self) -> None:
+        del self._peers[self._envelope[0]]
+        self._sock.send(self._envelope + encode(BYE, 0, b"", (), ()))
+
+
+class Listener:
+    """One port, and a channel for each caller."""
+
+    def __init__(self, hub: Hub, network: Network, accept: Callable[[Channel], None]) -> None:
+        self._accept = accept
+        self._peers: dict[bytes, _Accepted] = {}
+        options = _options(network.liveness)
+        self._sock = sockets.Socket(hub, zmq.ROUTER, self._on_frames, router_mandatory=1, **options)
+        self.port = self._sock.bind_port(network.interface, network.ports, network.token)
+
+    def _on_frames(self, frames: list[Any]) -> None:
+        peer = bytes(frames[0])
+        channel = self._peers.get(peer)
+        if channel is None:
+            if frames[1][:1] != bytes([HELLO]):
+                return
+            if len(self._peers) % 64 == 63:
+                self.prune()
+            channel = _Accepted(self._sock, peer, self._peers)
+            self._accept(channel)
+        channel.deliver(frames[1:])
+
+    def prune(self) -> None:
+        """Break the channels of callers that have gone. A ROUTER tells only when it is sent to."""
+        for peer, channel in list(self._peers.items()):
+            if not self._sock.send([peer, *encode(NUDGE, 0, b"", (), ())]):
+                channel.broke("the connection was lost")

@@ -1,0 +1,114 @@
+"""What a worker exchanges with its jobs and with clients, over channels. Never pickles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from xrl.remote.wire.channel import NOTE, Channel
+from xrl.remote.wire.memory import Bytes
+from xrl.remote.wire.messages import Assignment, Message, Network
+
+# Between a worker and a job.
+
+
+class Setup(Message):
+    assignment: Assignment
+    hostname: str
+    socket: str
+    folder: str
+    master: str
+    token: str
+    network: Network | None
+
+
+class Forked(Message):
+    pid: int
+
+
+class Listening(Message):
+    routes: list[str]
+
+
+class Quit(Message):
+    pass
+
+
+class Quitting(Message):
+    cause: str
+
+
+class Fetch(Message):
+    """Answered by a `Fetch` that carries the blob, if the worker has it."""
+
+    key: bytes
+
+
+# Between a client and a worker.
+
+
+class Introduce(Message):
+    client: str
+    session: str
+
+
+class Offer(Message):
+    key: bytes
+
+
+class Want(Message):
+    key: bytes
+
+
+class Upload(Message):
+    """The blob's parts are the message's buffers."""
+
+    key: bytes
+
+
+class Stored(Message):
+    key: bytes
+    trouble: str = ""
+
+
+class Drop(Message):
+    key: bytes
+
+
+class Output(Message):
+    label: str
+    stream: int
+    data: bytes
+
+
+class Shown(Message):
+    """Gives back the credit for that much output."""
+
+    size: int
+
+
+class Flush(Message):
+    """Comes back once all output before it has been sent."""
+
+
+Note = (
+    Setup | Forked | Listening | Quit | Quitting | Fetch
+    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
+)  # fmt: skip
+
+_decoder = msgspec.msgpack.Decoder(Note)
+encode = msgspec.msgpack.encode
+
+
+def send(
+    channel: Channel, note: Note, buffers: Sequence[Bytes] = (), blobs: Sequence[Any] = ()
+) -> None:
+    channel.send(NOTE, 0, encode(note), buffers, blobs)
+
+
+def read(body: Bytes) -> Note:
+    try:
+        note: Note = _decoder.decode(body)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    return note

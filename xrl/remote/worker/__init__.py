@@ -1,0 +1,1 @@
+"""The worker: starts, watches and cleans up after the jobs of one host. Private."""

@@ -1,0 +1,17 @@
+"""What a worker is started with."""
+
+from typing import NamedTuple
+
+
+class WorkerConfig(NamedTuple):
+    master: str
+    token: str
+    folder: str
+    cpus: int = 0  # 0: all that the host allows
+    gpus: list[str] | None = None  # None: all that are visible
+    interface: str | None = None  # None: open no network port
+    advertise: str = ""
+    ports: tuple[int, int] | None = None
+    #: Set for a private cluster: its client, and the libraries to start loading for it.
+    session: str = ""
+    preload: list[str] = []  # noqa: RUF012

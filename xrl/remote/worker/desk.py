@@ -1,0 +1,85 @@
+"""Where clients reach a worker directly: they leave blobs, and collect their actors' output."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from xrl.remote.wire import memory, notes
+from xrl.remote.wire.channel import Channel
+from xrl.remote.wire.memory import Bytes, Descriptor
+
+#: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
+_UNREAD_LIMIT = 4 << 20
+
+
+@dataclass(eq=False)
+class _Visitor:
+    channel: Channel
+    client: str = ""
+    session: str = ""
+    blobs: dict[bytes, Descriptor] = field(default_factory=dict)
+    unread: int = 0
+
+
+class Desk:
+    def __init__(self) -> None:
+        self._visitors: dict[str, _Visitor] = {}
+        # A job can print before its owner has connected.
+        self._undelivered: deque[tuple[str, notes.Output]] = deque(maxlen=256)
+
+    def accept(self, channel: Channel) -> None:
+        visitor = _Visitor(channel)
+        channel.on_message = partial(self._on_message, visitor)
+        channel.on_break = lambda reason: self._leave(visitor)
+
+    def blob(self, key: bytes) -> Descriptor | None:
+        return next((v.blobs[key] for v in self._visitors.values() if key in v.blobs), None)
+
+    def serves(self, client: str) -> bool:
+        return client in self._visitors
+
+    def sessions(self) -> set[str]:
+        return {visitor.session for visitor in self._visitors.values()}
+
+    def forward(self, client: str, output: notes.Output) -> None:
+        visitor = self._visitors.get(client)
+        if visitor is None:
+            self._undelivered.append((client, output))
+        elif visitor.unread < _UNREAD_LIMIT:
+            visitor.unread += len(output.data)
+            notes.send(visitor.channel, output)
+
+    def _leave(self, visitor: _Visitor) -> None:
+        visitor.blobs.clear()
+        if self._visitors.get(visitor.client) is visitor:
+            del self._visitors[visitor.client]
+
+    def _on_message(
+        self, visitor: _Visitor, kind: int, number: int, body: Bytes, parts: Sequence[Bytes], _: Any
+    ) -> None:
+        note, channel = notes.read(body), visitor.channel
+        if isinstance(note, notes.Introduce):
+            self._leave(visitor)
+            visitor.client, visitor.session = note.client, note.session
+            self._visitors[note.client] = visitor
+            for _ in range(len(self._undelivered)):
+                self.forward(*self._undelivered.popleft())
+        elif isinstance(note, notes.Offer):
+            blob = self.blob(note.key)
+            if blob is not None:
+                visitor.blobs[note.key] = blob
+            notes.send(channel, notes.Stored(note.key) if blob else notes.Want(note.key))
+        elif isinstance(note, notes.Upload):
+            try:
+                visitor.blobs[note.key] = memory.seal(parts, note.key)
+                notes.send(channel, notes.Stored(note.key))
+            except OSError as error:
+                notes.send(channel, notes.Stored(note.key, str(error)))
+        elif isinstance(note, notes.Drop):
+            visitor.blobs.pop(note.key, None)
+        elif isinstance(note, notes.Shown):
+            visitor.unread -= note.size
+        elif isinstance(note, notes.Flush):
+            notes.send(channel, note)

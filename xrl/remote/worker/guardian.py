@@ -1,0 +1,122 @@
+"""Makes sure that nothing outlives a worker.
+
+The worker and its parent, the guardian, both adopt orphans. Whichever outlives the other kills
+every descendant and removes the temporary folder. If both die, the next worker sweeps up.
+"""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from xrl.remote.wire import processes
+
+#: Set for every descendant, so that a sweep can tell them from other processes.
+MARK = "XRL_WORKER_FOLDER"
+_PREFIX = "xrl-run-"
+#: A Unix socket's path holds 107 bytes, and ours add this many to the temporary folder's.
+_LONGEST_BASE = 60
+
+
+def new_folder_path() -> str:
+    base = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+    if len(os.fsencode(base)) > _LONGEST_BASE or not os.access(base, os.W_OK):
+        base = "/tmp"
+    return os.path.join(base, _PREFIX + os.urandom(8).hex())
+
+
+def guard(folder: str, ready: int) -> int:
+    """Fork. The parent never returns; the child gets a pipe that ends when the parent does."""
+    os.mkdir(folder, 0o700)
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until both of us are gone
+    os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
+    os.environ[MARK] = folder
+    lifeline, held = os.pipe()
+    processes.adopt_orphans()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    worker = os.fork()
+    if worker:
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(worker, signal.SIGTERM))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+    if not worker:
+        os.close(held)
+        processes.adopt_orphans()
+        return lifeline
+    os.close(ready)
+    os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # before the id can be given to another process
+    status = os.waitpid(worker, 0)[1]
+    clean_up(folder)
+    os._exit(1 if status else 0)
+
+
+def children(parent: int = 0) -> list[int]:
+    parent = parent or os.getpid()
+    found: list[int] = []
+    if os.path.exists("/proc/thread-self/children"):
+        with suppress(OSError):  # it has just ended
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children") as file:
+                    found += map(int, file.read().split())
+        return found
+    import psutil  # reads every process of the host, so it is the second choice
+
+    return [child.pid for child in psutil.Process(parent).children()]
+
+
+def descendants(parent: int) -> list[int]:
+    return [pid for child in children(parent) for pid in (child, *descendants(child))]
+
+
+def kill_all(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _kill_until_gone(find: Callable[[], list[int]]) -> None:
+    deadline = time.monotonic() + 3
+    while (pids := find()) and time.monotonic() < deadline:
+        kill_all(pids)
+        time.sleep(0.002)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def clean_up(folder: str) -> None:
+    _kill_until_gone(children)  # each round's orphans are the next round's children
+    if os.path.exists(folder):
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(base: str) -> None:
+    """Remove what was left by workers that died together with their guardians."""
+    for entry in os.scandir(base):
+        if not entry.name.startswith(_PREFIX):
+            continue
+        with suppress(OSError):  # in use, or another user's
+            fd = os.open(entry.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                if os.fstat(fd).st_uid == os.getuid() and "jobs" in os.listdir(fd):
+                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _sweep_folder(entry.path)
+            finally:
+                os.close(fd)
+
+
+def _sweep_folder(folder: str) -> None:
+    import shutil
+
+    import psutil
+
+    def marked() -> list[int]:
+        found = psutil.process_iter(["environ"])
+        return [p.pid for p in found if (p.info["environ"] or {}).get(MARK) == folder]
+
+    _kill_until_gone(marked)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,162 @@
+"""One job, as its worker sees it: a process, a control channel, output, and a cause of death."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import psutil
+
+from xrl.remote.wire import messages, notes
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.local import LocalChannel, socket_pair
+from xrl.remote.wire.memory import Bytes
+from xrl.remote.wire.messages import Death, JobUp
+from xrl.remote.wire.settings import format_size, printable
+from xrl.remote.worker import guardian
+from xrl.remote.worker.desk import Desk
+from xrl.remote.worker.logs import Log
+from xrl.remote.worker.output import STDERR, STDOUT, Capture
+from xrl.remote.worker.starter import Starter
+
+
+class Job:
+    def __init__(
+        self,
+        hub: Hub,
+        setup: notes.Setup,
+        log: Log,
+        desk: Desk,
+        starter: Starter,
+        on_up: Callable[[JobUp], None],
+        on_stillborn: "Callable[[Job], None]",
+    ) -> None:
+        self.setup, self.assignment, self.log = setup, setup.assignment, log
+        self.pid: int | None = None
+        self.up: JobUp | None = None
+        self.gone = False
+        self._hub, self._desk, self._starter = hub, desk, starter
+        self._on_up, self._on_stillborn = on_up, on_stillborn
+        self._capture = Capture(hub, log, self.tell_owner)
+        self._channel: LocalChannel | None = None
+        self._cause = ""
+        self._doomed = False
+        self._memory = 0
+        self._stopped_since: float | None = None
+
+    def start(self, may_fork: bool = True) -> None:
+        job = self.assignment
+        try:
+            ours, theirs = socket_pair()
+            self._channel = channel = LocalChannel(self._hub, ours)
+            channel.on_message, channel.on_break = self._on_message, self._on_break
+            notes.send(channel, self.setup)
+            files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
+            # CUDA and many libraries read the environment once, when they are loaded.
+            if may_fork and not job.gpus and not job.spec.env_vars:
+                self._starter.fork(job.spec.session, job.spec.preload, files)
+            else:
+                self.pid = self._starter.spawn(job, files)
+        except (OSError, ValueError) as error:
+            self._cause = f"could not be started ({error})"
+            self._on_stillborn(self)
+
+    def learn_pid(self) -> None:
+        if self.pid is None and self._channel is not None:
+            self._channel.drain()
+
+    def _on_break(self, reason: str) -> None:
+        if self.pid is None:  # its template died first, perhaps of an import
+            self._capture.finish()
+            self._hub.soon(lambda: self.start(may_fork=False))
+
+    def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
+        note, job = notes.read(body), self.assignment
+        if isinstance(note, notes.Forked):
+            self.pid = note.pid
+        elif isinstance(note, notes.Listening) and self.pid is not None:
+            self.up = JobUp(job.spec.id, job.incarnation, self.pid, note.routes)
+            self._on_up(self.up)
+        elif isinstance(note, notes.Quitting):
+            self._cause = self._cause or note.cause
+        elif isinstance(note, notes.Fetch) and self._channel is not None:
+            blob = self._desk.blob(note.key)
+            notes.send(self._channel, note, blobs=[blob] if blob else [])
+        if self._doomed:
+            self.kill()
+
+    def tell_owner(self, stream: int, data: bytes) -> None:
+        spec = self.assignment.spec
+        label = spec.name or messages.label(spec.class_name, None, self.assignment.number)
+        self._desk.forward(spec.owner, notes.Output(label, stream, data))
+
+    def stop(self, grace: float) -> None:
+        if grace and self.up and self._channel is not None:
+            notes.send(self._channel, notes.Quit())
+            self._hub.later(grace, self.kill)
+        else:
+            self.kill()
+
+    def kill(self, cause: str = "") -> None:
+        self._cause, self._doomed = self._cause or cause, True
+        if self.pid is not None and not self.gone:
+            guardian.kill_all([self.pid])
+
+    def inspect(self, frozen_limit: float) -> None:
+        """Measure the job, and end it if it is over its memory or frozen."""
+        if self.pid is None or self.gone:
+            return
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            self._memory = process.memory_info().rss
+            self._enforce_memory(process)
+            # A debugger's stop is another state, and may last for ever.
+            if process.status() != psutil.STATUS_STOPPED:
+                self._stopped_since = None
+            elif self._stopped_since is None:
+                self._stopped_since = monotonic()
+            elif monotonic() - self._stopped_since > frozen_limit:
+                self.kill(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed")
+
+    def _enforce_memory(self, process: psutil.Process) -> None:
+        limit = self.assignment.spec.max_memory
+        if limit is None:
+            return
+        family = [process, *map(psutil.Process, guardian.descendants(process.pid))]
+        if sum(member.memory_info().rss for member in family) > limit * 2**20:
+            # Slower to read, but fair: it leaves out the pages shared with the template.
+            used = sum(member.memory_full_info().uss for member in family)
+            if used > limit * 2**20:
+                self.kill(
+                    f"was killed for using {format_size(used)}, over its max_memory of {limit:g} MB"
+                )
+
+    def ended(self, status: int | None, out_of_memory: bool) -> Death:
+        """The process has been reaped, or never ran. Collects its last words."""
+        self.gone = True
+        if self._channel is not None:
+            self._channel.on_break = lambda reason: None
+            self._channel.drain()
+            self._channel.close()
+        self._capture.finish()
+        with suppress(FileNotFoundError):
+            os.unlink(self.setup.socket)
+        return Death(
+            self._cause or _describe(status or 0, out_of_memory),
+            host=self.setup.hostname,
+            memory=self._memory,
+            output=self._capture.tail(),
+            log=printable(str(self.log.path)) if self.log.written else "",
+        )
+
+
+def _describe(status: int, out_of_memory: bool) -> str:
+    if not os.WIFSIGNALED(status):
+        return f"exited with code {os.WEXITSTATUS(status)}"
+    number = os.WTERMSIG(status)
+    name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
+    if number == signal.SIGKILL and out_of_memory:
+        return "was killed by SIGKILL, when the kernel ran out of memory"
+    return f"was killed by {name}"

@@ -1,0 +1,93 @@
+"""Captures what a job prints: all of it for the log, and what a terminal can take for its owner."""
+
+import os
+from collections.abc import Callable
+from time import monotonic
+
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.memory import Descriptor
+from xrl.remote.wire.settings import format_size
+from xrl.remote.worker.logs import Log
+
+#: An owner is sent this many bytes at once, and then this many a second.
+_BURST, _RATE = 256 << 10, 32 << 10
+_LONGEST_LINE = 8 << 10
+_TAIL = 2000
+STDOUT, STDERR = 1, 2
+
+
+class Capture:
+    def __init__(self, hub: Hub, log: Log, forward: Callable[[int, bytes], None]) -> None:
+        self._hub, self._log, self._forward = hub, log, forward
+        self._pipes: dict[int, int] = {}
+        self._partial = {STDOUT: b"", STDERR: b""}
+        self._tail = b""
+        self._allowance, self._allowed_at, self._skipped = float(_BURST), monotonic(), 0
+        self._flush_due = False
+
+    def pipe(self, stream: int) -> Descriptor:
+        """The end that the job writes to."""
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        self._pipes[stream] = ours
+        self._hub.watch(ours, lambda: self._read(stream))
+        return Descriptor(theirs)
+
+    def tail(self) -> str:
+        """The last lines of standard error."""
+        return "\n".join(self._tail.decode(errors="replace").strip().splitlines()[-12:])
+
+    def _read(self, stream: int) -> bool:
+        try:
+            data = os.read(self._pipes[stream], 1 << 16)
+        except (BlockingIOError, KeyError):
+            return False
+        if not data:
+            self._close(stream)
+            return False
+        self._log.write(data)
+        if stream == STDERR:
+            # The list that faulthandler ends with would push the stack out of the tail.
+            self._tail = (self._tail + data).partition(b"\nExtension modules: ")[0][-_TAIL:]
+        lines, newline, rest = (self._partial[stream] + data).rpartition(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines, newline, rest = lines + newline, rest, b""
+        self._partial[stream] = rest
+        self._offer(stream, lines + newline)
+        if (rest or self._skipped) and not self._flush_due:
+            self._flush_due = True
+            self._hub.later(1, self._flush)
+        return True
+
+    def _offer(self, stream: int, data: bytes) -> None:
+        now = monotonic()
+        self._allowance = min(self._allowance + (now - self._allowed_at) * _RATE, _BURST)
+        self._allowed_at = now
+        if self._skipped or len(data) > self._allowance:
+            self._skipped += len(data)
+        elif data:
+            self._allowance -= len(data)
+            self._forward(stream, data)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        for stream, rest in self._partial.items():
+            self._offer(stream, rest)
+            self._partial[stream] = b""
+        if self._skipped:
+            notice = f"[{format_size(self._skipped)} of output not shown; see {self._log.path}]"
+            self._forward(STDERR, os.fsencode(notice))
+            self._skipped = 0
+
+    def _close(self, stream: int) -> None:
+        fd = self._pipes.pop(stream)
+        self._hub.forget(fd)
+        os.close(fd)
+
+    def finish(self) -> None:
+        for stream in list(self._pipes):
+            for _ in range(16):  # bounded, since a child of the job may still be writing
+                self._read(stream)
+            if stream in self._pipes:
+                self._close(stream)
+        self._flush()

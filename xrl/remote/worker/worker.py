@@ -1,0 +1,212 @@
+"""The worker: does what the master says, and reports what becomes of its jobs."""
+
+import os
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import psutil
+
+from xrl.remote.wire import messages as m
+from xrl.remote.wire import notes, routes, settings
+from xrl.remote.wire.control import MasterLink
+from xrl.remote.wire.hub import Hub
+from xrl.remote.worker import guardian, logs, resources
+from xrl.remote.worker.config import WorkerConfig
+from xrl.remote.worker.desk import Desk
+from xrl.remote.worker.job import Job
+from xrl.remote.worker.output import STDERR
+from xrl.remote.worker.starter import Starter
+
+_INSPECT_EVERY = 0.5
+_CAP_LOGS_EVERY = 60.0
+
+
+class Worker:
+    def __init__(self, hub: Hub, config: WorkerConfig, starter: Starter) -> None:
+        self._hub, self._config, self._starter = hub, config, starter
+        self._id, self._hostname = settings.new_id(), socket.gethostname()
+        self._desk = Desk()
+        self._jobs: dict[str, Job] = {}
+        self._ended: deque[m.JobDown] = deque(maxlen=1000)
+        self._logs = Path(settings.home(), "logs")
+        self._oom_kills = resources.oom_kills()
+        self._ownerless_since: dict[str, float] = {}
+        self._inspections = 0
+        self._logs_grew = False
+        self._info: m.WorkerInfo | None = None
+        self._master = MasterLink(
+            hub, config.master, config.token, self._id, self._enlist, self._from_master
+        )
+        self._master.await_welcome()
+        hub.every(self._master.liveness / 10, self._beat)
+        hub.every(_INSPECT_EVERY, self._inspect)
+        hub.later(1, self._cap_logs)
+
+    def _open(self) -> m.WorkerInfo:
+        """Start listening. Only a route to the master shows which address is ours."""
+        config = self._config
+        address = config.advertise or resources.address_towards(self._master.ip)
+        advertised = "" if address.startswith("127.") and not config.advertise else address
+        self._network = None
+        if config.interface is not None:
+            self._network = m.Network(
+                config.interface, advertised, config.ports, config.token, self._master.liveness
+            )
+        path = os.path.join(config.folder, "worker")
+        own, self._listener = routes.serve(
+            self._hub, self._id, path, self._network, self._desk.accept
+        )
+        libraries = {} if config.session else settings.library_versions()
+        return m.WorkerInfo(
+            m.Host(self._id, self._hostname, own, libraries),
+            address,
+            os.getpid(),
+            settings.python_version(),
+            (config.cpus or resources.cpu_count()) * m.UNIT,
+            resources.gpu_ids() if config.gpus is None else config.gpus,
+            psutil.virtual_memory().total,
+            elastic=bool(config.session) and not config.cpus,
+        )
+
+    def _enlist(self) -> None:
+        self._info = self._info or self._open()
+        jobs = self._jobs.values()
+        up = [job.up for job in jobs if job.up]
+        self._master.send(
+            m.Enlist(self._info, [job.assignment for job in jobs], up, [*self._ended])
+        )
+        self._beat()
+
+    def _beat(self) -> None:
+        memory = psutil.virtual_memory()
+        self._master.send(m.Heartbeat(memory.total - memory.available))
+
+    def _from_master(self, message: Any) -> None:
+        if isinstance(message, m.StartJob):
+            self._start(message.assignment)
+        elif isinstance(message, m.StopJob):
+            job = self._jobs.get(m.job_key(message.actor, message.incarnation))
+            if job is not None:
+                job.stop(message.grace)
+
+    def _start(self, assignment: m.Assignment) -> None:
+        actor, incarnation = assignment.spec.id, assignment.incarnation
+        if assignment.key in self._jobs:
+            return  # the order crossed a reconnection, and was repeated
+        for down in self._ended:
+            if down.actor == actor and down.incarnation == incarnation:
+                self._master.send(down)
+                return
+        config, name = self._config, settings.new_id()
+        setup = notes.Setup(
+            assignment,
+            self._hostname,
+            os.path.join(config.folder, name),
+            os.path.join(config.folder, "jobs", name),
+            config.master,
+            config.token,
+            self._network,
+        )
+        log = logs.Log(logs.folder_for(self._logs, self._id, assignment.number, incarnation))
+        job = Job(self._hub, setup, log, self._desk, self._starter, self._master.send, self._finish)
+        self._jobs[assignment.key] = job
+        job.start()
+
+    def reap(self) -> None:
+        """A child has ended. Report it, and kill what it has orphaned."""
+        ended = {}
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                ended[child[0]] = child[1]
+        if not ended:
+            return
+        # Listed first: a forked job's pid is reported before the job becomes our child.
+        children = guardian.children()
+        for job in list(self._jobs.values()):
+            job.learn_pid()
+        living = {job.pid: job for job in self._jobs.values() if not job.gone}
+        guardian.kill_all(set(children) - living.keys() - self._starter.pids())
+        kills, self._oom_kills = self._oom_kills, resources.oom_kills()
+        for pid, status in ended.items():
+            self._starter.reaped(pid)
+            if pid in living:
+                self._finish(living[pid], status, out_of_memory=self._oom_kills > kills)
+
+    def _finish(self, job: Job, status: int | None = None, out_of_memory: bool = False) -> None:
+        assignment = job.assignment
+        down = m.JobDown(
+            assignment.spec.id, assignment.incarnation, job.ended(status, out_of_memory)
+        )
+
+        def report(news: str) -> None:
+            if news:
+                job.tell_owner(STDERR, os.fsencode(news))
+            self._logs_grew |= bool(news or job.log.written)
+            del self._jobs[assignment.key]
+            self._ended.append(down)
+            self._master.send(down)
+
+        folder = Path(job.setup.folder)
+        if folder.exists():
+            self._aside(lambda: logs.keep_new_files(folder, job.log.folder), report)
+        else:
+            report("")
+
+    def _aside(self, work: Callable[[], Any], then: Callable[[Any], object]) -> None:
+        """Slow disk work must not delay a heartbeat."""
+
+        def run() -> None:
+            result = None
+            try:
+                result = work()
+            finally:
+                self._hub.soon(lambda: then(result))
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _inspect(self) -> None:
+        self._inspections += 1
+        limit = self._master.liveness / 2
+        for index, job in enumerate(list(self._jobs.values())):
+            if job.assignment.spec.max_memory or (index + self._inspections) % 2:
+                job.inspect(frozen_limit=limit)
+        if self._listener is not None:
+            self._listener.prune()
+        sessions = {job.assignment.spec.session for job in self._jobs.values()}
+        self._starter.keep_only(sessions | self._desk.sessions() | {self._config.session})
+        self._end_ownerless()
+
+    def _end_ownerless(self) -> None:
+        """While the master is away, nobody else would end the actors of a client that has gone."""
+        now, before = monotonic(), self._ownerless_since
+        self._ownerless_since = {}
+        for key, job in self._jobs.items():
+            if not self._master.connected and not self._desk.serves(job.assignment.spec.owner):
+                self._ownerless_since[key] = since = before.get(key, now)
+                if now - since > self._master.liveness / 5:
+                    job.kill("ended because both its owner and the master were gone")
+
+    def _cap_logs(self) -> None:
+        self._hub.later(_CAP_LOGS_EVERY, self._cap_logs)
+        if self._logs_grew or any(job.log.written for job in self._jobs.values()):
+            self._logs_grew = False
+            self._aside(lambda: logs.enforce_cap(self._logs), lambda _: None)
+
+    def close(self, cause: str) -> None:
+        self._master.send(m.Goodbye(cause))
+        for job in self._jobs.values():
+            job.kill()
+        for job in self._jobs.values():
+            if not job.gone:
+                job.ended(None, False)
+                logs.keep_new_files(Path(job.setup.folder), job.log.folder)
+            self._logs_grew |= job.log.folder.exists()
+        self._master.close()
+        if self._logs_grew:
+            logs.enforce_cap(self._logs)
