@@ -17,7 +17,8 @@ KEY_SIZE = 16
 
 _ALIGN = 64
 _HUGE = 4 << 20
-_MADV_POPULATE_READ = 22
+_HUGE_PAGE = 2 << 20
+_MAP_FIXED, _MADV_POPULATE_READ, _MADV_COLLAPSE = 0x10, 22, 25
 
 # Python's own mmap keeps a descriptor open for each mapping, and descriptors are scarce.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -27,20 +28,39 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
+def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
+    address = _libc.mmap(address, size, protection, flags, fd, 0)
+    if address is None or address == -1:
+        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
+    return address
+
+
 def map_file(fd: int, flags: int) -> memoryview:
     """Map all of `fd`, writable. The mapping lasts as long as any view of it."""
     size = os.fstat(fd).st_size
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
+    # Huge pages are used only at aligned addresses, so reserve enough room to align.
+    room = _map(None, size + _HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    address = room + -room % _HUGE_PAGE
     # ctypes makes a type for each array length, so lengths are rounded to a power of two.
     block = (ctypes.c_char * (1 << size.bit_length())).from_address(address)
-    weakref.finalize(block, _libc.munmap, address, size).atexit = False
+    weakref.finalize(block, _libc.munmap, room, size + _HUGE_PAGE).atexit = False
+    _map(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, fd)
     return memoryview(block).cast("B")[:size]
 
 
 def advise(view: memoryview, advice: int) -> None:
     _libc.madvise(ctypes.addressof(view.obj), len(view), advice)  # type: ignore[arg-type]
+
+
+def use_huge_pages(view: memoryview) -> None:
+    """Back the start of a mapped file with huge pages, where the kernel can (Linux 6.1).
+
+    Filling, mapping and freeing them is several times faster.
+    """
+    if len(view) >= _HUGE:
+        whole = view[: len(view) - len(view) % _HUGE_PAGE]
+        whole[::_HUGE_PAGE].tobytes()  # each range needs one page to start from
+        advise(whole, _MADV_COLLAPSE)
 
 
 def allocate(size: int) -> Bytes:
@@ -113,6 +133,7 @@ def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
     blob = Descriptor(os.memfd_create("xrl-blob", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), key)
     placed, size = lay_out(parts)
     os.ftruncate(blob.fd, size)
+    use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
     for offset, part in placed:
         view, done = memoryview(part), 0
         while done < len(view):

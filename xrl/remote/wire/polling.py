@@ -10,6 +10,8 @@ from time import monotonic
 _BATCH = 64
 #: A yield that lasts this long gave a whole time slice to some other program.
 _SLICE = 0.0015
+#: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall.
+_CROWDED = 16
 
 
 class Poller:
@@ -17,7 +19,8 @@ class Poller:
         self.epoll = select.epoll()
         #: The longest time to poll for, in seconds.
         self.patience = patience
-        self._last_wait = 0.0
+        self._long_waits = 0
+        self._quick_yields = 0
         self._calm_until = 0.0
         self._calm_for = 0.0
 
@@ -30,22 +33,25 @@ class Poller:
         if events:
             return events
         start = now = monotonic()
-        if self._last_wait < self.patience and start > self._calm_until:
+        # Sleeping makes waits longer, so after many long ones, polling still gets a try.
+        if (self._long_waits < 3 or not self._long_waits % 16) and start > self._calm_until:
             stop = min(start + self.patience, until)
             while now < stop and not events:
                 sched_yield()
                 events = poll(0, _BATCH)
                 before, now = now, monotonic()
+                self._quick_yields += 1
                 if now - before > _SLICE:
                     self._give_way(now)
             if events:
+                self._long_waits = 0
                 return events
         events = self.block(until)
-        self._last_wait = monotonic() - start
+        self._long_waits = self._long_waits + 1 if monotonic() - start > self.patience else 0
         return events
 
     def _give_way(self, now: float) -> None:
         """On busy cores a sleeper is served first and a poller last, so sleep for a while."""
-        again = now - self._calm_until < 0.02
-        self._calm_for = min(self._calm_for * 4, 1.0) if again else 0.002
+        crowded, self._quick_yields = self._quick_yields < _CROWDED, 0
+        self._calm_for = min(self._calm_for * 4 + 0.001, 1.0) if crowded else 0.0
         self._calm_until = now + self._calm_for

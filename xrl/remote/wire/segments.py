@@ -36,6 +36,7 @@ class Outgoing:
             self._views[slot : slot + 1] = [memory.map_file(file.fd, mmap.MAP_SHARED)]
             self._unannounced[slot] = file
         view = self._views[slot]
+        memory.use_huge_pages(view[: _HEAD + size])
         for offset, part in placed:
             view[_HEAD + offset : _HEAD + offset + len(part)] = part
         view[0] = 1

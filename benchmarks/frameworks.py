@@ -1,0 +1,40 @@
+"""xrl and Ray behind the same few verbs, so that each workload is written once."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Xrl:
+    def __init__(self) -> None:
+        import xrl
+
+        xrl.connect()
+        self._xrl = xrl
+        self.get: Callable[..., Any] = xrl.get
+        self.put: Callable[..., Any] = xrl.put
+
+    def spawn(self, cls: type, count: int) -> list[Any]:
+        return self._xrl.spawn(self._xrl.remote_class(cls), count)
+
+    def method(self, actor: Any, name: str) -> Any:
+        return getattr(actor, name).future
+
+
+class Ray:
+    def __init__(self) -> None:
+        import ray
+
+        ray.init(include_dashboard=False, log_to_driver=False)
+        self._ray = ray
+        self.get: Callable[..., Any] = ray.get
+        self.put: Callable[..., Any] = ray.put
+
+    def spawn(self, cls: type, count: int) -> list[Any]:
+        remote = self._ray.remote(num_cpus=0)(cls)
+        return [remote.remote() for _ in range(count)]
+
+    def method(self, actor: Any, name: str) -> Any:
+        return getattr(actor, name).remote
+
+
+FRAMEWORKS: dict[str, Callable[[], Xrl | Ray]] = {"xrl": Xrl, "ray": Ray}

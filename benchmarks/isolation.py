@@ -1,0 +1,54 @@
+"""Runs a command with loopback as its only network, and ends whatever the command leaves behind.
+
+Ray contacts outside addresses unless it is stopped from doing so. xrl runs under the same wrapper,
+so that both are measured alike.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+_MARK = "SAMPLES "
+
+
+def _wrapper() -> list[str]:
+    missing = [tool for tool in ("setpriv", "unshare", "ip") if not shutil.which(tool)]
+    if missing:
+        raise SystemExit(f"The benchmarks need {', '.join(missing)} (util-linux and iproute2).")
+    namespaces = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if os.geteuid() != 0:
+        namespaces += ["--user", "--map-root-user"]
+    # The shell stays as the namespace's first process, which must reap orphans.
+    shell = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
+    return ["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *shell]
+
+
+def measure(module: str, *args: object, env: dict[str, str] | None = None) -> Any:
+    """Run `python -m module` in isolation. Returns what it gave to `deliver`."""
+    with tempfile.TemporaryDirectory(prefix="bench-") as home:
+        # With this file present, Ray does not ask cloud metadata services where it is.
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        variables = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("XRL_")},
+            **dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR"), home),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            **(env or {}),
+        }
+        command = [*_wrapper(), sys.executable, "-m", module, *map(str, args)]
+        result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"{module} {args} failed:\n{result.stdout}\n{result.stderr}")
+    return json.loads(result.stdout.partition(_MARK)[2].splitlines()[0])
+
+
+def deliver(samples: Any) -> None:
+    """How a measured module hands its samples to `measure`."""
+    print(f"\n{_MARK}{json.dumps(samples)}", flush=True)
