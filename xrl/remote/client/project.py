@@ -18,13 +18,26 @@ from xrl.remote.wire.memory import Descriptor
 from xrl.remote.wire.settings import format_size
 
 SIZE_LIMIT = 100 << 20
+_ENTRY_SCRIPT = ("__main__", "__mp_main__")
+
+
+def expand(pattern: str) -> list[str]:
+    expanded = os.path.expanduser(pattern)
+    return [expanded] if os.path.exists(expanded) else glob.glob(expanded, recursive=True)
+
+
+def anchor(pattern: str) -> str:
+    """A pattern that means the same from any working directory."""
+    expanded = os.path.expanduser(pattern)
+    if os.path.exists(expanded):
+        return os.path.abspath(expanded)
+    return os.path.join(glob.escape(os.getcwd()), expanded)
 
 
 def find_declared(patterns: Iterable[str]) -> list[str]:
     found: list[str] = []
     for pattern in patterns:
-        expanded = os.path.expanduser(pattern)
-        matches = [expanded] if os.path.exists(expanded) else glob.glob(expanded, recursive=True)
+        matches = expand(pattern)
         if not matches:
             raise ValueError(
                 f"distributed_files: nothing matches {pattern!r}. "
@@ -42,7 +55,8 @@ def _is_installed(path: str) -> bool:
         "site-packages" in parts
         or "dist-packages" in parts
         or any(f"{path}/".startswith(f"{folder}/") for folder in provided)
-        or os.path.exists(os.path.join(os.path.dirname(path), "pyvenv.cfg"))
+        # An environment's commands. Its other folders can hold a project.
+        or (parts[-1] == "bin" and os.path.exists(f"{os.path.dirname(path)}/pyvenv.cfg"))
     )
 
 
@@ -67,14 +81,14 @@ class Project:
         self._folders: set[str] = set()
         self._modules: dict[str, str] = {}
         self._import_path: list[str] = []
-        self._walked: set[str] = set()
+        self._walked: dict[str, list[str]] = {}
         self._compiled: set[str] = set()
         self._seen_modules: set[str] = set()
         self._packed: Descriptor | None = None
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         home = os.path.dirname(os.path.abspath(script))
         self._home = home if os.path.isfile(script) and not _is_installed(home) else self._cwd
-        found = list(self._python_files(self._home))
+        found = self._python_files(self._home)
         for name in set(_editable_names()):
             with suppress(ImportError, ValueError):
                 found += self._outside_module(name, importlib.util.find_spec(name))
@@ -111,21 +125,32 @@ class Project:
         """A program may extend its import path, and import from anywhere, after it connects."""
         found: list[str] = []
         entries = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
-        import_path = [e for e in entries if os.path.exists(e) and not _is_installed(e)]
+        # An entry stays once it has been read, even if it leaves the import path or the disk.
+        entries.update(dict.fromkeys(self._import_path))
+        import_path = [
+            entry
+            for entry in entries
+            if entry in self._import_path or (os.path.exists(entry) and not _is_installed(entry))
+        ]
         if import_path != self._import_path:
             self._import_path, self._packed = import_path, None
-        for entry in import_path:
-            found += self._python_files(entry)
+            for entry in import_path:
+                found += self._python_files(entry)
         for name in sys.modules.copy().keys() - self._seen_modules:
             self._seen_modules.add(name)
             # Read statically, because touching a lazy module would load it.
             spec = inspect.getattr_static(sys.modules.get(name), "__spec__", None)
             origin = getattr(spec, "origin", None) or ""
-            if origin.endswith(".py") and name != "__main__" and not _is_installed(origin):
-                if not any(origin.startswith(entry + os.sep) for entry in import_path):
-                    found += self._outside_module(name, spec)
-                elif not self._is_compiled(origin):
-                    found.append(origin)  # in use, so it goes even if it is ignored
+            if not origin.endswith(".py") or name in _ENTRY_SCRIPT or _is_installed(origin):
+                continue
+            origin = os.path.abspath(origin)  # an import path entry may hold ".."
+            stem = origin.removesuffix(".py").removesuffix("/__init__")
+            if name.isidentifier() and not any(stem == os.path.join(e, name) for e in import_path):
+                found += self._outside_module(name, spec)
+            roots = (*import_path, *self._modules.values())
+            if origin.startswith(tuple(root + os.sep for root in roots)):
+                # In use, so it goes even if it is ignored.
+                found += [] if self._is_compiled(origin) else [origin]
         return found
 
     def _outside_module(self, name: str, spec: object) -> list[str]:
@@ -138,7 +163,8 @@ class Project:
             or _is_installed(place)
         ):
             return []
-        files = list(self._python_files(place))
+        place = os.path.abspath(place)
+        files = [path for path in self._python_files(place) if path.endswith(".py")]
         if files:
             self._modules[name], self._packed = place, None
         return files
@@ -146,10 +172,12 @@ class Project:
     def _is_compiled(self, path: str) -> bool:
         return any(path.startswith(package + os.sep) for package in self._compiled)
 
-    def _python_files(self, root: str) -> Iterator[str]:
-        if root in self._walked:
-            return
-        self._walked.add(root)
+    def _python_files(self, root: str) -> list[str]:
+        if root not in self._walked:
+            self._walked[root] = list(self._search(root))
+        return list(self._walked[root])
+
+    def _search(self, root: str) -> Iterator[str]:
         if os.path.isfile(root):
             yield root
             return

@@ -46,7 +46,8 @@ def walk(root: str, ignoring: bool) -> Iterator[tuple[str, list[str]]]:
         for entry in entries:
             if entry.name in _NEVER:
                 continue
-            if entry.is_dir():
+            # `is_dir` raises for a link that loops, or that leads somewhere forbidden.
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
                 hidden = entry.name.startswith(".") or entry.name in _NOT_CODE
                 if not ignoring or not (hidden or _is_ignored(entry.path + os.sep, rules)):
                     stack.append((entry.path, rules, parents | {real}))
@@ -63,7 +64,8 @@ def _rules_of(folder: str) -> Rules:
     lines: list[str] = []
     for name in (".gitignore", ".xrlignore"):
         with suppress(OSError):
-            lines += decode_text(Path(folder, name).read_bytes()).splitlines()
+            text = decode_text(Path(folder, name).read_bytes())
+            lines += os.fsdecode(text.encode()).splitlines()  # as file names are, in any locale
     if not lines:
         return []
     from pathspec import GitIgnoreSpec
