@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 Backend: TypeAlias = "Client | InlineClient"
 INLINE = "inline"
-_TICKET = "XRL_PARENT"
+_PATH = (str, bytes, os.PathLike)
+_PLACEMENT_TIMEOUT = 300
+#: No program starts if one variable of its environment is over 128 KB.
+_LONGEST_TICKET = 64 << 10
 
 
 class Ticket(NamedTuple):
@@ -28,7 +31,7 @@ class Ticket(NamedTuple):
     token: str
     session: str
     files: list[str]
-    placement_timeout: float | None = 300
+    placement_timeout: float | None = _PLACEMENT_TIMEOUT
 
 
 _lock = threading.RLock()
@@ -80,7 +83,7 @@ def connect(
     cpu_num: int | None = None,
     token: str | None = None,
     inline: bool = False,
-    placement_timeout: float | None = 300,
+    placement_timeout: float | None = _PLACEMENT_TIMEOUT,
 ) -> Connection:
     """Connect this process to a cluster. The first actor does so by itself if need be.
 
@@ -94,14 +97,21 @@ def connect(
     """
     global _client
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
-    check("token", token, (str, NONE), lambda text: bool(text.strip()), "the cluster's token")
+    if not isinstance(token, (str, NONE)):  # `check` would show it
+        raise TypeError(f"token must be a string, not {type(token).__name__}.")
+    token = token and settings.clean_token(token)
+    check("token", token, (str, NONE), bool, "the cluster's token")
     check("inline", inline, bool, lambda _: True, "True or False")
     check("placement_timeout", placement_timeout, (numbers.Real, NONE), lambda s: s > 0, "seconds")
-    if isinstance(distributed_files, (str, os.PathLike)):
-        distributed_files = [distributed_files]
-    files = [os.fspath(pattern) for pattern in distributed_files or ()]
-    address = _normalise(master_address) if master_address is not None else None
+    timeout = None if placement_timeout in (None, float("inf")) else float(placement_timeout or 0)
+    # Left at its default, it keeps what an earlier call or the parent process chose.
+    changes: dict[str, Any] = (
+        {} if timeout == _PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
+    )
+    files = _patterns(distributed_files)
     with _lock:
+        known = master_address is None or (_client and master_address == _client.address)
+        address = master_address if known else _normalise(master_address)
         if _job() is not None:
             return current().connection
         if _client is not None:
@@ -114,6 +124,10 @@ def connect(
                     f"To use {_describe(wanted or '')}, call xrl.disconnect() first."
                 )
             _client.amend(files, cpu_num)
+            if _client.address != INLINE:
+                client: Any = _client
+                more = client.ticket.files + files
+                _publish(client, client.ticket._replace(files=more, **changes))
         elif inline:
             from xrl.remote.client.inline import InlineClient
 
@@ -121,12 +135,17 @@ def connect(
         else:
             ticket = _inherited_ticket()
             if ticket is None or address not in (None, ticket.address):
-                ticket = Ticket(address or _default_address(), (token or "").strip(), "", [])
-            ticket = ticket._replace(
-                files=ticket.files + files, placement_timeout=placement_timeout
-            )
+                ticket = Ticket(address or _default_address(), token or "", "", [])
+            ticket = ticket._replace(files=ticket.files + files, **changes)
             _client = _open(ticket, int(cpu_num or 0))
         return _client.connection
+
+
+def _patterns(files: Any) -> list[str]:
+    try:
+        return [*map(os.fsdecode, [files] if isinstance(files, _PATH) else files or ())]
+    except TypeError:
+        raise TypeError(f"distributed_files must be a list of paths, not {files!r}.") from None
 
 
 def _normalise(address: object) -> str:
@@ -143,11 +162,35 @@ def _default_address() -> str:
 
 def _inherited_ticket() -> Ticket | None:
     if _forked_from:
-        return _forked_from[-1].ticket
+        ticket = _forked_from[-1].ticket
+    elif settings.TICKET in os.environ and _is_multiprocessing_child():
+        ticket = Ticket(*json.loads(os.environ[settings.TICKET]))
+    else:
+        return None
+    from xrl.remote.client.project import expand
+
+    # The parent was free to delete its files once it had connected.
+    return ticket._replace(files=[pattern for pattern in ticket.files if expand(pattern)])
+
+
+def _is_multiprocessing_child() -> bool:
     processes = sys.modules.get("multiprocessing")
-    if _TICKET in os.environ and processes is not None and processes.parent_process() is not None:
-        return Ticket(*json.loads(os.environ[_TICKET]))
-    return None
+    # A spawned child runs the entry script's top level before it knows its parent.
+    return processes is not None and (
+        processes.parent_process() is not None
+        or getattr(processes.current_process(), "_inheriting", False)
+    )
+
+
+def _publish(client: "Client", ticket: Ticket) -> None:
+    """Make `ticket` the client's, and leave it for child processes."""
+    from xrl.remote.client.project import anchor
+
+    client.ticket = ticket._replace(files=[*dict.fromkeys(map(anchor, ticket.files))])
+    text = json.dumps(client.ticket)
+    if len(text) > _LONGEST_TICKET:
+        text = json.dumps(ticket._replace(files=[]))
+    os.environ[settings.TICKET] = text
 
 
 def _open(ticket: Ticket, cpus: int = 0) -> "Client":
@@ -167,7 +210,13 @@ def _open(ticket: Ticket, cpus: int = 0) -> "Client":
         if cluster is not None:
             cluster.stop()
         raise
-    os.environ[_TICKET] = json.dumps(client.ticket)
+    _publish(client, client.ticket)
+    script = sys.modules.get("__mp_main__")
+    if script is not None and script.__name__ == "__mp_main__":
+        import cloudpickle
+
+        # The entry script's name in a spawned child. Like `__main__`, no job can import it.
+        cloudpickle.register_pickle_by_value(script)
     atexit.register(disconnect)
     return client
 
@@ -203,7 +252,7 @@ def disconnect() -> None:
         client, _client = _client, None
         atexit.unregister(disconnect)
         if client is not None:
-            os.environ.pop(_TICKET, None)
+            os.environ.pop(settings.TICKET, None)
             client.close()
 
 

@@ -1,6 +1,7 @@
 """A job's start and end."""
 
 import atexit
+import ctypes
 import faulthandler
 import gc
 import os
@@ -12,13 +13,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import msgspec
+
 from xrl.remote import hosting
 from xrl.remote.job.server import Server
 from xrl.remote.wire import interrupts, notes, processes, routes
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel
 from xrl.remote.wire.memory import Bytes, Descriptor
-from xrl.remote.wire.settings import thread_variables
+from xrl.remote.wire.settings import TICKET, thread_variables
 
 CONTROL = 3
 #: How long a job polls for its next call. It covers a caller's work between two steps.
@@ -75,7 +78,8 @@ def main(forked: bool = False) -> NoReturn:
         _run(hub, worker, forked)
     except BaseException as error:
         if os.getpid() != pid:  # the actor forked, and this is its child leaving
-            os._exit(0)
+            code = error.code if isinstance(error, SystemExit) else 1
+            os._exit(code if isinstance(code, int) else int(code is not None))
         if isinstance(error, SystemExit):
             worker.tell(notes.Quitting(f"called sys.exit({error.code!r})"))
         else:
@@ -93,6 +97,8 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
         _part_from_template(job.spec.demand.threads)
     context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
     hosting.job = hosting.JobInfo(hub, setup, context)
+    ticket = setup.master, setup.token, job.spec.session, ()
+    os.environ[TICKET] = msgspec.json.encode(ticket).decode()
     server = Server(hub, hosting.job, worker.fetch)
     own, _ = routes.serve(hub, job.key, setup.socket, setup.network, server.accept)
     worker.tell(notes.Listening(own))
@@ -123,4 +129,5 @@ def _leave() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
+    ctypes.CDLL(None).fflush(None)  # a simulator's printf, which C buffers for a pipe
     os._exit(0)

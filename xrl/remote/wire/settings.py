@@ -10,6 +10,8 @@ from xrl.remote.exceptions import ClusterConnectionError
 LIVENESS = 10.0
 #: Libraries whose pickles may not load under another version.
 KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
+#: The variable that leads a `multiprocessing` child to its parent's cluster: a Ticket, in JSON.
+TICKET = "XRL_PARENT"
 
 
 def new_id() -> str:
@@ -49,7 +51,15 @@ def split_address(address: object) -> tuple[str, int]:
 def decode_text(data: bytes) -> str:
     """A small text file, as an editor or a Windows shell may have saved it."""
     wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("utf-16" if wide else "cp1252", "replace")
+
+
+def clean_token(text: str) -> str:
+    """Without what an editor adds, which `cat` and `open().read()` pass on."""
+    return text.strip().lstrip("\ufeff").strip()
 
 
 def token_path() -> str:
@@ -57,12 +67,12 @@ def token_path() -> str:
 
 
 def read_token() -> str:
-    token = os.environ.get("XRL_TOKEN", "").strip()
+    token = clean_token(os.environ.get("XRL_TOKEN", ""))
     if token:
         return token
     try:
         with open(token_path(), "rb") as file:
-            token = decode_text(file.read(4096)).strip()
+            token = clean_token(decode_text(file.read(4096)))
         problem = "is empty"
     except FileNotFoundError:
         problem = "does not exist"
@@ -79,7 +89,7 @@ def read_token() -> str:
 def ensure_token() -> str:
     """Read the token, making one first if there is none."""
     path = token_path()
-    if not os.environ.get("XRL_TOKEN", "").strip() and not os.path.exists(path):
+    if not clean_token(os.environ.get("XRL_TOKEN", "")) and not os.path.exists(path):
         os.makedirs(home(), mode=0o700, exist_ok=True)
         draft = f"{path}.{new_id()}"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
