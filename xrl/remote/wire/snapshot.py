@@ -11,8 +11,6 @@ import msgspec
 from xrl.remote.wire.memory import KEY_SIZE, Bytes, Descriptor, seal
 from xrl.remote.wire.messages import Record
 
-#: The modification time of every shipped file. One with another time was written by the job.
-STAMP = 1_000_000_000
 CWD_LINK = "cwd"
 
 
@@ -24,6 +22,14 @@ class Snapshot(Record):
     folders: list[bytes]
     #: Path, whether it is executable, and contents.
     files: list[tuple[bytes, bool, bytes]]
+
+
+def stamp(path: str | os.PathLike[str]) -> int:
+    """The modification time of a shipped file. One with another time was written by the job.
+
+    It depends on the path, because a copy or a renamed file can keep its time.
+    """
+    return 1_000_000_000 + int.from_bytes(os.fsencode(path), "big") % 100_000_007
 
 
 def pack(snapshot: Snapshot) -> Descriptor:
@@ -58,7 +64,7 @@ def unpack(parts: Sequence[Bytes], folder: str) -> tuple[str, list[str]]:
             file.write(data)
         if executable:
             os.chmod(target, 0o755)
-        os.utime(target, (STAMP, STAMP))
+        os.utime(target, (stamp(target),) * 2)
     links = os.path.join(folder, "modules")
     os.mkdir(links)
     for name, path in snapshot.modules.items():

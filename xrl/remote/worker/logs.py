@@ -53,12 +53,13 @@ def keep_new_files(job_folder: Path, log_folder: Path) -> str:
         for path in (Path(parent, name) for name in names):
             try:
                 status = path.lstat()
-                if not stat.S_ISREG(status.st_mode) or status.st_mtime == snapshot.STAMP:
+                if not stat.S_ISREG(status.st_mode) or status.st_mtime == snapshot.stamp(path):
                     continue
                 if total + status.st_size > TOTAL_LIMIT // 2:
                     raise OSError("over the limit")
                 base = cwd if path.is_relative_to(cwd) else job_folder
                 target = log_folder / "files" / path.relative_to(base)
+                log_folder.mkdir(0o700, parents=True, exist_ok=True)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, target)
                 kept, total = kept + 1, total + status.st_size

@@ -1,7 +1,9 @@
 """Captures what a job prints: all of it for the log, and what a terminal can take for its owner."""
 
 import os
+import re
 from collections.abc import Callable
+from itertools import takewhile
 from time import monotonic
 
 from xrl.remote.wire.hub import Hub
@@ -12,8 +14,19 @@ from xrl.remote.worker.logs import Log
 #: An owner is sent this many bytes at once, and then this many a second.
 _BURST, _RATE = 256 << 10, 32 << 10
 _LONGEST_LINE = 8 << 10
-_TAIL = 2000
+_TAIL = 32 << 10  # room for a whole crash report
+#: What faulthandler writes: a stack, innermost call first, and a list of modules.
+_CRASH_REPORT = re.compile(
+    r"\n+Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n?)?"
+)
+_OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
 STDOUT, STDERR = 1, 2
+
+
+def _innermost_calls(report: re.Match[str]) -> str:
+    """A whole report would push a simulator's own last words out of the tail."""
+    frames = takewhile(lambda line: not line.startswith(_OUR_FRAME), report[1].splitlines(True))
+    return "\n" + "".join([*frames][:5])
 
 
 class Capture:
@@ -35,7 +48,8 @@ class Capture:
 
     def tail(self) -> str:
         """The last lines of standard error."""
-        return "\n".join(self._tail.decode(errors="replace").strip().splitlines()[-12:])
+        text = _CRASH_REPORT.sub(_innermost_calls, self._tail.decode(errors="replace"))
+        return "\n".join(text[-2000:].strip().splitlines()[-12:])
 
     def _read(self, stream: int) -> bool:
         try:
@@ -47,8 +61,7 @@ class Capture:
             return False
         self._log.write(data)
         if stream == STDERR:
-            # The list that faulthandler ends with would push the stack out of the tail.
-            self._tail = (self._tail + data).partition(b"\nExtension modules: ")[0][-_TAIL:]
+            self._tail = (self._tail + data)[-_TAIL:]
         lines, newline, rest = (self._partial[stream] + data).rpartition(b"\n")
         if len(rest) > _LONGEST_LINE:
             lines, newline, rest = lines + newline, rest, b""
