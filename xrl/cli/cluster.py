@@ -96,7 +96,8 @@ def _launch(token: str, block: bool) -> Iterator[_Launch]:
 @params.worker_flags
 @click.option(
     "--liveness-timeout",
-    type=click.FloatRange(2, 3600),
+    type=float,
+    callback=params.liveness,
     default=settings.LIVENESS,
     show_default=True,
     help="Seconds within which a dead peer becomes an error.",
@@ -135,7 +136,7 @@ def start(
             else f"a copy of {settings.token_path()}"
         )
         click.echo(
-            f"The cluster is running at {public}, with {cpus} CPUs.\n\n"
+            f"The cluster is running at {public}, with {cpus} CPU{'s' * (cpus != 1)}.\n\n"
             f"Add a worker:\n    xrl connect --address {public}\n"
             f'Use it from Python:\n    xrl.connect("{public}")\n'
             f"Or run a script unchanged:\n    XRL_ADDRESS={public} python train.py\n\n"

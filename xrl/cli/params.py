@@ -51,14 +51,28 @@ def _host(text: str) -> str:
     return text
 
 
-@_reader
-def _interface(text: str) -> str:
+def own_address(host: str) -> str | None:
+    """The IP address of `host`, if that is this host."""
     try:
         with socket.socket() as probe:
-            probe.bind((text, 0))
+            probe.bind((host, 0))
             return str(probe.getsockname()[0])
     except (OSError, TypeError):
-        raise ValueError(f"{text!r} is not an IPv4 address of this host.") from None
+        return None
+
+
+@_reader
+def _interface(text: str) -> str:
+    if (ip := own_address(text)) is None:
+        raise ValueError(f"{text!r} is not an IPv4 address of this host.")
+    return ip
+
+
+@_reader
+def liveness(text: str) -> float:
+    if not 2 <= float(text) <= 3600:  # unlike click's ranges, this refuses nan
+        raise ValueError(f"{text} is not from 2 to 3600 seconds.")
+    return float(text)
 
 
 def worker_flags(command: F) -> F:

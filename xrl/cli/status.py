@@ -17,10 +17,20 @@ def fetch(address: str) -> dict[str, Any]:
         return {"address": address, **inquiry.status()}
 
 
+def _joined_here(worker: records.Record, master_ports: set[int]) -> bool:
+    host, port = settings.split_address(worker.address)
+    return port in master_ports and params.own_address(host) is not None
+
+
 def choose_address(address: str | None, port: int | None) -> str:
     if address and not port:
         return address
-    found = sorted({r.address for r in records.running() if port in (None, r.port)})
+    running = [record for record in records.running() if port in (None, record.port)]
+    masters = {record.port for record in running if record.role == "master"}
+    # A worker may know this host's own master by another name.
+    found = sorted(
+        {r.address for r in running if r.role == "master" or not _joined_here(r, masters)}
+    )
     if len(found) == 1 or (port and not found):
         return found[0] if found else f"localhost:{port}"
     if found:

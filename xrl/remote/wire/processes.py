@@ -4,6 +4,7 @@ import fcntl
 import os
 import resource
 import sys
+from signal import SIGCHLD
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 _PR_SET_CHILD_SUBREAPER = 36
@@ -17,7 +18,7 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
     code = (
         "import os, sys; os.setsid(); "
         f"os.closerange({len(files)}, os.sysconf('SC_OPEN_MAX')); "
-        "sys.path[0] = sys.argv.pop(); import xrl; del sys.path[0]; "
+        "sys.path[: not sys.path[0]] = [sys.argv.pop()]; import xrl; del sys.path[0]; "
         f"from {module} import main; main()"
     )
     # Move the files out of the way first, so that placing one cannot overwrite another.
@@ -25,7 +26,10 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
     try:
         actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(spare)]
         argv = [sys.executable, "-c", code, *args, _PACKAGE_PARENT]
-        return os.posix_spawn(sys.executable, argv, env, file_actions=actions, setsigmask=())
+        # An ignored SIGCHLD is inherited, and would hide the ends of its children from it.
+        return os.posix_spawn(
+            sys.executable, argv, env, file_actions=actions, setsigmask=(), setsigdef=[SIGCHLD]
+        )
     finally:
         for fd in spare:
             os.close(fd)

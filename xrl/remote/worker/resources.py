@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -41,7 +42,8 @@ def gpu_ids() -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None:
         ids = [gpu.strip() for gpu in visible.split(",")]
-        return [gpu for gpu in ids if gpu and gpu not in ("-1", "NoDevFiles")]
+        # CUDA stops at the first entry that is no GPU.
+        return [*takewhile(lambda gpu: gpu not in ("", "-1", "NoDevFiles"), ids)]
     return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
 
 
