@@ -94,6 +94,7 @@ class Sandbox:
             result = self.xrl(*command, check=False, **options)
             if port or "already in use" not in result.stderr:  # a parallel test can take a port
                 assert result.returncode == 0, result.stderr
+                self.start_output = result.stdout
                 return f"127.0.0.1:{chosen}"
 
     def join(self, address, *flags, **options):
