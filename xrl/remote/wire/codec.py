@@ -4,7 +4,7 @@ import functools
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import cloudpickle
@@ -27,8 +27,8 @@ _definitions: "weakref.WeakKeyDictionary[type, bytes]" = weakref.WeakKeyDictiona
 def _fill_class_once(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
     # cloudpickle would reset the attributes and globals of a class each time that it arrives.
     if cls not in _installed:
-        _installed.add(cls)
         fill(cls, state)
+        _installed.add(cls)  # only now, or another thread could use it half filled
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,7 +59,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def run(self, value: Any) -> Pickled:
         sink = self._sink
         self.dump(value)
-        pickled = b"".join(sink.chunks), sink.buffers
+        try:
+            pickled = b"".join(sink.chunks), sink.buffers
+        except TypeError:  # a large array in Fortran order, kept in band
+            pickled = b"".join(pickle.PickleBuffer(c).raw() for c in sink.chunks), sink.buffers
         sink.chunks.clear()
         sink.buffers = []
         # clear_memo would keep the table, and one huge value would slow all later ones.
@@ -74,10 +77,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if numpy is not None and type(obj) is numpy.ndarray:
             return reducers.reduce_array(obj)
         torch = sys.modules.get("torch")
-        if torch is not None and type(obj) in (torch.Tensor, torch.nn.Parameter):
+        if torch is not None and isinstance(obj, getattr(torch, "Tensor", ())):
             return reducers.reduce_tensor(obj)
         if isinstance(obj, BaseException):
             return reducers.reduce_exception(obj)
+        if type(obj) in reducers.CACHES:
+            return reducers.reduce_cache(obj)
         return super().reducer_override(obj)
 
     def _reduce_class(self, cls: type) -> Any:
@@ -114,6 +119,20 @@ def dumps_afresh(value: Any) -> Pickled:
     """For a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
     return _Pickler(reuse_classes=False).run(value)
+
+
+def can_dump(value: Any, taking_for_granted: Collection[Any]) -> bool:
+    """Whether `value` can be pickled, apart from its references to some other objects."""
+    if type(value) in SCALARS:
+        return True
+    # A reused class is pickled on its own, where nothing is taken for granted.
+    pickler = _Pickler(reuse_classes=not any(isinstance(o, type) for o in taking_for_granted))
+    pickler.memo = {id(known): (index, known) for index, known in enumerate(taking_for_granted)}
+    try:
+        pickler.dump(value)
+    except Exception:
+        return False
+    return True
 
 
 def loads(body: Bytes, buffers: Sequence[Bytes] = ()) -> Any:

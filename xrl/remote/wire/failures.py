@@ -39,20 +39,36 @@ def pack(error: BaseException) -> bytes:
     return pickle.dumps((summary or type(error).__name__, kept, body, [*map(bytearray, buffers)]))
 
 
+class _StandIn:
+    """Unpickles as an exception of the same type, with text for the fields that cannot travel."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        arguments, fields = reducers.take_apart(self._error)
+        fields = {name: _or_text(value) for name, value in fields.items()}
+        return reducers.reduce_parts(type(self._error), tuple(map(_or_text, arguments)), fields)
+
+
 def _pickle_what_can_be(error: BaseException) -> codec.Pickled:
     with suppress(Exception):
-        return codec.dumps(error)
-    with suppress(Exception):  # keep the type, and put text in place of the fields that fail
-        arguments, fields = reducers.take_apart(error)
-        stand_in = reducers.blank_exception(type(error), tuple(map(_or_text, arguments)))
-        reducers.set_fields(stand_in, {name: _or_text(value) for name, value in fields.items()})
-        return codec.dumps(stand_in)
+        return _dump_and_check(error)
+    with suppress(Exception):
+        return codec.dumps(_StandIn(error))
     return b"", ()
+
+
+def _dump_and_check(value: Any) -> codec.Pickled:
+    # An exception's own __reduce__ is often out of step with its __init__, and fails only on load.
+    pickled = codec.dumps(value)
+    codec.loads(*pickled)
+    return pickled
 
 
 def _or_text(value: Any) -> Any:
     try:
-        codec.dumps(value)
+        _dump_and_check(value)
     except Exception:
         return repr(value)
     return value
@@ -80,6 +96,8 @@ def _combine(cause: Any, message: str, trace: str) -> RemoteError:
             arguments, fields = reducers.take_apart(cause)
             both = reducers.blank_exception(_both(type(cause)), arguments)  # type: ignore[arg-type]
             reducers.set_fields(both, fields)
+            if isinstance(both, SyntaxError):  # Python prints this field, and not str(error)
+                reducers.set_fields(both, {"msg": message})
             error = both
     vars(error).update(cause=cause, remote_traceback=trace, _xrl_message=message)
     return error
@@ -105,5 +123,6 @@ def _both(original: type) -> type:
         ),
         "__setattr__": Exception.__setattr__,  # Python sets a traceback, even on a frozen dataclass
         "_xrl_combined": True,
+        "cause": None,  # hides any property of that name
     }
     return type(original.__name__, bases, members)

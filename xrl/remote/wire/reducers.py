@@ -1,11 +1,14 @@
-"""How arrays, tensors and exceptions are pickled."""
+"""How arrays, tensors, cached functions and exceptions are pickled."""
 
+import functools
 import sys
 import types
 from pickle import PickleBuffer
 from typing import Any
 
 _HEAP_TYPE = 1 << 9
+
+CACHES = frozenset({functools.cached_property, type(functools.cache(len))})
 
 
 def reduce_array(array: Any) -> Any:
@@ -25,18 +28,33 @@ def reduce_array(array: Any) -> Any:
 
 def reduce_tensor(tensor: Any) -> Any:
     """torch's own way pickles a view's whole storage, and keeps its device."""
-    torch = sys.modules["torch"]
+    torch, cls = sys.modules["torch"], type(tensor)
+    if cls not in (torch.Tensor, torch.nn.Parameter) and _pickles_itself(cls, torch.Tensor):
+        return NotImplemented
     if tensor.is_meta or tensor.is_quantized or tensor.is_nested:
         return NotImplemented
+    # Tensor.__setstate__ is for an ancient format, and would choke on attributes.
+    attributes = tensor.__dict__ or None, None, None, set_fields
+    if cls is torch.nn.Parameter:  # a module that arrives can still be trained
+        return cls, (tensor.detach().cpu(), tensor.requires_grad), *attributes
+    if cls is not torch.Tensor:
+        return _as_subclass, (tensor.as_subclass(torch.Tensor), cls), *attributes
     plain = tensor.detach().cpu()
-    if type(tensor) is torch.nn.Parameter:  # a module that arrives can still be trained
-        return torch.nn.Parameter, (plain, tensor.requires_grad), tensor.__dict__ or None
     if plain.layout is not torch.strided:
         return plain.__reduce_ex__(5)
     plain = plain.resolve_conj().resolve_neg().contiguous()
     data = plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy()
     arguments = PickleBuffer(data), str(plain.dtype).removeprefix("torch."), tuple(plain.shape)
-    return _build_tensor, arguments, tensor.__dict__ or None
+    return _build_tensor, arguments, *attributes
+
+
+def _pickles_itself(cls: type, base: type) -> bool:
+    hooks = {"__reduce_ex__", "__getstate__", "__setstate__", "__slots__", "__torch_dispatch__"}
+    return any(hooks & vars(own).keys() for own in cls.__mro__ if own not in base.__mro__)
+
+
+def _as_subclass(tensor: Any, cls: type) -> Any:
+    return tensor.as_subclass(cls)
 
 
 def _build_tensor(data: Any, dtype_name: str, shape: tuple[int, ...]) -> Any:
@@ -45,7 +63,21 @@ def _build_tensor(data: Any, dtype_name: str, shape: tuple[int, ...]) -> Any:
     dtype = getattr(torch, dtype_name)
     if not len(data):
         return torch.empty(shape, dtype=dtype)
-    return torch.frombuffer(data, dtype=dtype).reshape(shape)
+    # Without detach it would count as a view, and refuse some in-place operations.
+    return torch.frombuffer(data, dtype=dtype).reshape(shape).detach()
+
+
+def reduce_cache(cache: Any) -> Any:
+    """A class that travels by value may have these. One holds a lock, the other goes by name."""
+    if isinstance(cache, functools.cached_property):
+        return functools.cached_property, (cache.func,), {"attrname": cache.attrname}
+    if cache.__module__ != "__main__" and "<locals>" not in getattr(cache, "__qualname__", ""):
+        return NotImplemented
+    return _build_cache, (cache.__wrapped__, cache.cache_parameters())
+
+
+def _build_cache(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def reduce_exception(error: BaseException) -> Any:
@@ -53,8 +85,11 @@ def reduce_exception(error: BaseException) -> Any:
     own = (type(error).__reduce__, type(error).__reduce_ex__)
     if any(isinstance(method, types.FunctionType) for method in own):
         return NotImplemented
-    arguments, fields = take_apart(error)
-    return blank_exception, (type(error), arguments), fields, None, None, set_fields
+    return reduce_parts(type(error), *take_apart(error))
+
+
+def reduce_parts(cls: type, arguments: tuple[Any, ...], fields: dict[str, Any]) -> Any:
+    return blank_exception, (cls, arguments), fields, None, None, set_fields
 
 
 def _builtin_base(cls: type) -> Any:
@@ -92,9 +127,9 @@ def blank_exception(cls: type, arguments: tuple[Any, ...]) -> Any:
     return error
 
 
-def set_fields(error: BaseException, fields: dict[str, Any]) -> None:
+def set_fields(target: object, fields: dict[str, Any]) -> None:
     for name, value in fields.items():
         try:
-            object.__setattr__(error, name, value)
+            object.__setattr__(target, name, value)
         except (AttributeError, TypeError):  # hidden by a read-only property
-            vars(error)[name] = value
+            vars(target)[name] = value
