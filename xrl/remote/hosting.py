@@ -89,7 +89,7 @@ class Host:
                 value = getattr(self.instance, target)(*args, **kwargs)
             elif kind == GET:
                 value = getattr(self.instance, target)
-                if isinstance(value, types.MethodType):
+                if _is_bound(value) or self._is_unshadowed(target):
                     return METHOD, b"", ()
             else:
                 value = None
@@ -111,6 +111,17 @@ class Host:
                 self.shadowed |= self._unhidden & fields.keys()
                 self._unhidden -= self.shadowed
                 self._on_shadow()
+
+    def _is_unshadowed(self, name: str) -> bool:
+        """Whether `name` is a method again, because the attribute that hid it was deleted."""
+        return name in self.shadowed and name not in vars(self.instance)
+
+
+def _is_bound(value: Any) -> bool:
+    """Sent by value, such a method would silently work on a copy of its object."""
+    if isinstance(value, (types.BuiltinMethodType, types.MethodWrapperType)):
+        return not isinstance(value.__self__, (types.ModuleType, types.NoneType))
+    return isinstance(value, types.MethodType)
 
 
 def _fill_slots(

@@ -112,12 +112,20 @@ class Handle:
 
     def destroy(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the class's own `destroy` method if it has one, then close the actor."""
+        link = self._xrl_link.here()
         try:
+            if "destroy" not in self._xrl_interface.methods or link.failure:
+                return None
+            future = Method(self, "destroy", ()).future(*args, **kwargs)
+            if link.is_self:
+                return None  # it runs after the call that we are in
+            link.wait(future._settled, None)
+            if future._outcome is link.failure:  # it never ran: `__init__` failed, perhaps
+                return None
             with suppress(ActorDiedError):
-                if "destroy" in self._xrl_interface.methods and not self._xrl_link.failure:
-                    return _ask(self, CALL, "destroy", args, kwargs)
+                return future.get()
         finally:
-            close(self)
+            link.close()
 
     def __bool__(self) -> bool:
         return True

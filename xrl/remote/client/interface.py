@@ -1,6 +1,7 @@
 """What a handle knows of its actor's class, so that a process without the class can call it."""
 
 import dis
+import functools
 import inspect
 from typing import Any
 
@@ -34,6 +35,8 @@ def describe(cls: type, wait: bool) -> Interface:
     for name, member in members.items():
         if name.startswith(("__", "_xrl")) and name not in FORWARDED:
             continue
+        if isinstance(member, (functools.partialmethod, functools.singledispatchmethod)):
+            member = member.func
         function = getattr(member, "__func__", member)
         if callable(function) and hasattr(type(member), "__get__"):
             methods[name] = parameters(member)
