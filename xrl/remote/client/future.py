@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from xrl.remote.client.options import check_timeout
 from xrl.remote.client.terminal import log, run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
 from xrl.remote.hosting import undecodable
@@ -98,6 +99,8 @@ class Future(Generic[T]):
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """The result. Raises the call's error, or `FutureObjectEmpty` if it is not done in time."""
         if self._outcome is None:
+            if timeout is not None:
+                check_timeout(timeout)
             self._link.wait(self._settled, timeout if block else 0)
         outcome = self._outcome
         if type(outcome) is tuple:

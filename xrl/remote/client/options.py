@@ -19,6 +19,8 @@ class Options(NamedTuple):
             if name not in _RULES:
                 raise TypeError(_unknown(name))
             check(name, value, *_RULES[name])
+        if changes.get("env_vars"):  # a copy, so that what was checked is what is used
+            changes = {**changes, "env_vars": dict(changes["env_vars"])}
         return self._replace(**changes)
 
 
@@ -26,6 +28,11 @@ def check(name: str, value: Any, kinds: Any, fits: Callable[[Any], bool], wanted
     wrong_type = not isinstance(value, kinds) or (isinstance(value, bool) and kinds is not bool)
     if wrong_type or (value is not None and not fits(value)):
         raise (TypeError if wrong_type else ValueError)(f"{name} must be {wanted}, not {value!r}.")
+
+
+def check_timeout(timeout: Any) -> None:
+    if timeout is not None:
+        check("timeout", timeout, numbers.Real, lambda s: not math.isnan(s), "seconds, or None")
 
 
 def is_text(value: str) -> bool:
@@ -41,7 +48,10 @@ def _is_environment(variables: Mapping[Any, Any]) -> bool:
         return False
     everything = "".join([*variables, *variables.values()])
     named = all(name and "=" not in name for name in variables)
-    return named and "\0" not in everything and len(everything.encode()) < 16_000
+    try:
+        return named and "\0" not in everything and len(everything.encode()) < 16_000
+    except UnicodeError:
+        return False
 
 
 NONE = type(None)

@@ -49,7 +49,8 @@ class Errands:
 
     def _run(self) -> None:
         while (errand := self._queue.get()) is not None:
-            run_logged(errand)
+            # A sys.exit would end only this thread, and every later `await` would hang.
+            run_logged(errand, BaseException)
             del errand
 
     def finish(self, timeout: float) -> None:
@@ -60,8 +61,8 @@ class Errands:
             self._thread.join(timeout)
 
 
-def run_logged(errand: Callable[[], object]) -> None:
+def run_logged(errand: Callable[[], object], caught: type[BaseException] = Exception) -> None:
     try:
         errand()
-    except Exception:
+    except caught:
         log.exception("A callback failed.")

@@ -1,5 +1,6 @@
 """Waiting for several futures."""
 
+import numbers
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from time import monotonic
 from typing import Any, TypeVar, overload
 
 from xrl.remote.client.future import Future
+from xrl.remote.client.options import check, check_timeout
+from xrl.remote.client.ref import Ref
 from xrl.remote.exceptions import FutureObjectEmpty
 
 T = TypeVar("T")
@@ -20,7 +23,7 @@ def get(futures: Any, timeout: float | None = None) -> Any:
     """The results, in the order of `futures`. The timeout is for all of them, and cancels none."""
     if isinstance(futures, Future):
         return futures.get(timeout=timeout)
-    futures = _listed(futures, "get")
+    futures = _listed(futures, "get", timeout)
     if timeout is None:
         return [future.get() for future in futures]
     deadline = monotonic() + timeout
@@ -34,8 +37,10 @@ def wait(
     futures: Iterable[Future[T]], num_returns: int = 1, timeout: float | None = None
 ) -> tuple[list[Future[T]], list[Future[T]]]:
     """Wait for `num_returns` futures or the timeout. Gives (done, pending), in the given order."""
-    listed = _listed(futures, "wait")
-    if not isinstance(num_returns, int) or not 0 <= num_returns <= max(len(listed), 1):
+    listed = _listed(futures, "wait", timeout)
+    if type(num_returns) is not int:
+        check("num_returns", num_returns, numbers.Integral, lambda _: True, "a whole number")
+    if not 0 <= num_returns <= max(len(listed), 1):
         raise ValueError(f"num_returns is {num_returns!r}, but there are {len(listed)} futures.")
     pending = [future for future in listed if future._outcome is None]
     if pending:
@@ -54,7 +59,7 @@ def wait(
 
 def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> Iterator[Future[T]]:
     """Yield each future once, when it is done. The timeout counts from this call."""
-    listed = list(dict.fromkeys(_listed(futures, "as_completed")))
+    listed = list(dict.fromkeys(_listed(futures, "as_completed", timeout)))
     deadline = monotonic() + (timeout or 0)
 
     def generate() -> Iterator[Future[T]]:
@@ -102,16 +107,19 @@ def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
                     listeners.remove(note)
 
 
-def _listed(futures: Any, function: str) -> list[Future[Any]]:
-    if isinstance(futures, Future) or not isinstance(futures, Iterable):
+def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[Any]]:
+    check_timeout(timeout)
+    if isinstance(futures, Ref):
+        futures = [futures]  # for the hint below
+    elif isinstance(futures, Future) or not isinstance(futures, Iterable):
         raise TypeError(f"xrl.{function} takes a list of futures, not a {type(futures).__name__}.")
     listed = list(futures)
     for item in listed:
         if not isinstance(item, Future):
-            raise TypeError(
-                f"xrl.{function} takes futures, not a {type(item).__name__}. "
-                "actor.method(...) gives the result itself; use actor.method.future(...)."
-            )
+            hint = "actor.method(...) gives the result itself; use actor.method.future(...)."
+            if isinstance(item, Ref):
+                hint = "Read it with ref.get()."
+            raise TypeError(f"xrl.{function} takes futures, not a {type(item).__name__}. {hint}")
     return listed
 
 
