@@ -2,6 +2,9 @@
 
 import socket
 import threading
+from collections import deque
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from xrl.remote import hosting
@@ -10,16 +13,19 @@ from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.link import IS_METHOD
 from xrl.remote.client.ref import Request
 from xrl.remote.client.session import INLINE, Connection
-from xrl.remote.exceptions import RemoteError
+from xrl.remote.client.terminal import run_logged
+from xrl.remote.exceptions import CallCancelledError, RemoteError
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import memory, messages
 from xrl.remote.wire.messages import ActorSpec, Death
 
 
 class InlineLink:
-    """Has the methods of `Link` that handles use. A call is over when `submit` returns."""
+    """Has the methods of `Link` that handles and futures use.
 
-    is_self = False
+    A call is over when `submit` returns, unless the actor is further up the same stack. Then it
+    waits for that earlier call to end, as it would in a process.
+    """
 
     def __init__(self, client: "InlineClient", spec: ActorSpec, number: int) -> None:
         self.client, self.spec, self.number = client, spec, number
@@ -30,7 +36,14 @@ class InlineLink:
         self.created: Future[Any]
         self._context = hosting.Context(spec.name, socket.gethostname(), spec.index, 0)
         self._host = hosting.Host(self._context.host, self._on_shadow)
-        self._turn, self._busy = threading.RLock(), False
+        self._turn = threading.RLock()
+        self.hub = SimpleNamespace(lock=self._turn)
+        self._running_in: int | None = None
+        self._queue: deque[tuple[Future[Any], int, Request]] = deque()
+
+    @property
+    def is_self(self) -> bool:
+        return self._running_in == threading.get_ident()
 
     def _on_shadow(self) -> None:
         self.shadowed |= self._host.shadowed
@@ -39,24 +52,54 @@ class InlineLink:
         return self
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
-        future: Future[Any] = Future(self, name, None)  # type: ignore[arg-type]
+        future: Future[Any] = Future(self, name, handle)  # type: ignore[arg-type]
+        copies = [memory.private_copy(buffer) for buffer in request[1]]
         with self._turn:
-            if self._busy:
-                raise RemoteError(f"{self.label} called itself. Use self.{name}(...) instead.")
-            future._settle(self.failure or self._run(kind, name, request))
+            self._queue.append((future, kind, (request[0], copies, request[2])))
+            self._catch_up()
         return future
+
+    def _catch_up(self) -> None:
+        while self._queue and not self.is_self:
+            future, kind, request = self._queue.popleft()
+            try:
+                future._settle(self.failure or self._run(kind, future._name, request))
+            except KeyboardInterrupt:
+                message = f"{future._describe()} was interrupted."
+                future._settle(Failure(RemoteError, message, expected=True))
+                raise
+
+    def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
+        if timeout != 0 and not ready():
+            self.refuse_to_wait_for_self()
+            with self._turn:
+                self._catch_up()
+        return bool(ready())
+
+    def refuse_to_wait_for_self(self) -> None:
+        if self.is_self:
+            raise RemoteError(
+                f"{self.label} is waiting for a call to itself, which could never start. "
+                "Use self.method(...), or handle.method.future(...) without waiting for it."
+            )
+
+    def cancel(self, future: Future[Any]) -> None:
+        with self._turn:
+            if any(call[0] is future for call in self._queue):
+                self._queue = deque(call for call in self._queue if call[0] is not future)
+                message = f"{future._describe()} was cancelled."
+                future._settle(Failure(CallCancelledError, message, expected=True))
 
     def _run(self, kind: int, name: str, request: Request) -> Any:
         body, buffers, blobs = request
-        copies = [memory.private_copy(buffer) for buffer in buffers]
-        self._busy, outer = True, hosting.inline_context.set(self._context)
+        self._running_in, outer = threading.get_ident(), hosting.inline_context.set(self._context)
         try:
-            kind, body, buffers = self._host.handle(kind, body, copies, blobs.__getitem__)
+            kind, body, buffers = self._host.handle(kind, body, buffers, blobs.__getitem__)
         except SystemExit as error:
             self._finish(Death(f"called sys.exit({error.code!r})"))
             return self.failure
         finally:
-            self._busy = False
+            self._running_in = None
             hosting.inline_context.reset(outer)
         if kind == kinds.ERROR:
             return Raised(body, f"{name} of {self.label}")
@@ -107,7 +150,11 @@ class InlineClient:
         if spec.name is not None and self.look_up(spec.name):
             raise obituary.write(link.label, Death("has a name that is in use", "misnamed")).error()
         self.links[spec.id] = link
-        link.created = link.submit(kinds.CREATE, "__init__", request, None)
+        try:
+            link.created = link.submit(kinds.CREATE, "__init__", request, None)
+        except KeyboardInterrupt:
+            link.end("was interrupted in __init__")
+            raise
         if isinstance(link.created._outcome, Failure):
             link.failure = link.created._outcome
             link.end("failed in __init__")
@@ -124,6 +171,10 @@ class InlineClient:
     def look_up(self, name: str) -> tuple[str, bytes] | None:
         named = (link.spec for link in list(self.links.values()) if link.name == name)
         return next(((spec.id, spec.interface) for spec in named), None)
+
+    def call_back(self, future: Future[Any], callback: Callable[[Any], object]) -> None:
+        with future._link.hub.lock:
+            future._listen(lambda done: run_logged(lambda: callback(done)))
 
     def status(self) -> dict[str, Any]:
         actors = [
