@@ -47,10 +47,10 @@ def test_actor_that_prints_a_gigabyte_fills_neither_disk_nor_terminal(box):
     assert sum(path.stat().st_size for path in log.parent.iterdir()) <= 2 * logs.FILE_LIMIT
 
 
-def test_files_that_a_job_wrote_are_kept_privately_and_announced(each_box):
-    each_box.env["XRL_ADDRESS"] = each_box.start("--cpu-num", 1)
-    each_box.write("model.py", "VALUE = 1")
-    each_box.write("edited.txt", "old")
+def test_files_that_a_job_wrote_are_kept_privately_and_announced(box):
+    box.env["XRL_ADDRESS"] = box.start("--cpu-num", 1)
+    box.write("model.py", "VALUE = 1")
+    box.write("edited.txt", "old")
     source = """
         from pathlib import Path
         xrl.connect(distributed_files=["edited.txt"])
@@ -63,7 +63,7 @@ def test_files_that_a_job_wrote_are_kept_privately_and_announced(each_box):
         actor = Probe()
         actor.run(save)
     """
-    result = each_box.python(write(each_box, source))
+    result = box.python(write(box, source))
     kept = Path(re.search(r"\(Probe #1\) .* are kept in (.*)\.\n", result.stderr)[1])
     files = {str(p.relative_to(kept)): p.read_text() for p in kept.rglob("*") if p.is_file()}
     assert files == {
@@ -72,7 +72,7 @@ def test_files_that_a_job_wrote_are_kept_privately_and_announced(each_box):
         "edited.txt": "new",
     }
     assert kept.parent.stat().st_mode & 0o777 == 0o700
-    assert (each_box.project / "edited.txt").read_text() == "old"
+    assert (box.project / "edited.txt").read_text() == "old"
 
 
 def test_files_are_kept_when_the_cluster_is_stopped_under_a_job(box):
@@ -81,6 +81,14 @@ def test_files_are_kept_when_the_cluster_is_stopped_under_a_job(box):
     actor.eval("os.system('echo saved > result.txt')")
     box.xrl("stop")
     assert [path.read_text() for path in box.home.glob("logs/*/files/result.txt")] == ["saved\n"]
+
+
+def test_file_that_a_module_holds_open_is_flushed_when_the_actor_ends(box):
+    path = box.project / "progress.csv"
+    actor = Probe()
+    actor.eval(f"setattr(os, 'progress', open({str(path)!r}, 'w')) or os.progress.write('1,2')")
+    xrl.disconnect()
+    assert path.read_text() == "1,2"
 
 
 def test_file_too_large_to_keep_is_reported(tmp_path):

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import faulthandler
 import gc
+import io
 import os
 import signal
 import socket
@@ -26,6 +27,7 @@ from xrl.remote.wire.settings import TICKET, thread_variables
 CONTROL = 3
 #: How long a job polls for its next call. It covers a caller's work between two steps.
 _PATIENCE = 0.001
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class _WorkerLine:
@@ -126,7 +128,9 @@ def _leave() -> NoReturn:
     """Run the user's finalizers, but skip the interpreter's own slow teardown."""
     gc.collect()
     atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
+    # The teardown would also have flushed the files that a module still holds open.
+    files = [item for item in gc.get_objects() if type(item) in _BUFFERED]
+    for stream in (sys.stdout, sys.stderr, *files):
         with suppress(Exception):
             stream.flush()
     ctypes.CDLL(None).fflush(None)  # a simulator's printf, which C buffers for a pipe
