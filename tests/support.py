@@ -58,6 +58,8 @@ class Sandbox:
         }
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("XRL_")}
         self.env = {**inherited, **self.variables, "PYTHONUNBUFFERED": "1"}
+        # As on a user's machine. Otherwise each process would compile xrl afresh.
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self._started = []
 
     def write(self, name, text):

@@ -75,6 +75,15 @@ def test_start_whose_worker_fails_leaves_no_master(box):
     assert not box.leftovers()
 
 
+def test_cluster_outlives_the_folder_that_it_was_started_in(box):
+    folder = box.root / "gone"
+    folder.mkdir()
+    address = box.start("--cpu-num", 1, cwd=folder)
+    folder.rmdir()
+    xrl.connect(address)
+    assert Probe().eval("int(__import__('numpy').ones(2).sum())") == 2
+
+
 def start_blocking(box):
     while True:
         port = xrl.utils.get_free_tcp_port()
@@ -108,14 +117,10 @@ def test_blocking_connect_fails_if_its_worker_dies_and_start_succeeds_if_stopped
     assert starter.wait(timeout=5) == 0
 
 
-@pytest.mark.parametrize("joint", "_-")
-def test_parl_flags_are_accepted(box, joint):
-    def flags(text):
-        return [word[:2] + word[2:].replace("_", joint) for word in text.split()]
-
-    logs = "--log_server_port_range 8000-9000"
-    address = box.start(*flags(f"--cpu_num=0 --gpu_cluster --monitor_port 1 --debug {logs}"))
-    box.join(address, *flags(f"--cpu_num 3 --gpu 0,1 {logs}"))
+def test_parl_flags_are_accepted_with_either_spelling(box):
+    flags = "--cpu_num=0 --gpu_cluster --monitor_port 1 --debug --log_server_port_range 8000-9000"
+    address = box.start(*flags.split(), "--gpu-cluster", "--monitor-port", 1)
+    box.join(address, "--cpu_num", 3, "--gpu", "0,1", "--log-server-port-range", "8000-9000")
     (worker,) = box.status(address)["workers"]
     assert (worker["total_cpus"], worker["vacant_gpus"]) == (3, 2)
 

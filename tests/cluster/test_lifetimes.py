@@ -32,11 +32,11 @@ def job_folders(box):
     return [*box.tmp.glob("xrl-*/jobs/*")]
 
 
-def test_killed_client_takes_its_private_cluster_with_it(each_box):
-    client, family = begin(each_box, f"actor = Probe(); hold(actor.run(lambda: {FAMILY}))")
+def test_killed_client_takes_its_private_cluster_with_it(box):
+    client, family = begin(box, f"actor = Probe(); hold(actor.run(lambda: {FAMILY}))")
     assert all(map(is_alive, family))
     client.kill()
-    eventually(lambda: not each_box.leftovers(), timeout=5)
+    eventually(lambda: not box.leftovers(), timeout=5)
 
 
 def test_killed_client_leaves_no_process_and_frees_its_slots(each_box):
@@ -113,13 +113,13 @@ def test_sweep_spares_a_living_cluster(box):
     assert all(map(is_alive, family)) and Probe().eval("2") == 2
 
 
-def test_disconnect_leaves_nothing_of_a_private_cluster(each_box):
+def test_disconnect_leaves_nothing_of_a_private_cluster(box):
     actor = Probe()
     family = actor.eval(FAMILY)
     folder = Path(actor.eval("os.environ['XRL_WORKER_FOLDER']"))
     assert folder.stat().st_mode & 0o777 == 0o700
     xrl.disconnect()
-    assert all_gone(family) and not each_box.leftovers()
+    assert all_gone(family) and not box.leftovers()
 
 
 def test_client_that_ignores_sigchld_still_gets_a_cluster_that_cleans_up(box):

@@ -20,7 +20,7 @@ def test_wheel_installed_elsewhere_is_typed_and_runs_the_example_and_the_command
         names = set(archive.namelist())
     modules = {str(path.relative_to(source)) for path in source.glob("xrl/**/*.py")}
     assert {"xrl/py.typed", *modules} <= names
-    box.python(*pip, "install", *offline, "--target", site, wheel)
+    box.python(*pip, "install", *offline, "--no-compile", "--target", site, wheel)
     shutil.rmtree(source)
 
     box.env["PYTHONPATH"] = str(site)
