@@ -22,7 +22,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
 test: .venv/installed
-	.venv/bin/python -m pytest -q -n 3 --dist worksteal $(ARGS)
+	.venv/bin/python -m pytest -q -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -30,4 +30,5 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q xrl benchmarks
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -13,6 +13,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # so that each leak check's collection is quick
+
+
 @contextmanager
 def sandboxed(transport="auto"):
     """Point this process at a new sandbox, and check at the end that nothing has leaked."""
@@ -58,9 +62,13 @@ def _module_cluster(request):
 
 
 @pytest.fixture
-def cluster(_module_cluster):
+def cluster(_module_cluster, request):
     """A private cluster that a file's tests share, once for each transport."""
+    failures = request.session.testsfailed
     yield _module_cluster
+    if request.session.testsfailed > failures:  # its traceback holds its handles
+        xrl.disconnect()
+        return
     gc.collect()
     for actor in xrl.cluster_status()["actors"]:
         assert not actor["name"] or actor["state"] == "stopping", "a named actor was left open"

@@ -189,9 +189,9 @@ class Client:
         body, buffers, blobs = request
         code = self.project.snapshot() if self.project else self._job and self._job.snapshot
         if isinstance(code, Descriptor):
-            return pickle.dumps((None, body)), buffers, [*blobs, code]
+            return pickle.dumps((None, sys.argv, body)), buffers, [*blobs, code]
         place = os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
-        return pickle.dumps((place, body)), buffers, blobs
+        return pickle.dumps((place, sys.argv, body)), buffers, blobs
 
     def _run_finalizers(self) -> None:
         with self.hub.changing():

@@ -92,7 +92,7 @@ class Server:
             return False
         (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
         try:
-            place, body = codec.loads(body)
+            place, sys.argv, body = codec.loads(body)  # a module may parse flags as it loads
             self._move_in(place, blobs)
         except Exception as error:
             reply = kinds.ERROR, failures.pack(error), ()

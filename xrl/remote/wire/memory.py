@@ -29,10 +29,10 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
-    address = _libc.mmap(address, size, protection, flags, fd, 0)
-    if address is None or address == -1:
+    mapped: int = _libc.mmap(address, size, protection, flags, fd, 0)
+    if mapped == -1:
         raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
-    return address
+    return mapped
 
 
 def map_file(fd: int, flags: int) -> memoryview:

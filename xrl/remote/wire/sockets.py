@@ -90,6 +90,7 @@ class Socket:
         def translate(frames: list[Any]) -> None:
             (event,) = struct.unpack_from("=H", frames[0])
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._check()  # a send alone may not notice the new connection, and drop
                 on_event(OPENED)
             elif event & _HANDSHAKE_FAILED:
                 on_event(REJECTED)
