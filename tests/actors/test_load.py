@@ -37,8 +37,8 @@ def test_sixteen_threads_get_their_own_results_and_nothing_grows(probe):
         return measure(), probe.run(measure)
 
     # Counting Python's blocks shows a leak of one object in a hundred calls, which memory alone
-    # would show only after millions. SOAK_CALLS=1000000 runs the long form.
-    calls = int(os.environ.get("SOAK_CALLS", 100_000))
+    # would show only after millions. A million calls over TCP would take too long here.
+    calls = 100_000 if os.environ["XRL_TRANSPORT"] == "tcp" else 1_000_000
     for before, after in zip(measure_after(4000), measure_after(calls), strict=True):
         blocks, memory, descriptors = (new - old for old, new in zip(before, after, strict=True))
         assert blocks < 1000 and memory < 16 * MB and descriptors <= 0

@@ -87,7 +87,7 @@ def main(forked: bool = False) -> NoReturn:
         else:
             traceback.print_exc()
             worker.tell(notes.Quitting(f"failed ({type(error).__name__}: {error!s:.300})"))
-    _leave()
+    _leave(hub)
 
 
 def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
@@ -124,7 +124,7 @@ def _part_from_template(threads: int) -> None:
             torch.set_num_threads(threads)
 
 
-def _leave() -> NoReturn:
+def _leave(hub: Hub) -> NoReturn:
     """Run the user's finalizers, but skip the interpreter's own slow teardown."""
     gc.collect()
     atexit._run_exitfuncs()
@@ -134,4 +134,7 @@ def _leave() -> NoReturn:
         with suppress(Exception):
             stream.flush()
     ctypes.CDLL(None).fflush(None)  # a simulator's printf, which C buffers for a pipe
+    if (sockets := sys.modules.get("xrl.remote.wire.sockets")) is not None:
+        hub.lock.acquire()  # for good: no other thread may touch a socket again
+        sockets.flush_context()  # the last replies are still with ZeroMQ's thread
     os._exit(0)

@@ -104,8 +104,10 @@ class Dialed(_NetworkChannel):
     """The caller's end."""
 
     def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
-        # A socket that reconnected could deliver an old call to a new process on the same port.
-        sock = sockets.Socket(hub, zmq.DEALER, self.deliver, reconnect_ivl=-1, **_options(liveness))
+        # A socket that reconnected could deliver an old call to a new process on the same port, so
+        # this one is closed long before it would try. Turning retries off loses unread replies.
+        options = {**_options(liveness), "reconnect_ivl": 1 << 29}
+        sock = sockets.Socket(hub, zmq.DEALER, self.deliver, **options)
         super().__init__(sock, [])
         self._address, self._opened = f"{host}:{port}", False
         sock.connect(f"tcp://{self._address}", token, self._on_event)
