@@ -10,7 +10,7 @@ from importlib import metadata
 
 from benchmarks.isolation import ROOT
 
-SUITES = ("actors",)
+SUITES = ("actors", "envs")
 
 
 def main() -> None:

@@ -7,8 +7,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from xrl import env as env
     from xrl import remote as remote
     from xrl import utils as utils
+    from xrl.env import make_vec as make_vec
     from xrl.remote.client.decorator import options as options
     from xrl.remote.client.decorator import remote_class as remote_class
     from xrl.remote.client.decorator import spawn as spawn
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from xrl.remote.exceptions import RemoteError as RemoteError
     from xrl.remote.exceptions import ResourceError as ResourceError
     from xrl.remote.hosting import context as context
+    from xrl.remote.hosting import progress as progress
 
 __version__ = "0.1.0"
 
@@ -43,10 +46,11 @@ _NAMES = {
     "remote.client.waiting": "as_completed get wait",
     "remote.exceptions": "ActorDiedError CallCancelledError ClusterConnectionError "
     "FutureObjectEmpty RemoteError ResourceError",
-    "remote.hosting": "context",
+    "remote.hosting": "context progress",
+    "env": "make_vec",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-_PACKAGES = ("remote", "utils")
+_PACKAGES = ("env", "remote", "utils")
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

@@ -11,6 +11,8 @@ class RemoteError(Exception):
     cause: BaseException | None = None
     #: The traceback in the actor's process, as text.
     remote_traceback: str = ""
+    #: What the call last gave to `xrl.progress`.
+    progress: int | None = None
 
 
 class ActorDiedError(RemoteError):

@@ -6,12 +6,14 @@ import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
-from xrl.remote.wire import codec, culprit, failures, memory
+from xrl.remote.wire import codec, culprit, failures, memory, pulse
 from xrl.remote.wire.channel import CALL, CREATE, ERROR, GET, METHOD, RESULT
 from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.pulse import DEADLINE, PROGRESS, TIMEOUT
 
 if TYPE_CHECKING:
     from xrl.remote.wire.hub import Hub
@@ -39,12 +41,13 @@ class JobInfo:
 
 #: Set in a job's process.
 job: JobInfo | None = None
+page = pulse.private()
 inline_context: ContextVar[Context | None] = ContextVar("inline_context", default=None)
 
 
 def _after_fork() -> None:
-    global job
-    job = None  # an actor's child is not the actor
+    global job, page
+    job, page = None, pulse.private()  # an actor's child is not the actor
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -53,6 +56,22 @@ os.register_at_fork(after_in_child=_after_fork)
 def context() -> Context | None:
     """Inside an actor: its `name`, `host`, `index` and `incarnation`. None elsewhere."""
     return job.context if job else inline_context.get()
+
+
+def progress(step: int | None, timeout: float | None = None) -> None:
+    """Inside an actor: note how far this call has got. It is cheap enough for an inner loop.
+
+    If the call then raises, or the actor dies, the caller's error has `step` as its `progress`.
+    With `timeout`, the actor is killed unless it notes progress again, or returns, in that many
+    seconds.
+    """
+    if step is not None and step < 0:
+        raise ValueError(f"xrl.progress takes a whole number from 0 up, or None, not {step!r}.")
+    page[PROGRESS] = -1 if step is None else step
+    if timeout is None:
+        page[DEADLINE] = 0
+    else:
+        page[TIMEOUT], page[DEADLINE] = timeout, monotonic() + timeout
 
 
 Reply = tuple[int, bytes, Sequence[Bytes]]
@@ -96,6 +115,7 @@ class Host:
                 if kind == CREATE:
                     cls, methods = target
                     self.instance, self._unhidden = cls(*args, **kwargs), set(methods)
+            page[PROGRESS] = -1
             try:
                 return RESULT, *codec.dumps(value)
             except Exception as error:
@@ -104,8 +124,10 @@ class Host:
             # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
             if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
                 raise
-            return ERROR, failures.pack(error), ()
+            reached, page[PROGRESS] = pulse.progress_on(page), -1
+            return ERROR, failures.pack(error, reached), ()
         finally:
+            page[DEADLINE] = 0
             fields = getattr(self.instance, "__dict__", None)
             if fields and not fields.keys().isdisjoint(self._unhidden):
                 self.shadowed |= self._unhidden & fields.keys()

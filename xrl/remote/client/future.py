@@ -22,6 +22,8 @@ T = TypeVar("T")
 class Failure:
     """Why one or more calls failed. It is logged if it is dropped before anyone has read it."""
 
+    progress: int | None = None
+
     def __init__(self, kind: type[Exception], message: str, expected: bool = False) -> None:
         self.kind, self.message, self.read = kind, message, expected
         self._pid = os.getpid()
@@ -29,7 +31,10 @@ class Failure:
     def error(self) -> BaseException:
         # A new one each time: a stored exception would keep its frames, and their handles, alive.
         self.read = True
-        return self.kind(self.message)
+        error = self.kind(self.message)
+        if self.progress is not None:
+            vars(error)["progress"] = self.progress
+        return error
 
     def log_if_unread(self, getpid: Callable[[], int] = os.getpid) -> None:
         if not self.read and getpid() == self._pid:

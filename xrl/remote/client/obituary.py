@@ -10,6 +10,7 @@ _CURES = {
     "out of memory": "Run fewer actors on that host, or have them hold less.",
     "its worker": "Check that host, and `xrl status`.",
     "cannot be reached": "Check the network between the hosts. The next call tries again.",
+    "made no progress": "The stack above shows where it was stuck.",
     "sys.exit": "Raise an exception instead, and the actor lives on.",
 }
 
@@ -31,4 +32,6 @@ def write(label: str, death: Death, during: str | None = None) -> Failure:
     lines += [f"    {line}" for line in death.output.splitlines()]
     cure = next((cure for sign, cure in _CURES.items() if sign in death.cause), "")
     lines += [f"Full log: {death.log}" if death.log else "", cure or "Create a new actor to go on."]
-    return Failure(ActorDiedError, "\n".join(filter(None, lines)), expected=death.kind == "ended")
+    failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), death.kind == "ended")
+    failure.progress = death.progress
+    return failure

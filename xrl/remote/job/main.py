@@ -18,7 +18,7 @@ import msgspec
 
 from xrl.remote import hosting
 from xrl.remote.job.server import Server
-from xrl.remote.wire import interrupts, notes, processes, routes
+from xrl.remote.wire import interrupts, notes, processes, pulse, routes
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel
 from xrl.remote.wire.memory import Bytes, Descriptor
@@ -46,7 +46,7 @@ class _WorkerLine:
     ) -> None:
         note = notes.read(body)
         if isinstance(note, notes.Setup):
-            self.setup = note
+            self.setup, hosting.page = note, pulse.open_page(blobs[0])
         elif isinstance(note, notes.Quit):
             self.quit = True
         elif isinstance(note, notes.Fetch):
@@ -73,6 +73,7 @@ def main(forked: bool = False) -> NoReturn:
     sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
     faulthandler.enable(all_threads=False)
+    faulthandler.register(pulse.STACK_SIGNAL, all_threads=False)
     hub, pid = Hub(_PATIENCE), os.getpid()
     worker = _WorkerLine(hub)
     hub.wait(lambda: worker.setup)

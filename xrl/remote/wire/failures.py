@@ -19,13 +19,14 @@ class Report(NamedTuple):
     trace: str
     pickled: bytes
     buffers: list[bytearray]
+    progress: int | None
 
     def message(self, where: str) -> str:
         trace = f"\n\nIn the actor:\n{self.trace}" if self.trace else ""
         return f"{self.summary}\nRaised by {where}.{trace}"
 
 
-def pack(error: BaseException) -> bytes:
+def pack(error: BaseException, progress: int | None = None) -> bytes:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("xrl.remote."):
         frames = frames.tb_next
@@ -36,7 +37,8 @@ def pack(error: BaseException) -> bytes:
         summary = "(its __str__ failed)"
     body, buffers = _pickle_what_can_be(error)
     kept = trace if frames or error.__cause__ else ""
-    return pickle.dumps((summary or type(error).__name__, kept, body, [*map(bytearray, buffers)]))
+    copies = [*map(bytearray, buffers)]
+    return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress))
 
 
 class _StandIn:
@@ -83,7 +85,10 @@ def rebuild(report: Report, where: str) -> RemoteError:
         cause = codec.loads(report.pickled, copy.deepcopy(report.buffers))
     except Exception:
         cause = None
-    return _combine(cause, report.message(where), report.trace)
+    error = _combine(cause, report.message(where), report.trace)
+    if report.progress is not None:
+        vars(error)["progress"] = report.progress
+    return error
 
 
 def _combine(cause: Any, message: str, trace: str) -> RemoteError:

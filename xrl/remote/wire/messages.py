@@ -98,6 +98,7 @@ class Death(Record):
     memory: int = 0
     output: str = ""
     log: str = ""
+    progress: int | None = None
 
 
 class Host(Record):

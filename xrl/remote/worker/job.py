@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from xrl.remote.wire import messages, notes
+from xrl.remote.wire import messages, notes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
 from xrl.remote.wire.memory import Bytes
@@ -44,6 +44,8 @@ class Job:
         self._cause = ""
         self._doomed = False
         self._memory = 0
+        self._stuck_at: int | None = None
+        self._page = pulse.private()
         self._stopped_since: float | None = None
 
     def start(self, may_fork: bool = True) -> None:
@@ -52,7 +54,9 @@ class Job:
             ours, theirs = socket_pair()
             self._channel = channel = LocalChannel(self._hub, ours)
             channel.on_message, channel.on_break = self._on_message, self._on_break
-            notes.send(channel, self.setup)
+            page = pulse.create()
+            self._page = pulse.open_page(page)
+            notes.send(channel, self.setup, blobs=[page])
             files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
             # CUDA and many libraries read the environment once, when they are loaded.
             if may_fork and not job.gpus and not job.spec.env_vars:
@@ -104,6 +108,17 @@ class Job:
         if self.pid is not None and not self.gone:
             guardian.kill_all([self.pid])
 
+    def enforce_deadline(self) -> None:
+        if (
+            self.pid
+            and not (self._cause or self.gone)
+            and 0 < self._page[pulse.DEADLINE] < monotonic()
+        ):
+            self._cause = f"made no progress for {self._page[pulse.TIMEOUT]:g} s, and was killed"
+            self._stuck_at = pulse.progress_on(self._page)
+            os.kill(self.pid, pulse.STACK_SIGNAL)
+            self._hub.later(0.1, self.kill)
+
     def inspect(self, frozen_limit: float) -> None:
         """Measure the job, and end it if it is over its memory or frozen."""
         if self.pid is None or self.gone:
@@ -149,6 +164,7 @@ class Job:
             memory=self._memory,
             output=self._capture.tail(),
             log=printable(str(self.log.path)) if self.log.written else "",
+            progress=pulse.progress_on(self._page) if self._stuck_at is None else self._stuck_at,
         )
 
 

@@ -174,6 +174,7 @@ class Worker:
         self._inspections += 1
         limit = self._master.liveness / 2
         for index, job in enumerate(list(self._jobs.values())):
+            job.enforce_deadline()
             if job.assignment.spec.max_memory or (index + self._inspections) % 2:
                 job.inspect(frozen_limit=limit)
         if self._listener is not None:

@@ -1,0 +1,30 @@
+"""The error that names an env."""
+
+from xrl.remote.exceptions import RemoteError
+
+
+class EnvError(RemoteError):
+    """An env raised, crashed, hung, or returned something that does not fit its space."""
+
+    #: The env's index, or None if its actor died between steps.
+    index: int | None = None
+
+
+class Misfit(ValueError):
+    """A value does not fit its space. Rebuilding the env would not mend that."""
+
+
+def blame(error: RemoteError, envs: range, advice: str = "") -> EnvError:
+    if error.progress is not None:
+        who = f"Env {error.progress} failed"
+    else:
+        who = (
+            f"Env {envs[0]} was lost"
+            if len(envs) == 1
+            else f"Envs {envs[0]} to {envs[-1]} were lost"
+        )
+    kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
+    blamed = EnvError(f"{who}. {kind}{error}\n{advice}".strip())
+    blamed.index = blamed.progress = error.progress
+    blamed.cause, blamed.remote_traceback = error.cause, error.remote_traceback
+    return blamed

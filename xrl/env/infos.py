@@ -1,0 +1,89 @@
+"""Builds Gymnasium's batched infos, with most of the work done in the actors.
+
+An actor turns its envs' infos into a column for each key. The client joins the columns, and, like
+Gymnasium, lets the first value of a key decide the dtype.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+#: For each key: the rows that have it, how the values are stored, and the values.
+Columns = dict[Any, tuple[list[int], Any, Any]]
+_NESTED, _OBJECTS = "nested", "objects"
+_PLAIN = (int, float, bool)
+
+
+def to_columns(infos: Iterable[tuple[int, dict[Any, Any]]]) -> Columns:
+    gathered: dict[Any, tuple[list[int], list[Any]]] = {}
+    for row, info in infos:
+        for key, value in info.items():
+            if key in gathered:
+                rows, values = gathered[key]
+                rows.append(row)
+                values.append(value)
+            else:
+                gathered[key] = [row], [value]
+    return {key: (rows, *_store(key, rows, values)) for key, (rows, values) in gathered.items()}
+
+
+def _store(key: Any, rows: list[int], values: list[Any]) -> tuple[Any, Any]:
+    if key != "final_obs":
+        first = values[0]
+        if isinstance(first, dict) and all(isinstance(value, dict) for value in values):
+            return _NESTED, to_columns(zip(rows, values, strict=True))
+        if (
+            isinstance(first, np.number)
+            and first.dtype.kind != "m"
+            and len({*map(type, values)}) == 1
+        ):
+            return first.dtype.char, np.array(values).tobytes()  # numpy's scalars pickle slowly
+    return _OBJECTS, values
+
+
+def merge(infos: dict[Any, Any], columns: Columns, offset: int, count: int) -> dict[Any, Any]:
+    """Add one actor's columns, which start at row `offset`, to the infos of `count` envs."""
+    for key, (rows, kind, values) in columns.items():
+        mask_key = f"_{key}"
+        if kind not in (_NESTED, _OBJECTS):
+            values = np.frombuffer(values, kind)
+        if key not in infos:
+            infos[key] = {} if kind == _NESTED else _blank(key, values[0], count)
+            infos[mask_key] = np.zeros(count, np.bool_)
+        target = infos[key]
+        if kind == _NESTED:
+            merge(target, values, offset, count)
+        where: Any = slice(offset + rows[0], offset + rows[-1] + 1)
+        if rows != list(range(rows[0], rows[-1] + 1)):
+            where = [offset + row for row in rows]
+        infos[mask_key][where] = True
+        if kind != _NESTED:
+            _assign(target, where, offset, rows, values)
+    return infos
+
+
+def _assign(target: Any, where: Any, offset: int, rows: list[int], values: Sequence[Any]) -> None:
+    if isinstance(values, np.ndarray) and values.dtype == target.dtype and target.ndim == 1:
+        target[where] = values
+    else:
+        for row, value in zip(rows, values, strict=True):
+            target[offset + row] = value
+
+
+def _blank(key: Any, first: Any, count: int) -> np.ndarray[Any, Any]:
+    if key != "final_obs":
+        if type(first) in _PLAIN or isinstance(first, np.number):
+            return np.zeros(count, type(first))
+        if isinstance(first, np.ndarray):
+            return np.zeros((count, *first.shape), first.dtype)
+    return np.full(count, None, object)
+
+
+def of_one_env(infos: dict[Any, Any], index: int) -> dict[Any, Any]:
+    """The reverse: one env's own info."""
+    return {
+        key: of_one_env(value, index) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if f"_{key}" in infos and infos[f"_{key}"][index]
+    }

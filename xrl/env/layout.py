@@ -1,0 +1,150 @@
+"""Moves a batch of a space's values as a few flat columns, not as an object for each env.
+
+A space is a tree of Dicts and Tuples. A leaf of fixed size travels as the bytes of one array, and
+any other leaf (Text, Sequence, Graph, OneOf, or the user's own) as a list.
+"""
+
+from collections.abc import Iterator, Sequence
+from pickle import PickleBuffer
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from xrl.env.errors import Misfit
+
+_FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class _Leaf(NamedTuple):
+    path: tuple[Any, ...]
+    shape: tuple[int, ...] | None  # None: not of a fixed size
+    dtype: Any
+
+    def pick(self, value: Any) -> Any:
+        for key in self.path:
+            value = value[key]
+        return value
+
+    def name(self, root: str) -> str:
+        return root + "".join(f"[{key!r}]" for key in self.path)
+
+
+def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[_Leaf]:
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        children = (
+            space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        )
+        for key, child in children:
+            yield from _leaves(child, (*path, key))
+    else:
+        yield _Leaf(path, space.shape if isinstance(space, _FIXED) else None, space.dtype)
+
+
+def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, leaves) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(child, leaves) for child in space.spaces)
+    return next(leaves)
+
+
+def join_bytes(pieces: Sequence[Any], dtype: Any) -> np.ndarray[Any, Any]:
+    """One new, writable array."""
+    return np.frombuffer(bytearray().join(pieces), dtype)
+
+
+class Layout:
+    def __init__(self, space: Space[Any]) -> None:
+        self._space, self._leaves = space, list(_leaves(space, ()))
+        self._flat = not isinstance(space, (spaces.Dict, spaces.Tuple))
+
+    def _nest(self, leaves: Sequence[Any]) -> Any:
+        return leaves[0] if self._flat else _nest(self._space, iter(leaves))
+
+    # Observations, from an actor to the client.
+
+    def pack(self, values: Sequence[Any]) -> list[Any]:
+        columns: list[Any] = []
+        for leaf in self._leaves:
+            try:
+                column = [leaf.pick(value) for value in values] if leaf.path else values
+                columns.append(list(column) if leaf.shape is None else _stack(leaf, column))
+            except (LookupError, TypeError, ValueError) as error:
+                problem = (
+                    error if isinstance(error, Misfit) else f"is missing or ragged ({error!r})"
+                )
+                raise Misfit(f"{leaf.name('Its observation')} {problem}.") from None
+        return columns
+
+    def join(self, packs: Sequence[Sequence[Any]]) -> Any:
+        """One batch, as Gymnasium would make it, from what `pack` gave each actor."""
+        leaves: list[Any] = []
+        for index, leaf in enumerate(self._leaves):
+            pieces = [pack[index] for pack in packs]
+            if leaf.shape is None:
+                leaves.append(tuple(value for piece in pieces for value in piece))
+            else:
+                count = sum(piece[0] for piece in pieces)
+                data = join_bytes([piece[1] for piece in pieces], leaf.dtype)
+                leaves.append(data.reshape(count, *leaf.shape))
+        return self._nest(leaves)
+
+    def row(self, batch: Any, index: int) -> Any:
+        return self._nest([leaf.pick(batch)[index] for leaf in self._leaves])
+
+    # Actions, from the client to an actor. They keep the dtype that they were given in.
+
+    def columns(self, actions: Any, count: int) -> list[Any]:
+        columns = []
+        for leaf in self._leaves:
+            try:
+                column = leaf.pick(actions)
+                column = list(column) if leaf.shape is None else np.asarray(column)
+            except (LookupError, TypeError, ValueError) as error:
+                raise ValueError(
+                    f"{leaf.name('actions')} is missing or ragged ({error!r}). "
+                    f"It needs one entry for each of {count} envs, whose space is {self._space}."
+                ) from None
+            found = (len(column),) if isinstance(column, list) else column.shape
+            if found != (count, *(leaf.shape or ())):
+                raise ValueError(
+                    f"{leaf.name('actions')} has the shape {found}, but {count} envs with the "
+                    f"action space {self._space} need {(count, *(leaf.shape or ()))}."
+                )
+            if not isinstance(column, list) and column.dtype.kind not in "biuf":
+                raise ValueError(f"{leaf.name('actions')} must be numbers, not {column.dtype}.")
+            columns.append(column)
+        return columns
+
+    @staticmethod
+    def cut(columns: list[Any], rows: slice | list[int]) -> list[Any]:
+        """Those rows, as values that pickle quickly: a dtype and bytes, or None and a list."""
+        cut: list[Any] = []
+        for column in columns:
+            if not isinstance(column, list):
+                cut += column.dtype.str, column[rows].tobytes()
+            else:
+                cut += None, column[rows] if isinstance(rows, slice) else [column[i] for i in rows]
+        return cut
+
+    def uncut(self, cut: Sequence[Any], count: int) -> Any:
+        """Each env's action."""
+        columns = [
+            data if dtype is None else join_bytes([data], dtype).reshape(count, *(leaf.shape or ()))
+            for leaf, dtype, data in zip(self._leaves, cut[::2], cut[1::2], strict=True)
+        ]
+        if self._flat:
+            return columns[0]
+        return [self._nest([column[row] for column in columns]) for row in range(count)]
+
+
+def _stack(leaf: _Leaf, column: Sequence[Any]) -> tuple[int, PickleBuffer]:
+    array = np.array(column, order="C")
+    if array.shape[1:] != leaf.shape:
+        raise Misfit(f"has the shape {array.shape[1:]}, but its space has {leaf.shape}")
+    if array.dtype != leaf.dtype:
+        if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
+            raise Misfit(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
+        array = array.astype(leaf.dtype)
+    return len(array), PickleBuffer(array)

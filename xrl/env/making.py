@@ -1,0 +1,120 @@
+"""`make_vec`: checks its arguments, divides the envs, and starts their actors."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+import xrl
+from xrl.env import recipes
+from xrl.env.errors import Misfit, blame
+from xrl.env.runner import Restarts, Runner
+from xrl.env.share import Plan, Share, check_spaces
+from xrl.env.vector import ActorVectorEnv
+
+_MOST_ENVS = 1_000_000
+
+
+def make_vec(
+    env: str | Callable[..., Any] | Sequence[Callable[..., Any]],
+    num_envs: int | None = None,
+    *,
+    num_actors: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_restarts: int = 0,
+    step_timeout: float | None = None,
+    actor_options: Mapping[str, Any] | None = None,
+) -> ActorVectorEnv:
+    """A Gymnasium vector env whose envs run in actors, with `SyncVectorEnv`'s results.
+
+    Args:
+        env: An env id, a function that makes an env, or a list of such functions.
+        num_envs: How many envs. A list gives its own length.
+        num_actors: How many processes share them. By default, one for each free core.
+        autoreset_mode: Gymnasium's, or "next_step", "same_step" or "disabled".
+        wrappers: Applied to each env, in order.
+        env_kwargs: Passed to `gymnasium.make`, or to each function.
+        max_restarts: How many faults, in all, are mended rather than raised. -1 is any number.
+        step_timeout: The seconds that one env may take over a step or a reset.
+        actor_options: Options of `remote_class` for the actors, such as n_gpu or env_vars.
+    """
+    _check_count("num_envs", num_envs, 1)
+    _check_count("num_actors", num_actors, 1)
+    _check_count("max_restarts", max_restarts, -1)
+    if step_timeout is not None and not (
+        isinstance(step_timeout, numbers.Real) and step_timeout > 0
+    ):
+        raise ValueError(
+            f"step_timeout must be a positive number of seconds, not {step_timeout!r}."
+        )
+    if not isinstance(wrappers, (list, tuple)) or not all(map(callable, wrappers)):
+        raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
+    mode = _mode(autoreset_mode)
+    factories = recipes.factories(env, num_envs, env_kwargs or {})
+    count, n_cpu = _size(len(factories), num_actors)
+    # The shares rebuild themselves, and their calls must block.
+    options = {"n_cpu": n_cpu, **(actor_options or {}), "wait": True}
+    factory, registered = xrl.options(Share, **options), recipes.registered_here()
+    bounds = pairwise(len(factories) * i // count for i in range(count + 1))
+    plans = [
+        Plan(range(a, b), factories[a:b], wrappers, registered, mode, step_timeout)
+        for a, b in bounds
+    ]
+    actors = xrl.spawn(factory, count)
+    try:
+        traits = _build(actors, plans)
+    except BaseException:
+        for actor in actors:
+            xrl.kill(actor)
+        raise
+    restarts = Restarts(max_restarts)
+    runners = [Runner(a, factory, plan, restarts) for a, plan in zip(actors, plans, strict=True)]
+    return ActorVectorEnv(runners, restarts, mode, *traits)
+
+
+def _build(actors: list[Any], plans: list[Plan]) -> Any:
+    futures = [actor.build.future(plan, {}) for actor, plan in zip(actors, plans, strict=True)]
+    errors = []
+    for future, plan in zip(futures, plans, strict=True):  # all are read, or each would be logged
+        try:
+            future.get()
+        except xrl.RemoteError as error:
+            errors.append(
+                error.cause if isinstance(error.cause, Misfit) else blame(error, plan.envs)
+            )
+    if errors:
+        raise errors[0]
+    for future, plan in zip(futures, plans, strict=True):
+        check_spaces(plan.envs[0], future.get(), 0, futures[0].get())
+    return futures[0].get()
+
+
+def _size(num_envs: int, num_actors: int | None) -> tuple[int, float]:
+    """How many actors, and the share of a core with which all of them fit."""
+    workers = xrl.cluster_status()["workers"]
+    cores = max(sum(int(worker["vacant_cpus"]) for worker in workers), 1)
+    count = min(num_actors or cores, num_envs)
+    return count, (1000 // math.ceil(count / cores)) / 1000
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if value is None and least == 1:
+        return
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or not least <= value <= _MOST_ENVS:
+        problem = ValueError if whole else TypeError
+        raise problem(
+            f"{name} must be a whole number from {least} to {_MOST_ENVS:,}, not {value!r}."
+        )
+
+
+def _mode(given: AutoresetMode | str) -> AutoresetMode:
+    for mode in AutoresetMode:
+        if given is mode or str(given).lower() in (mode.name.lower(), mode.value.lower()):
+            return mode
+    raise ValueError(f"autoreset_mode must be next_step, same_step or disabled, not {given!r}.")

@@ -1,0 +1,93 @@
+"""Turns what `make_vec` was given into functions that build an env in another process."""
+
+import dataclasses
+import importlib
+import pickle
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    load_env_creator,
+    parse_env_id,
+)
+
+Factory = Callable[[], gym.Env[Any, Any]]
+
+
+def factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[Factory]:
+    if isinstance(env, (list, tuple)):
+        if not env or count not in (None, len(env)):
+            raise ValueError(f"There are {len(env)} factories, for num_envs={count}.")
+        return [_factory(each, kwargs) for each in env]
+    if count is None:
+        raise TypeError("make_vec needs num_envs, unless it is given a list of factories.")
+    return [_factory(env, kwargs)] * count
+
+
+def _factory(env: Any, kwargs: Mapping[str, Any]) -> Factory:
+    if isinstance(env, (str, EnvSpec)):
+        return partial(
+            gym.make, _portable(find_spec(env) if isinstance(env, str) else env), **kwargs
+        )
+    if isinstance(env, gym.Env) or not callable(env):
+        raise TypeError(
+            f"make_vec takes an env id, a function that makes an env, or a list of them, "
+            f"not {env!r}. Write make_vec(lambda: MyEnv(), 8), to build each in its actor."
+        )
+    return partial(env, **kwargs)
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Like `gym.make`, it takes `module:Name-v0`, and a name without a version."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    namespace, bare, version = parse_env_id(name)
+    latest = find_highest_version(namespace, bare)
+    try:
+        return gym.spec(name if version is not None or latest is None else f"{name}-v{latest}")
+    except gym.error.Error as error:
+        raise type(error)(
+            f"There is no env {env_id!r}. {error} If a package registers it, import that first."
+        ) from None
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """An actor has no `__main__` to import from, but a class from there can travel by value."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+    return spec
+
+
+def registered_here() -> dict[str, bytes]:
+    """The ids that this program has registered, for factories that call `gym.make` themselves."""
+    found = {}
+    for name, spec in gym.registry.items():
+        if not (isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.")):
+            with suppress(Exception):  # an id that is never used must not stop the others
+                found[name] = cloudpickle.dumps(_portable(spec))
+    return found
+
+
+def build(factory: Factory, wrappers: Sequence[Any], registered: dict[str, bytes]) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        try:
+            env = factory()
+        except gym.error.UnregisteredEnv:  # only now, since loading a spec may import a simulator
+            for name in registered.keys() - gym.registry.keys():
+                with suppress(Exception):
+                    gym.registry[name] = pickle.loads(registered[name])
+            env = factory()
+    for wrapper in wrappers:
+        env = wrapper(env)
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"The factory and its wrappers gave {env!r}, which is not a gymnasium.Env.")
+    return env

@@ -1,0 +1,216 @@
+"""The actor that steps a share of the envs.
+
+It calls `xrl.progress` with an env's index before it touches that env. So whether the env raises,
+crashes or hangs, the client learns which one it was.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from time import monotonic
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+import xrl
+from xrl.env import infos, recipes
+from xrl.env.errors import Misfit
+from xrl.env.layout import Layout
+
+#: The observation, reward, terminated, truncated and info of one env.
+Row = tuple[Any, Any, Any, Any, dict[Any, Any]]
+#: The same for several envs: packed observations, three arrays as bytes, and info columns.
+Block = tuple[list[Any], bytes, bytes, bytes, infos.Columns]
+
+
+class Plan(NamedTuple):
+    envs: range
+    factories: list[recipes.Factory]
+    wrappers: Sequence[Any]
+    registered: dict[str, bytes]
+    mode: AutoresetMode
+    step_timeout: float | None
+
+
+class Loss(NamedTuple):
+    """What a rebuilt env must know of its earlier life."""
+
+    seed: int
+    last_observation: Any
+    in_episode: bool
+    attributes: dict[str, Any]
+
+
+@xrl.remote_class
+class Share:
+    def build(self, plan: Plan, losses: dict[int, Loss]) -> tuple[Any, Any, dict[str, Any], Any]:
+        self._plan = plan
+        self._envs: dict[int, Any] = {}
+        self._observations: dict[int, Any] = dict.fromkeys(plan.envs)
+        self._over: set[int] = set()
+        self._losses: dict[int, Loss] = {}
+        self._seeds: dict[int, int] = {}
+        #: The rows of a step that another env's fault cut short. Repeating the call resumes it.
+        self._kept: dict[int, Row] = {}
+        for index in plan.envs:
+            self.rebuild(index, losses.get(index))
+            check_spaces(index, self._spaces(index), plan.envs[0], self._spaces(plan.envs[0]))
+        first = self._envs[plan.envs[0]]
+        self._observed, self._acted = Layout(first.observation_space), Layout(first.action_space)
+        return first.observation_space, first.action_space, dict(first.metadata), first.render_mode
+
+    def _spaces(self, index: int) -> tuple[Any, Any]:
+        return self._envs[index].observation_space, self._envs[index].action_space
+
+    def rebuild(self, index: int, loss: Loss | None) -> None:
+        plan = self._plan
+        if index in self._envs:
+            xrl.progress(index, plan.step_timeout)
+            with suppress(Exception):  # it has already failed
+                self._envs.pop(index).close()
+        xrl.progress(index)
+        factory = plan.factories[index - plan.envs[0]]
+        self._envs[index] = env = recipes.build(factory, plan.wrappers, plan.registered)
+        if loss is not None:
+            for name, value in loss.attributes.items():
+                env.set_wrapper_attr(name, value)
+            self._losses[index], self._seeds[index] = loss, loss.seed
+            self._observations[index] = loss.last_observation
+            self._over.add(index)
+
+    def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> Block:
+        """Reset the envs in `seeds`. The block has a row for every env."""
+        self._kept.clear()
+        rows: list[Row] = []
+        for index in self._plan.envs:
+            info = {}
+            if index in seeds:
+                xrl.progress(index, self._plan.step_timeout)
+                info = self._reset(index, seeds[index], options)
+                if self._losses.pop(index, None):
+                    info = {**info, "restarted": True}
+            rows.append((self._observations[index], 0.0, False, False, info))
+        return self._block(self._plan.envs, rows)
+
+    def _reset(self, index: int, seed: int | None = None, options: Any = None) -> Any:
+        fresh = self._seeds.pop(index, None)
+        seed = fresh if seed is None else seed
+        given = {} if seed is None and options is None else {"seed": seed, "options": options}
+        self._observations[index], info = self._envs[index].reset(**given)
+        self._over.discard(index)
+        return info
+
+    def step(self, indices: Sequence[int] | None, *cut: Any) -> Block:
+        plan, envs, over, kept = self._plan, self._envs, self._over, self._kept
+        indices = indices or plan.envs
+        progress, timeout, observations = xrl.progress, plan.step_timeout, self._observations
+        rows: list[Row] = []
+        try:
+            for index, action in zip(indices, self._acted.uncut(cut, len(indices)), strict=True):
+                progress(index, timeout)
+                if kept and index in kept:
+                    row = kept.pop(index)
+                elif index in over:
+                    row = self._begin_again(index)
+                else:
+                    step = envs[index].step
+                    row = step(action) if timeout is None else _timed(step, action, timeout)
+                    observations[index], _, terminated, truncated, _ = row
+                    if terminated or truncated:
+                        row = self._end_episode(index, row)
+                rows.append(row)
+        except BaseException:
+            kept.update(zip(indices, rows, strict=False))
+            raise
+        return self._block(indices, rows)
+
+    def _end_episode(self, index: int, row: Row) -> Row:
+        self._over.add(index)
+        if self._plan.mode is not AutoresetMode.SAME_STEP:
+            return row
+        # Copied, because an env may reuse its arrays for the next episode.
+        final = {"final_obs": deepcopy(row[0]), "final_info": _copy_arrays(row[4])}
+        info = self._reset(index)
+        return self._observations[index], row[1], row[2], row[3], {**final, **info}
+
+    def _begin_again(self, index: int) -> Row:
+        """The step of an env whose episode is over, or was lost."""
+        loss = self._losses.get(index)
+        if loss is not None and loss.in_episode:
+            row = self._end_episode(index, (loss.last_observation, 0.0, False, True, {}))
+        elif self._plan.mode is AutoresetMode.DISABLED:
+            raise Misfit(
+                "Its episode is over and autoreset is disabled: reset it with a reset_mask."
+            )
+        else:
+            info = self._reset(index)
+            row = self._observations[index], 0.0, False, False, info
+        if self._losses.pop(index, None) is None:
+            return row
+        return *row[:4], {**row[4], "restarted": True}
+
+    def _block(self, indices: Sequence[int], rows: list[Row]) -> Block:
+        try:
+            block = self._pack(rows)
+        except (TypeError, ValueError, AttributeError):
+            for index, row in zip(indices, rows, strict=True):  # find whose fault it is
+                xrl.progress(index)
+                try:
+                    self._pack([row])
+                except (TypeError, ValueError, AttributeError) as error:
+                    odd = f"Its reward, flags or info are not what Gymnasium expects ({error})."
+                    raise error if isinstance(error, Misfit) else Misfit(odd) from None
+            raise
+        xrl.progress(None)
+        return block
+
+    def _pack(self, rows: list[Row]) -> Block:
+        observations, rewards, terminated, truncated, info_list = zip(*rows, strict=True)
+        return (
+            self._observed.pack(observations),
+            np.fromiter(rewards, np.float64).tobytes(),
+            bytes(map(bool, terminated)),
+            bytes(map(bool, truncated)),
+            infos.to_columns(enumerate(info_list)) if any(info_list) else {},
+        )
+
+    def apply(
+        self, function: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]
+    ) -> list[Any]:
+        results = []
+        for index, args in arguments.items():
+            xrl.progress(index)
+            results.append(function(self._envs[index], *args))
+        return results
+
+
+def _timed(step: Callable[[Any], Row], action: Any, timeout: float) -> Row:
+    # The worker ends a step that never returns. This catches one that returns late.
+    start = monotonic()
+    row = step(action)
+    if monotonic() - start > timeout:
+        raise TimeoutError(
+            f"its step took {monotonic() - start:.2g} s, over step_timeout={timeout:g}"
+        )
+    return row
+
+
+def _copy_arrays(info: dict[Any, Any]) -> dict[Any, Any]:
+    return {
+        key: _copy_arrays(v)
+        if isinstance(v, dict)
+        else v.copy()
+        if isinstance(v, np.ndarray)
+        else v
+        for key, v in info.items()
+    }
+
+
+def check_spaces(index: int, found: Sequence[Any], first: int, wanted: Sequence[Any]) -> None:
+    for kind, one, other in zip(("observation", "action"), found, wanted, strict=False):
+        if one != other:
+            raise Misfit(
+                f"Env {index} has the {kind} space {one}, but env {first} has {other}. "
+                "All the envs of a vector env need the same spaces."
+            )

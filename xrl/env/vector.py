@@ -1,0 +1,299 @@
+"""The vector env that `make_vec` returns."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+import xrl
+from xrl.env import infos
+from xrl.env.layout import Layout, join_bytes
+from xrl.env.runner import Restarts, Runner, Ticket
+from xrl.env.share import Block
+
+Array = np.ndarray[Any, Any]
+Step = tuple[Any, Array, Array, Array, dict[str, Any]]
+
+
+class ActorVectorEnv(VectorEnv):  # type: ignore[type-arg]
+    """Made by `xrl.make_vec`. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        runners: list[Runner],
+        restarts: Restarts,
+        mode: AutoresetMode,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        metadata: dict[str, Any],
+        render_mode: str | None,
+    ) -> None:
+        self.num_envs, self.num_actors = runners[-1].envs.stop, len(runners)
+        self.autoreset_mode, self.render_mode = mode, render_mode
+        self.metadata = {**metadata, "autoreset_mode": mode}
+        self.single_observation_space, self.single_action_space = observation_space, action_space
+        self.observation_space = batch_space(observation_space, self.num_envs)
+        self.action_space = batch_space(action_space, self.num_envs)
+        self._runners, self._restarts = runners, restarts
+        self._runner_of = [runner for runner in runners for _ in runner.envs]
+        self._observed, self._acted = Layout(observation_space), Layout(action_space)
+        for runner in runners:
+            runner.layout = self._observed
+        self._in_flight: set[int] = set()
+        self._needs_reset = "Call reset() before the first step."
+
+    @property
+    def restarts(self) -> int:
+        """How many faults have been mended."""
+        return self._restarts.used
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ClosedEnvironmentError(f"{self} is closed. Make another with xrl.make_vec.")
+
+    def _check_ready(self) -> None:
+        self._check_open()
+        if self._needs_reset:
+            raise ResetNeeded(self._needs_reset)
+
+    def _check_idle(self, indices: Sequence[int]) -> None:
+        if self._in_flight and (busy := self._in_flight.intersection(indices)):
+            raise ValueError(f"Env {min(busy)} has a step in flight. Collect it with recv() first.")
+
+    def _collect(self, tickets: list[Ticket]) -> Step:
+        blocks = [ticket.runner.take(ticket) for ticket in tickets]
+        self._needs_reset = ""
+        return self._join(blocks)
+
+    def _join(self, blocks: list[Block]) -> Step:
+        observations, rewards, terminated, truncated, columns = (
+            list(zip(*blocks, strict=True)) or [()] * 5
+        )
+        flags = join_bytes(terminated, np.bool_)
+        merged: dict[str, Any] = {}
+        if any(columns):
+            offset = 0
+            for block in blocks:
+                infos.merge(merged, block[4], offset, len(flags))
+                offset += len(block[2])
+        batch = self._observed.join(observations)
+        return (
+            batch,
+            join_bytes(rewards, np.float64),
+            flags,
+            join_bytes(truncated, np.bool_),
+            merged,
+        )
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset every env, or those in `options["reset_mask"]`."""
+        self._check_open()
+        seeds, chosen = self._seeds(seed), range(self.num_envs)
+        if options is not None and "reset_mask" in options:
+            options = dict(options)
+            chosen = self._masked(options.pop("reset_mask"))  # type: ignore[assignment]
+        return self._reset({index: seeds[index] for index in chosen}, options)
+
+    def _reset(self, seeds: dict[int, int | None], options: Any) -> tuple[Any, dict[str, Any]]:
+        if len(seeds) < self.num_envs:
+            self._check_ready()
+            self._check_idle(range(self.num_envs))
+        self._needs_reset = _BROKEN
+        if len(seeds) == self.num_envs:
+            self._in_flight.clear()
+            self._restarts.follow(list(seeds.values()))
+            for runner in self._runners:
+                runner.start_afresh()
+        tickets = [
+            runner.submit("reset", {i: seeds[i] for i in runner.envs if i in seeds}, options)
+            for runner in self._runners
+        ]
+        step = self._collect(tickets)
+        return step[0], step[4]
+
+    def _seeds(self, seed: Any) -> list[int | None]:
+        if seed is None or isinstance(seed, numbers.Integral):
+            return [None if seed is None else int(seed) + i for i in range(self.num_envs)]
+        seeds = [None if each is None else int(each) for each in seed]
+        if len(seeds) != self.num_envs:
+            raise ValueError(f"There are {len(seeds)} seeds for {self.num_envs} envs.")
+        if any(each is not None and each < 0 for each in seeds):
+            raise ValueError(f"Seeds cannot be negative: {seeds}.")
+        return seeds
+
+    def _masked(self, mask: Any) -> list[int]:
+        mask = np.asarray(mask)
+        if mask.dtype != np.bool_ or mask.shape != (self.num_envs,):
+            raise ValueError(
+                f"reset_mask must be {self.num_envs} booleans, one for each env, "
+                f"not {mask.dtype} of the shape {mask.shape}."
+            )
+        return np.flatnonzero(mask).tolist()  # type: ignore[no-any-return]
+
+    def step(self, actions: Any) -> Step:
+        if self._needs_reset or self._in_flight:
+            self._check_ready()
+            self._check_idle(range(self.num_envs))
+        columns, cut = self._acted.columns(actions, self.num_envs), self._acted.cut
+        self._needs_reset = _BROKEN
+        return self._collect([r.submit("step", None, *cut(columns, r.rows)) for r in self._runners])
+
+    def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
+        """Start a step of the envs in `env_ids`, or of all, and return at once."""
+        self._check_ready()
+        indices = self._indices(env_ids)
+        self._check_idle(indices)
+        if len(set(indices)) < len(indices):
+            raise ValueError(f"env_ids names an env twice: {indices}.")
+        if not indices:
+            return
+        columns = self._acted.columns(actions, len(indices))
+        rows: dict[Runner, list[int]] = {}
+        for row in sorted(range(len(indices)), key=indices.__getitem__):
+            rows.setdefault(self._runner_of[indices[row]], []).append(row)
+        self._needs_reset = _BROKEN
+        for runner, own in rows.items():
+            chosen = [indices[row] for row in own]
+            runner.submit("step", chosen, *self._acted.cut(columns, own), indices=chosen)
+        self._in_flight.update(indices)
+        self._needs_reset = ""
+
+    def recv(
+        self, min_envs: int = 1, timeout: float | None = None
+    ) -> tuple[Any, Array, Array, Array, dict[str, Any], Array]:
+        """Wait for `min_envs` envs or the timeout, and give every step that has finished.
+
+        Returns what `step` does, for those envs only, and then their ids.
+        """
+        self._check_ready()
+        if not isinstance(min_envs, numbers.Integral) or not 0 <= min_envs <= len(self._in_flight):
+            raise ValueError(
+                f"min_envs is {min_envs!r}, but {len(self._in_flight)} envs are stepping. "
+                "Start steps with send()."
+            )
+        deadline = None if timeout is None else monotonic() + timeout
+        tickets = {t.future: t for runner in self._runners for t in runner.tickets}
+        done, _ = xrl.wait(tickets, 0)
+        while sum(len(tickets[future].indices) for future in done) < min_envs:
+            left = None if deadline is None else deadline - monotonic()
+            if left is not None and left <= 0:
+                break
+            done, _ = xrl.wait(tickets, len(done) + 1, left)
+        ready = [tickets[future] for future in done]
+        ids = [index for ticket in ready for index in ticket.indices]
+        self._needs_reset = _BROKEN
+        self._in_flight.difference_update(ids)
+        return *self._collect(ready), np.array(ids, np.int64)
+
+    def _indices(self, env_ids: Any) -> list[int]:
+        if env_ids is None:
+            return list(range(self.num_envs))
+        ids = np.asarray(env_ids)
+        whole = ids.ndim == 1 and (ids.dtype.kind in "iu" or not ids.size)
+        if not whole or ((ids < 0) | (ids >= self.num_envs)).any():
+            raise ValueError(
+                f"env_ids must be a list of ids from 0 to {self.num_envs - 1}: {env_ids}."
+            )
+        return ids.tolist()  # type: ignore[no-any-return]
+
+    def _apply(
+        self, function: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]]
+    ) -> list[Any]:
+        """`function(env, *arguments[index])` for each env named, in that env's actor."""
+        self._check_open()
+        tickets = []
+        for runner in self._runners:
+            if own := {index: arguments[index] for index in runner.envs if index in arguments}:
+                tickets.append(Ticket(runner, "apply", (function, own), list(own)))
+        results: dict[int, Any] = {}
+        try:
+            for ticket in tickets:
+                results.update(zip(ticket.indices, ticket.runner.finish(ticket), strict=True))
+        finally:
+            for ticket in tickets:
+                ticket.discard()
+        return [results[index] for index in arguments]
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of every env. If `name` is not callable, read it."""
+        return tuple(self._apply(_call, dict.fromkeys(range(self.num_envs), (name, args, kwargs))))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute of every env: to `values`, or if that is a list or tuple, one each."""
+        if not isinstance(values, (list, tuple)):
+            values = [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ValueError(f"There are {len(values)} values of {name} for {self.num_envs} envs.")
+        self._set(name, dict(enumerate(values)))
+
+    def _set(self, name: str, values: dict[int, Any]) -> None:
+        self._apply(_set, {index: (name, value) for index, value in values.items()})
+        for index, value in values.items():
+            self._runner_of[index].attributes[index][name] = value
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> Any:
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> Any:
+        return self.get_attr("np_random_seed")
+
+    def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
+        """Give the envs `timeout` seconds to close, then end their actors."""
+        self._needs_reset = "closed"
+        closing = [
+            Ticket(runner, "apply", (_close, dict.fromkeys(runner.envs, ())), ())
+            for runner in self._runners
+        ]
+        try:
+            xrl.wait([ticket.future for ticket in closing], len(closing), timeout)
+        finally:
+            for ticket in (*closing, *(t for runner in self._runners for t in runner.tickets)):
+                ticket.discard()
+            for runner in self._runners:
+                xrl.kill(runner.actor)
+
+    def __enter__(self) -> "ActorVectorEnv":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """Dropping the handles ends the actors. Nothing may wait in a finalizer."""
+
+
+_BROKEN = "The last step failed or was interrupted, so the envs are out of step. Call reset()."
+
+
+def _call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    found = env.get_wrapper_attr(name)
+    return found(*args, **kwargs) if callable(found) else found
+
+
+def _set(env: Any, name: str, value: Any) -> None:
+    env.set_wrapper_attr(name, value)
+
+
+def _close(env: Any) -> None:
+    with suppress(Exception):  # the other envs still get their turn
+        env.close()
