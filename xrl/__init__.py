@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xrl.remote.client.decorator import remote_class as remote_class
     from xrl.remote.client.decorator import spawn as spawn
     from xrl.remote.client.future import Future as Future
+    from xrl.remote.client.handle import checkpoint as checkpoint
     from xrl.remote.client.handle import close as close
     from xrl.remote.client.handle import get_actor as get_actor
     from xrl.remote.client.handle import kill as kill
@@ -40,7 +41,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "remote.client.decorator": "options remote_class spawn",
     "remote.client.future": "Future",
-    "remote.client.handle": "close get_actor kill",
+    "remote.client.handle": "checkpoint close get_actor kill",
     "remote.client.ref": "Ref put",
     "remote.client.session": "cluster_status connect disconnect",
     "remote.client.waiting": "as_completed get wait",

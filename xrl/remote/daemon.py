@@ -11,11 +11,12 @@ from typing import Any
 
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.wire import processes
-from xrl.remote.wire.settings import LIVENESS
+from xrl.remote.wire.settings import LEAVING, LIVENESS
 from xrl.remote.worker import guardian
 from xrl.remote.worker.config import WorkerConfig
 
 _READY = 3
+_STOPPED = "was stopped"
 _START_LIMIT = 60.0
 
 
@@ -58,7 +59,7 @@ class Daemon:
     def is_running(self) -> bool:
         return is_running(self.pid, self.started)
 
-    def stop(self, patience: float = 5.0) -> None:
+    def stop(self, patience: float = LEAVING + 5) -> None:
         stop(self.pid, self.started, patience)
         with suppress(ChildProcessError):
             os.waitpid(self.pid, os.WNOHANG)
@@ -68,7 +69,7 @@ def is_running(pid: int, started: int | None) -> bool:
     return started is not None and processes.started_at(pid) == started
 
 
-def stop(pid: int, started: int | None, patience: float = 5.0) -> None:
+def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
     """End a daemon, unless its id has passed to another process."""
 
     def ended_within(seconds: float) -> bool:
@@ -83,7 +84,7 @@ def stop(pid: int, started: int | None, patience: float = 5.0) -> None:
             os.kill(pid, signal.SIGCONT)
         if not ended_within(patience):
             guardian.kill_all(guardian.children(pid) or [pid])  # a guardian then cleans up
-            if not ended_within(patience):
+            if not ended_within(5):
                 os.kill(pid, signal.SIGKILL)
 
 
@@ -118,7 +119,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: endings.append("was stopped"))
+    signal.signal(signal.SIGTERM, lambda *_: endings.append(_STOPPED))
     starter = Starter(hub)
     if config and config.session:
         starter.fork(config.session, config.preload, [])
@@ -154,6 +155,8 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     os.dup2(0, _READY)  # closed, yet its number is never reused
     hub.wait(lambda: endings, background=True)
     if worker is not None:
+        if endings[0] == _STOPPED and not plan["listen"]:
+            worker.leave()
         worker.close(endings[0])
         if not plan["listen"]:
             sockets.flush_context()

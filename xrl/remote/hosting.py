@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 from xrl.remote.wire import codec, culprit, failures, memory, pulse
-from xrl.remote.wire.channel import CALL, CREATE, ERROR, GET, METHOD, RESULT
+from xrl.remote.wire.channel import CALL, CREATE, ERROR, GET, HAND_OVER, METHOD, RESULT, SAVE
 from xrl.remote.wire.memory import Bytes, Descriptor
 from xrl.remote.wire.pulse import DEADLINE, PROGRESS, TIMEOUT
 
@@ -86,6 +86,7 @@ class Host:
         self.instance: Any = None
         #: Methods that an instance attribute of the same name has hidden.
         self.shadowed: set[str] = set()
+        self.on_save: Callable[[codec.Pickled], None] = lambda state: None
         self._hostname, self._on_shadow = hostname, on_shadow
         self._unhidden: set[str] = set()
 
@@ -115,6 +116,8 @@ class Host:
                 if kind == CREATE:
                     cls, methods = target
                     self.instance, self._unhidden = cls(*args, **kwargs), set(methods)
+                elif kind in (SAVE, HAND_OVER):
+                    self.on_save(self._pickle_state())
             page[PROGRESS] = -1
             try:
                 return RESULT, *codec.dumps(value)
@@ -134,9 +137,22 @@ class Host:
                 self._unhidden -= self.shadowed
                 self._on_shadow()
 
+    def _pickle_state(self) -> codec.Pickled:
+        """A CREATE request whose constructor just hands the instance back."""
+        methods = [*self._unhidden, *self.shadowed]
+        try:
+            return codec.dumps_afresh(((_resume, methods), (self.instance,), {}, None))
+        except Exception as error:
+            what = f"a checkpoint of {type(self.instance).__name__}"
+            raise culprit.explain(what, [("self", self.instance)], error) from None
+
     def _is_unshadowed(self, name: str) -> bool:
         """Whether `name` is a method again, because the attribute that hid it was deleted."""
         return name in self.shadowed and name not in vars(self.instance)
+
+
+def _resume(instance: Any) -> Any:
+    return instance
 
 
 def _is_bound(value: Any) -> bool:

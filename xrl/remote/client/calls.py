@@ -22,6 +22,8 @@ class Calls:
         self.sent: dict[int, Future[Any]] = {}
         self.unsent: deque[tuple[Future[Any], int, Request]] = deque()
         self.in_flight = 0
+        #: 0 holds every new call back, for the actor's next incarnation.
+        self.window = WINDOW
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
         self.cancelling: set[int] = set()
         self._last_number = 0
@@ -45,7 +47,7 @@ class Calls:
             self.unsent[-1] = future, kind, (request[0], copies, request[2])
 
     def flush(self) -> None:
-        while self.unsent and (channel := self.channel) and self.in_flight < WINDOW:
+        while self.unsent and (channel := self.channel) and self.in_flight < self.window:
             blobs = self.unsent[0][2][2]
             if blobs and not channel.local and not self._are_on_host(blobs):
                 return
@@ -67,13 +69,15 @@ class Calls:
         return next((future._name for future in self.sent.values()), None)
 
     def hang_up(self) -> list[Future[Any]]:
-        """Close the channel, and give up every open call."""
+        """Close the channel, and give up every open call that is not being held back."""
         if self.channel is not None:
             self.channel.close()
-        futures = [*self.sent.values(), *(entry[0] for entry in self.unsent)]
+        futures = list(self.sent.values())
+        while self.window and self.unsent:
+            futures.append(self.unsent.popleft()[0])
         self.channel, self.in_flight = None, 0
-        for collection in (self.sent, self.unsent, self.cancelling):
-            collection.clear()
+        self.sent.clear()
+        self.cancelling.clear()
         return futures
 
 

@@ -27,6 +27,8 @@ def start(
 ) -> list[Any]:
     if hosting.job is not None:
         _refuse_during_import(cls)
+    if options.checkpoint_every and not options.max_restarts:
+        raise ValueError("checkpoint_every saves a state for restarts, so set max_restarts too.")
     described = interface.describe(cls, options.wait)
     encoded = described.encode()
     parameters = interface.parameters(cls.__init__)  # type: ignore[misc]
@@ -47,6 +49,8 @@ def start(
                 name=name,
                 index=index,
                 max_memory=options.max_memory and float(options.max_memory),
+                max_restarts=int(options.max_restarts),
+                checkpoint_every=options.checkpoint_every and float(options.checkpoint_every),
                 env_vars=dict(options.env_vars or {}),
                 preload=heavy_libraries(),
                 interface=encoded if name else b"",

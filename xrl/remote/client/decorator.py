@@ -23,6 +23,8 @@ def remote_class(
     n_cpu: float = 1,
     n_gpu: float = 0,
     max_memory: float | None = None,
+    max_restarts: int = 0,
+    checkpoint_every: float | None = None,
     env_vars: Mapping[str, str] | None = None,
     host: str | None = None,
 ) -> Callable[[C], C]: ...
@@ -36,6 +38,8 @@ def remote_class(cls: Any = None, /, **settings: Any) -> Any:
         n_cpu: The CPUs that an actor reserves; a fraction lets actors share one.
         n_gpu: The GPUs that it reserves, and finds in CUDA_VISIBLE_DEVICES.
         max_memory: Kill it if it uses more than this many MB.
+        max_restarts: How often it is started again after dying. -1 is always.
+        checkpoint_every: Seconds between saves of its state, from which a restart resumes.
         env_vars: Environment variables for its process.
         host: Run it only on the worker of this name or address.
     """

@@ -11,7 +11,7 @@ from xrl.remote.client.interface import FORWARDED, Interface
 from xrl.remote.client.link import IS_METHOD
 from xrl.remote.client.ref import pack
 from xrl.remote.exceptions import ActorDiedError
-from xrl.remote.wire.channel import CALL, GET
+from xrl.remote.wire.channel import CALL, GET, SAVE
 
 if TYPE_CHECKING:
     from xrl.remote.client.link import Link
@@ -184,6 +184,15 @@ def close(actor: Any) -> None:
 def kill(actor: Any) -> None:
     """End the actor at once. Its unfinished calls fail."""
     link_of(actor, "kill").kill()
+
+
+def checkpoint(actor: Any) -> None:
+    """Save the actor's state with its owner, after the calls submitted so far.
+
+    A restart resumes from the latest state, and without one runs `__init__` again.
+    """
+    link_of(actor, "checkpoint")
+    _ask(actor, SAVE, "checkpoint")
 
 
 def get_actor(name: str) -> Any:

@@ -36,6 +36,7 @@ class Link:
         #: Once set, what every new call fails with.
         self.failure: Failure | None = None
         self.ending: End | None = None
+        self.finished = False
         self._calls = Calls(self._are_on_host)
         # Between a channel's break and the master's word on why.
         self._stranded: list[Future[Any]] = []
@@ -65,7 +66,12 @@ class Link:
                 channel = calls.channel
                 if self.failure is not None:
                     future._settle(self.failure)
-                elif channel and not calls.unsent and not request[2] and calls.in_flight < WINDOW:
+                elif (
+                    channel
+                    and not calls.unsent
+                    and not request[2]
+                    and calls.in_flight < calls.window
+                ):
                     calls.send(channel, future, kind, request)
                 else:
                     calls.add(future, kind, request)
@@ -80,12 +86,10 @@ class Link:
         self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
     ) -> None:
         calls = self._calls
-        if kind == kinds.SHADOWED:
-            self.shadowed.update(bytes(body).decode().split())
-            return
         if calls.cancelling:
             calls.cancelling.discard(number)
-        if kind == kinds.STARTED:
+        if kind >= kinds.STARTED:
+            self._on_notice(kind, body, buffers)
             return
         future = calls.sent[number]
         future._settle((body, buffers) if kind == RESULT else self._outcome(kind, body, future))
@@ -93,6 +97,10 @@ class Link:
             calls.in_flight -= future._cost
         if calls.unsent:
             calls.flush()
+
+    def _on_notice(self, kind: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
+        if kind == kinds.SHADOWED:
+            self.shadowed.update(bytes(body).decode().split())
 
     def _outcome(self, kind: int, body: Bytes, future: Future[Any]) -> Any:
         if kind == kinds.METHOD:
@@ -133,7 +141,13 @@ class Link:
 
     def _connect(self) -> None:
         view, calls = self.view, self._calls
-        if calls.channel or self._stop_waiting or not calls.unsent or not view.routes:
+        if (
+            calls.channel
+            or self._stop_waiting
+            or not calls.unsent
+            or not view.routes
+            or view.moving
+        ):
             return
         try:
             channel = self.client.dial(messages.job_key(self.id, view.incarnation), view.routes)
@@ -142,7 +156,11 @@ class Link:
             return
         channel.on_message, channel.on_break = self._on_message, self._on_break
         calls.channel = channel
+        self._on_open(channel)
         calls.flush()
+
+    def _on_open(self, channel: kinds.Channel) -> None:
+        pass
 
     def _are_on_host(self, blobs: Sequence[Descriptor]) -> bool:
         host = self.client.host_link(self.view.host)
@@ -171,43 +189,61 @@ class Link:
         self._fail_stranded(Death(f"cannot be reached ({reason})", "unreachable", host))
         self._connect()
 
-    def _fail_stranded(self, why: Death | Failure) -> None:
+    def _fail_stranded(self, why: Death | Failure, restarted: bool = False) -> None:
         if self._stop_waiting is not None:
             self._stop_waiting()
         futures, during = self._stranded, self._stranded_in
         self._stranded, self._stranded_in, self._stop_waiting = [], None, None
-        if futures:
-            fail(
-                futures, obituary.write(self.label, why, during) if isinstance(why, Death) else why
-            )
+        if isinstance(why, Death) and futures:
+            fail(futures, obituary.write(self.label, why, during, restarted))
+        elif isinstance(why, Failure):
+            fail(futures, why)
 
     # The master's news.
 
     def update(self, view: ActorView) -> None:
+        calls, known = self._calls, self.view
+        reborn = view.incarnation > known.incarnation
+        if calls.channel is not None and (reborn or view.phase is Phase.DEAD):
+            calls.channel.drain()  # replies that the news has overtaken
         if view.phase is Phase.DEAD and view.death is not None:
-            if self._calls.channel is not None:
-                self._calls.channel.drain()  # replies that the news has overtaken
-            self.view.number = view.number or self.view.number
+            known.number = view.number or known.number
             self.finish(view.death)
-            self.view.phase = Phase.DEAD
+            known.phase = Phase.DEAD
             self.client.forget(self)
-        else:
+        # A restarted master may know less than we do, for a moment.
+        elif reborn or (
+            view.incarnation == known.incarnation and (view.routes or not known.routes)
+        ):
             self.view = view
+            if reborn:
+                self._on_restart(view.death or Death("was lost while the master was down"))
+            calls.window = 0 if view.moving else WINDOW
             self._connect()
+
+    def _on_restart(self, death: Death) -> None:
+        """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""
+        if self._calls.channel is not None:
+            self._strand()
+        self._fail_stranded(death, restarted=True)
 
     def finish(self, why: Death | Failure) -> None:
         """No call will ever run again."""
+        self.finished = True
         if self.failure is None:
             self.failure = obituary.write(self.label, why) if isinstance(why, Death) else why
             if isinstance(why, Death) and (self._stranded or self._calls.sent):
                 self.failure.read = True  # those calls tell the same story
+        self._calls.window = WINDOW
         self._strand()
         self._fail_stranded(why if self._stranded_in else self.failure)
 
     def master_is_gone(self, trouble: str) -> None:
-        if not self.view.routes and self._calls.unsent:
-            self._strand()
-            self._fail_stranded(Failure(ClusterConnectionError, f"{self.label} is lost. {trouble}"))
+        """Fail the calls that wait for news which cannot come."""
+        unsent = self._calls.unsent
+        if unsent and (self.view.moving or not self.view.routes):
+            futures = [unsent.popleft()[0] for _ in range(len(unsent))]
+            fail(futures, Failure(ClusterConnectionError, f"{self.label} cannot start. {trouble}"))
 
     # Ending.
 

@@ -15,7 +15,7 @@ _CURES = {
 }
 
 
-def write(label: str, death: Death, during: str | None = None) -> Failure:
+def write(label: str, death: Death, during: str | None = None, restarted: bool = False) -> Failure:
     """`during` is the oldest call that the actor had been sent and had not answered."""
     if death.kind == "unplaced":
         return Failure(ResourceError, f"{label} {death.cause}")
@@ -31,6 +31,10 @@ def write(label: str, death: Death, during: str | None = None) -> Failure:
     lines += [" ".join(filter(None, details))]
     lines += [f"    {line}" for line in death.output.splitlines()]
     cure = next((cure for sign, cure in _CURES.items() if sign in death.cause), "")
+    if restarted:
+        cure = "It is being restarted, and later calls wait for that."
+    elif not cure and death.kind == "crashed":
+        cure = "To recover automatically, set or raise max_restarts."
     lines += [f"Full log: {death.log}" if death.log else "", cure or "Create a new actor to go on."]
     failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), death.kind == "ended")
     failure.progress = death.progress

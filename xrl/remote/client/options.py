@@ -11,6 +11,8 @@ class Options(NamedTuple):
     n_cpu: float = 1
     n_gpu: float = 0
     max_memory: float | None = None
+    max_restarts: int = 0
+    checkpoint_every: float | None = None
     env_vars: Mapping[str, str] | None = None
     host: str | None = None
 
@@ -64,6 +66,8 @@ _RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
         "a whole number of GPUs, or a fraction of one",
     ),
     "max_memory": ((numbers.Real, NONE), lambda mb: 0 < mb < math.inf, "a positive number of MB"),
+    "max_restarts": (numbers.Integral, lambda n: -1 <= n < 2**31, "a count, or -1 for always"),
+    "checkpoint_every": ((numbers.Real, NONE), lambda s: 0.001 <= s < 1e9, "a number of seconds"),
     "env_vars": ((Mapping, NONE), _is_environment, "a dict of strings, under 16 KB in all"),
     "host": ((str, NONE), is_text, "a host name or address that `xrl status` lists"),
 }

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from xrl.remote.hosting import Host, JobInfo
+from xrl.remote.job.saver import NO_ARGUMENTS, Saver
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import codec, failures, memory, snapshot
 from xrl.remote.wire.channel import CANCEL, CREATE, Channel
@@ -15,6 +16,7 @@ from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.memory import Bytes, Descriptor
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
+_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE})
 
 
 class Server:
@@ -24,6 +26,9 @@ class Server:
         self._queue: deque[Call] = deque()
         self._creation: Call | None = None
         self._channels: set[Channel] = set()
+        self._claimed = False
+        self._saver = Saver(hub, job.setup.assignment.spec.checkpoint_every, self._queue)
+        self._host.on_save = self._saver.send
 
     def accept(self, channel: Channel) -> None:
         self._channels.add(channel)
@@ -39,12 +44,19 @@ class Server:
 
     def _on_message(self, *call: Any) -> None:
         kind = call[1]
-        if kind == CREATE:
-            self._creation = call
+        if kind in _QUEUED:
+            self._queue.append(call)
         elif kind == CANCEL:
             self._cancel(call[0], call[2])
-        else:
-            self._queue.append(call)
+        elif kind == kinds.OWNER:
+            self._saver.owner_is_ready(call[0])
+        elif kind == kinds.HAND_OVER:
+            # A moment's delay lets in the calls that other holders sent before they heard.
+            self._hub.later(0.1, lambda: self._queue.append(call))
+        elif not self._claimed:
+            self._creation, self._claimed = call, True
+        else:  # the owner's channel broke, and it cannot know that the first CREATE arrived
+            self._queue.appendleft((call[0], kinds.BARRIER, call[2], NO_ARGUMENTS, (), ()))
 
     def _cancel(self, channel: Channel, number: int) -> None:
         for index, call in enumerate(self._queue):
@@ -56,6 +68,7 @@ class Server:
 
     def run(self, must_quit: Callable[[], bool]) -> None:
         hub, queue, lock, host = self._hub, self._queue, self._hub.lock, self._host
+        saver = self._saver
         try:
             hub.wait(lambda: self._creation or must_quit())
             if not self._create():
@@ -72,11 +85,14 @@ class Server:
                         continue
                     channel, kind, number, body, buffers, blobs = queue.popleft()
                 if blobs:
-                    kind, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
+                    answer, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
                 else:
-                    kind, body, buffers = host.handle(kind, body, buffers)
+                    answer, body, buffers = host.handle(kind, body, buffers)
+                saver.stale = kind != kinds.SAVE
                 with lock:
-                    channel.send(kind, number, body, buffers)
+                    channel.send(answer, number, body, buffers)
+                if kind == kinds.HAND_OVER:
+                    hub.wait(must_quit)  # a call that ran now would be missing from the state
                 body = buffers = blobs = ()  # an idle actor keeps no large value alive
         finally:
             host.instance = None
@@ -93,12 +109,17 @@ class Server:
         (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
         try:
             place, sys.argv, body = codec.loads(body)  # a module may parse flags as it loads
+            self._saver.preamble = place, sys.argv
             self._move_in(place, blobs)
         except Exception as error:
             reply = kinds.ERROR, failures.pack(error), ()
         else:
             reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))  # type: ignore[assignment]
+        if reply[0] == kinds.RESULT and self._saver.interval:
+            # Saved at once, so that a state which cannot be pickled fails the constructor.
+            reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())  # type: ignore[assignment]
         with self._hub.lock:
+            self._saver.start()
             channel.send(reply[0], number, *reply[1:])
         return reply[0] == kinds.RESULT
 

@@ -21,6 +21,7 @@ from xrl.remote.wire.messages import (
 
 #: How many dead actors are remembered, for late askers.
 _REMEMBERED = 2000
+_LEAVING_GRACE = 1.0
 
 
 class Actors:
@@ -121,18 +122,35 @@ class Actors:
             actor.grace = grace
             self.instruct(actor)
 
+    def evacuate(self, worker: Worker) -> None:
+        """End the actors of a worker that is leaving, except those that can move."""
+        worker.leaving = True
+        self.slots.remove(worker)
+        for actor in list(worker.actors.values()):
+            if actor.moving:
+                self.announce(actor)
+            else:
+                self.end(actor, "ended with its worker, which was stopped", _LEAVING_GRACE)
+
+    def vacate(self, actor: Actor, incarnation: int) -> None:
+        if actor.worker is not None and actor.moving and actor.incarnation == incarnation:
+            self._send(actor.worker.id, StopJob(actor.spec.id, incarnation, _LEAVING_GRACE))
+
     def lost(self, actor: Actor, death: Death) -> None:
         """The actor's process is gone. Restart it, if it may be."""
+        moved = actor.moving
+        if moved:
+            death = Death("was moved, because its worker was stopped", "moved", death.host)
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)
         if actor.phase is Phase.STOPPING and actor.death is not None:
             self.bury(actor, msgspec.structs.replace(actor.death, log=death.log))
-        elif 0 <= actor.spec.max_restarts <= actor.restarts:
+        elif 0 <= actor.spec.max_restarts <= actor.restarts and not moved:
             self.bury(actor, death)
         else:
             actor.become(Phase.WAITING)
             actor.incarnation += 1
-            actor.restarts += 1
+            actor.restarts += not moved
             actor.death = death
             self.enqueue(actor)
         self._on_job_end(key)

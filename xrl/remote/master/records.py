@@ -46,6 +46,7 @@ class Worker(Peer):
     free_cpu: int
     free_gpu: dict[str, int]
     used_memory: int = 0
+    leaving: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +64,11 @@ class Actor:
     death: Death | None = None
     grace: float = 0.0
     watchers: list[str] = field(default_factory=list)
+
+    @property
+    def moving(self) -> bool:
+        leaving = self.worker is not None and self.worker.leaving
+        return leaving and self.phase is not Phase.STOPPING and self.spec.max_restarts != 0
 
     def become(self, phase: Phase) -> None:
         if phase not in TRANSITIONS[self.phase]:
@@ -83,4 +89,5 @@ class Actor:
             self.routes,
             self.waits_for,
             self.death,
+            self.moving,
         )

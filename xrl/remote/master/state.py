@@ -140,6 +140,8 @@ class Master:
                 actors.instruct(actor)
             else:
                 actors.lost(actor, Death("ended while its worker was cut off", host=info.host.name))
+        if event.leaving:
+            actors.evacuate(worker)
         actors.place_waiting()
 
     def _recognise(self, worker: Worker, job: m.Assignment) -> bool:
@@ -170,6 +172,8 @@ class Master:
         self._heard(worker)
         if isinstance(event, m.Heartbeat):
             worker.used_memory = event.used_memory
+        elif isinstance(event, m.Leaving):
+            self.actors.evacuate(worker)
         elif isinstance(event, m.Goodbye):
             self._lose_worker(worker, event.cause)
         elif isinstance(event, (m.JobUp, m.JobDown)):
@@ -254,6 +258,8 @@ class Master:
             self._create(event.spec)
         elif isinstance(event, m.Watch):
             self._watch(client, event.actor)
+        elif isinstance(event, m.Vacate) and event.actor in client.actors:
+            self.actors.vacate(client.actors[event.actor], event.incarnation)
         elif isinstance(event, m.Lookup):
             self._look_up(client, event)
         elif isinstance(event, m.End):

@@ -22,14 +22,19 @@ CALL: Final = 11
 GET: Final = 12
 BARRIER: Final = 14
 CANCEL: Final = 15
+SAVE: Final = 16
+HAND_OVER: Final = 17  # save, and then run nothing more
+OWNER: Final = 18  # the owner is on this channel, and is ready for a state
 
 # From a job to a caller.
 RESULT: Final = 20
 ERROR: Final = 21
 METHOD: Final = 22  # answers GET: the attribute is a method
 CANCELLED: Final = 23
+# These settle no call.
 STARTED: Final = 24  # answers CANCEL: too late
 SHADOWED: Final = 25  # instance attributes now hide these methods
+STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back
 
 # To and from a worker. The body is a struct from `messages`.
 NOTE: Final = 30

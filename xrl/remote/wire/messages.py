@@ -63,6 +63,7 @@ class ActorSpec(Record):
     index: int = 0
     max_memory: float | None = None
     max_restarts: int = 0
+    checkpoint_every: float | None = None
     env_vars: dict[str, str] = {}
     preload: list[str] = []
     interface: bytes = b""  # lets `get_actor` build a handle
@@ -93,7 +94,8 @@ def job_key(actor: str, incarnation: int) -> str:
 
 class Death(Record):
     cause: str  # completes "Rollout #3 on node-7 ..."
-    kind: str = "crashed"  # or "ended" (on request), "unplaced" or "misnamed"
+    #: Or "ended" (on request), "moved", "unreachable", "unplaced" or "misnamed".
+    kind: str = "crashed"
     host: str = ""
     memory: int = 0
     output: str = ""
@@ -153,10 +155,15 @@ class Enlist(Message):
     jobs: list[Assignment]
     up: list[JobUp]
     down: list[JobDown]
+    leaving: bool = False
 
 
 class Heartbeat(Message):
     used_memory: int
+
+
+class Leaving(Message):
+    pass
 
 
 # From a client to the master.
@@ -170,6 +177,13 @@ class End(Message):
     actor: str
     cause: str
     grace: Seconds
+
+
+class Vacate(Message):
+    """The owner has what it needs from an incarnation whose worker is leaving."""
+
+    actor: str
+    incarnation: int
 
 
 class Watch(Message):
@@ -244,6 +258,7 @@ class ActorView(Message):
     routes: list[str] = []
     waits_for: str = ""
     death: Death | None = None  # the latest, of any incarnation
+    moving: bool = False  # its worker is leaving: send no more calls to this incarnation
 
 
 class Answer(Message):
@@ -251,6 +266,6 @@ class Answer(Message):
     value: Any
 
 
-FromWorker = Enlist | Heartbeat | JobUp | JobDown | Goodbye
-ToMaster = FromWorker | Join | Create | End | Watch | Lookup | Status
+FromWorker = Enlist | Heartbeat | JobUp | JobDown | Leaving | Goodbye
+ToMaster = FromWorker | Join | Create | End | Vacate | Watch | Lookup | Status
 FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer

@@ -4,6 +4,7 @@ import fcntl
 import os
 import resource
 import sys
+import time
 from signal import SIGCHLD
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
@@ -35,14 +36,30 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
             os.close(fd)
 
 
-def started_at(pid: int) -> int | None:
-    """When `pid` started, which tells it from a later process of that id. None if it has ended."""
+def _stat(pid: int) -> list[bytes]:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+            return file.read().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
-        return None
+        return []
+
+
+def started_at(pid: int) -> int | None:
+    """When `pid` started, which tells it from a later process of that id. None if it has ended."""
+    fields = _stat(pid)
     return int(fields[19]) if fields and fields[0] not in b"ZX" else None
+
+
+class Freeze:
+    """Times a process's stop by a signal. A debugger's stop is another state, and may last."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def lasted(self, pid: int, seconds: float) -> bool:
+        now = time.monotonic()
+        self._since = (self._since or now) if _stat(pid)[:1] == [b"T"] else None
+        return self._since is not None and now - self._since > seconds
 
 
 def machine_id() -> str:

@@ -8,6 +8,8 @@ from xrl.remote.exceptions import ClusterConnectionError
 
 #: Seconds within which a dead or unreachable peer becomes an error, by default.
 LIVENESS = 10.0
+#: Seconds that a stopped worker gives its restartable actors to hand their state over.
+LEAVING = 20.0
 #: Libraries whose pickles may not load under another version.
 KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
 #: The variable that leads a `multiprocessing` child to its parent's cluster: a Ticket, in JSON.

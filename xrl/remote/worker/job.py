@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from xrl.remote.wire import messages, notes, pulse
+from xrl.remote.wire import messages, notes, processes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
 from xrl.remote.wire.memory import Bytes
@@ -46,7 +46,7 @@ class Job:
         self._memory = 0
         self._stuck_at: int | None = None
         self._page = pulse.private()
-        self._stopped_since: float | None = None
+        self._freeze = processes.Freeze()
 
     def start(self, may_fork: bool = True) -> None:
         job = self.assignment
@@ -127,13 +127,8 @@ class Job:
             process = psutil.Process(self.pid)
             self._memory = process.memory_info().rss
             self._enforce_memory(process)
-            # A debugger's stop is another state, and may last for ever.
-            if process.status() != psutil.STATUS_STOPPED:
-                self._stopped_since = None
-            elif self._stopped_since is None:
-                self._stopped_since = monotonic()
-            elif monotonic() - self._stopped_since > frozen_limit:
-                self.kill(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed")
+        if self._freeze.lasted(self.pid, frozen_limit):
+            self.kill(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed")
 
     def _enforce_memory(self, process: psutil.Process) -> None:
         limit = self.assignment.spec.max_memory

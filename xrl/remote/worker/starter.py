@@ -1,7 +1,7 @@
 """Starts jobs: by fork from a client's template where that is safe, else in a new interpreter."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xrl.remote.wire import processes
 from xrl.remote.wire.channel import NOTE
@@ -17,6 +17,7 @@ from xrl.remote.worker import guardian
 class Template:
     pid: int
     channel: LocalChannel
+    freeze: processes.Freeze = field(default_factory=processes.Freeze)
 
 
 class Starter:
@@ -53,6 +54,10 @@ class Starter:
         for session, template in list(self.templates.items()):
             if template.pid == pid:
                 self.templates.pop(session).channel.close()
+
+    def end_frozen(self, limit: float) -> None:
+        """The jobs that such a template owed are then started without it."""
+        guardian.kill_all(t.pid for t in self.templates.values() if t.freeze.lasted(t.pid, limit))
 
     def keep_only(self, sessions: set[str]) -> None:
         guardian.kill_all(t.pid for session, t in self.templates.items() if session not in sessions)

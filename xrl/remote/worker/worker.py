@@ -38,7 +38,7 @@ class Worker:
         self._oom_kills = resources.oom_kills()
         self._ownerless_since: dict[str, float] = {}
         self._inspections = 0
-        self._logs_grew = False
+        self._logs_grew = self._leaving = False
         self._info: m.WorkerInfo | None = None
         self._master = MasterLink(
             hub, config.master, config.token, self._id, self._enlist, self._from_master
@@ -79,7 +79,9 @@ class Worker:
         jobs = self._jobs.values()
         up = [job.up for job in jobs if job.up]
         self._master.send(
-            m.Enlist(self._info, [job.assignment for job in jobs], up, [*self._ended])
+            m.Enlist(
+                self._info, [job.assignment for job in jobs], up, [*self._ended], self._leaving
+            )
         )
         self._beat()
 
@@ -177,6 +179,7 @@ class Worker:
             job.enforce_deadline()
             if job.assignment.spec.max_memory or (index + self._inspections) % 2:
                 job.inspect(frozen_limit=limit)
+        self._starter.end_frozen(limit)
         if self._listener is not None:
             self._listener.prune()
         sessions = {job.assignment.spec.session for job in self._jobs.values()}
@@ -198,6 +201,12 @@ class Worker:
         if self._logs_grew or any(job.log.written for job in self._jobs.values()):
             self._logs_grew = False
             self._aside(lambda: logs.enforce_cap(self._logs), lambda _: None)
+
+    def leave(self) -> None:
+        """Take no more actors, and give those here time to move or to end."""
+        self._leaving = True
+        self._master.send(m.Leaving())
+        self._hub.wait(lambda: not self._jobs or not self._master.connected, settings.LEAVING, True)
 
     def close(self, cause: str) -> None:
         self._master.send(m.Goodbye(cause))
