@@ -211,9 +211,9 @@ class Link:
             self.finish(view.death)
             known.phase = Phase.DEAD
             self.client.forget(self)
-        # A restarted master may know less than we do, for a moment.
+        # A restarted master may know less than a working channel does, for a moment.
         elif reborn or (
-            view.incarnation == known.incarnation and (view.routes or not known.routes)
+            view.incarnation == known.incarnation and (view.routes or not calls.channel)
         ):
             self.view = view
             if reborn:
