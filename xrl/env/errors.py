@@ -1,6 +1,6 @@
 """The error that names an env."""
 
-from xrl.remote.exceptions import RemoteError
+from xrl.remote.exceptions import ActorDiedError, RemoteError
 
 
 class EnvError(RemoteError):
@@ -14,15 +14,23 @@ class Misfit(ValueError):
     """A value does not fit its space. Rebuilding the env would not mend that."""
 
 
+class StepTimeout(TimeoutError):
+    """A step or a reset returned, but after `step_timeout`."""
+
+
 def blame(error: RemoteError, envs: range, advice: str = "") -> EnvError:
     if error.progress is not None:
         who = f"Env {error.progress} failed"
-    else:
+    elif not isinstance(error, ActorDiedError):
         who = (
-            f"Env {envs[0]} was lost"
+            f"Env {envs[0]} failed"
             if len(envs) == 1
-            else f"Envs {envs[0]} to {envs[-1]} were lost"
+            else f"One of envs {envs[0]} to {envs[-1]} failed"
         )
+    elif len(envs) == 1:
+        who = f"Env {envs[0]} was lost"
+    else:
+        who = f"Envs {envs[0]} to {envs[-1]} were lost"
     kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
     blamed = EnvError(f"{who}. {kind}{error}\n{advice}".strip())
     blamed.index = blamed.progress = error.progress

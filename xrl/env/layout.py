@@ -147,4 +147,4 @@ def _stack(leaf: _Leaf, column: Sequence[Any]) -> tuple[int, PickleBuffer]:
         if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
             raise Misfit(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
         array = array.astype(leaf.dtype)
-    return len(array), PickleBuffer(array)
+    return len(array), PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]

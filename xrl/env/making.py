@@ -56,10 +56,15 @@ def make_vec(
         raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
     mode = _mode(autoreset_mode)
     factories = recipes.factories(env, num_envs, env_kwargs or {})
-    count, n_cpu = _size(len(factories), num_actors)
-    # The shares rebuild themselves, and their calls must block.
-    options = {"n_cpu": n_cpu, **(actor_options or {}), "wait": True}
-    factory, registered = xrl.options(Share, **options), recipes.registered_here()
+    options = dict(actor_options or {})
+    if taken := sorted(options.keys() & {"max_restarts", "checkpoint_every", "wait", "name"}):
+        raise ValueError(
+            f"actor_options cannot set {taken[0]}, because make_vec runs its actors itself. "
+            "To rebuild failed envs, write make_vec(..., max_restarts=n)."
+        )
+    count, n_cpu = _size(len(factories), num_actors, options.get("n_cpu"))
+    factory = xrl.options(Share, **{"n_cpu": n_cpu, **options})
+    registered = recipes.registered_here()
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     plans = [
         Plan(range(a, b), factories[a:b], wrappers, registered, mode, step_timeout)
@@ -94,10 +99,11 @@ def _build(actors: list[Any], plans: list[Plan]) -> Any:
     return futures[0].get()
 
 
-def _size(num_envs: int, num_actors: int | None) -> tuple[int, float]:
+def _size(num_envs: int, num_actors: int | None, n_cpu: Any) -> tuple[int, float]:
     """How many actors, and the share of a core with which all of them fit."""
     workers = xrl.cluster_status()["workers"]
-    cores = max(sum(int(worker["vacant_cpus"]) for worker in workers), 1)
+    each = n_cpu if isinstance(n_cpu, (int, float)) and n_cpu > 1 else 1
+    cores = max(sum(int(worker["vacant_cpus"] / each) for worker in workers), 1)
     count = min(num_actors or cores, num_envs)
     return count, (1000 // math.ceil(count / cores)) / 1000
 

@@ -70,9 +70,9 @@ def registered_here() -> dict[str, bytes]:
     """The ids that this program has registered, for factories that call `gym.make` themselves."""
     found = {}
     for name, spec in gym.registry.items():
-        if not (isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.")):
-            with suppress(Exception):  # an id that is never used must not stop the others
-                found[name] = cloudpickle.dumps(_portable(spec))
+        # Gymnasium's own go too: an entry point does not tell who registered it.
+        with suppress(Exception):  # an id that is never used must not stop the others
+            found[name] = cloudpickle.dumps(_portable(spec))
     return found
 
 

@@ -1,5 +1,6 @@
 """The client's side of one share: it sends calls, and mends the share when one fails."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl.env.errors import Misfit, blame
+from xrl.env.errors import Misfit, StepTimeout, blame
 from xrl.env.layout import Layout
 from xrl.env.share import Block, Loss, Plan
-from xrl.remote.exceptions import RemoteSerializeError
+from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
+
+log = logging.getLogger("xrl")
+
+#: The env works, but what it returns cannot be used. A new one would return the same.
+_UNMENDABLE = (Misfit, RemoteSerializeError, RemoteDeserializeError)
+#: Without a limit, max_restarts=-1 would spin for ever on an env that can no longer start.
+_MOST_TRIES = 50
 
 
 class Restarts:
@@ -23,20 +31,26 @@ class Restarts:
     def follow(self, seeds: Sequence[int | None]) -> None:
         """Make the fresh seeds of a seeded run repeatable."""
         if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
-            self._seeds = np.random.SeedSequence([self.used, *seeds])  # type: ignore[list-item]
+            self._seeds = np.random.SeedSequence([self.used, *seeds])  # type: ignore[arg-type]
 
     def seed(self) -> int:
         return int(self._seeds.spawn(1)[0].generate_state(1)[0] >> 1)
 
-    def take(self, error: xrl.RemoteError, envs: range) -> None:
-        if isinstance(error, (Misfit, RemoteSerializeError)):
-            raise blame(error, envs) from None
-        if self.used == self.limit:
-            advice = f"All {self.limit} restarts are used up." if self.limit else ""
-            raise blame(
-                error, envs, advice or "To rebuild failed envs, set max_restarts."
-            ) from None
-        self.used += 1
+    def take(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
+        """Spend a restart on `error`, or raise it."""
+        if isinstance(error, _UNMENDABLE):
+            advice = ""
+        elif not self.limit:
+            advice = "To rebuild failed envs, set max_restarts."
+        elif self.used == self.limit:
+            advice = f"All {self.limit} restarts are used up."
+        elif tries >= _MOST_TRIES:
+            advice = f"It has failed {tries} times in a row, so rebuilding does not mend it."
+        else:
+            self.used += 1
+            log.warning("%s", blame(error, envs, f"Rebuilding (restart {self.used})."))
+            return
+        raise blame(error, envs, advice) from None
 
 
 class Ticket:
@@ -71,8 +85,9 @@ class Runner:
         # The latest block of the whole share, and any later one that each env was in.
         self._whole: Block | None = None
         self._later: dict[int, tuple[Block, int]] = {}
-        self._is_built = True
-        self._unmended: xrl.RemoteError | None = None
+        # What must be rebuilt: the whole actor, or some of its envs.
+        self._is_lost = False
+        self._broken: set[int] = set()
 
     def submit(self, method: str, *args: Any, indices: Sequence[int] | None = None) -> Ticket:
         ticket = Ticket(self, method, args, indices or self.envs)
@@ -94,6 +109,7 @@ class Runner:
             self._later.update((index, (block, row)) for row, index in enumerate(ticket.indices))
 
     def finish(self, ticket: Ticket) -> Any:
+        culprits: list[int | None] = []
         while True:
             try:
                 return ticket.future.get()
@@ -104,43 +120,62 @@ class Runner:
                         error if isinstance(error, AttributeError) else blame(error, self.envs)
                     ) from None
                 if ticket.actor is self.actor:  # else an earlier ticket has replaced the actor
-                    self._mend(error)
+                    self._mend(error, culprits)
+                    if ticket.method == "reset" and error.progress in ticket.args[0]:
+                        ticket.args[0][error.progress] = None  # that seed may be the cause
                 ticket.send()
 
-    def _mend(self, error: xrl.RemoteError) -> None:
+    def _mend(self, error: xrl.RemoteError, culprits: list[int | None]) -> None:
         while True:
-            self._unmended = error
-            self._restarts.take(error, self.envs)
+            self._note(error)
+            culprits.append(error.progress)
+            self._restarts.take(error, self.envs, culprits.count(error.progress))
             try:
-                self._rebuild(error)
+                self._rebuild()
                 return
             except xrl.RemoteError as again:
                 error = again
 
-    def start_afresh(self) -> None:
-        """Before a full reset: drop open calls, and mend a fault that was raised to the user."""
-        while self.tickets:
-            self.tickets.pop().discard()
-        if self._unmended is not None:
-            try:
-                self._rebuild(self._unmended)
-            except xrl.RemoteError as error:
-                raise blame(error, self.envs) from None
-
-    def _rebuild(self, error: xrl.RemoteError) -> None:
-        index = error.progress
-        if index is not None and not isinstance(error, xrl.ActorDiedError) and self._is_built:
-            self.actor.rebuild(index, self._loss(index))
+    def _note(self, error: xrl.RemoteError) -> None:
+        if isinstance(error, _UNMENDABLE):
+            return
+        # The worker may be about to kill an actor that was late. That must not be a second fault.
+        if error.progress is None or isinstance(error, (xrl.ActorDiedError, StepTimeout)):
+            self._is_lost = True
         else:
+            self._broken.add(error.progress)
+
+    def start_afresh(self) -> None:
+        """Before a full reset: drop open calls, and rebuild whatever has failed."""
+        while self.tickets:
+            # The reset would queue behind these anyway, and they may hold faults not yet seen.
+            try:
+                self.tickets[0].future.get()
+            except xrl.RemoteError as error:
+                if self.tickets[0].actor is self.actor:
+                    self._note(error)
+            del self.tickets[0]
+        while self._is_lost or self._broken:
+            was_lost = self._is_lost
+            try:
+                self._rebuild()
+            except xrl.RemoteError as error:
+                self._note(error)
+                if was_lost or not self._is_lost:  # else a new actor is still worth a try
+                    raise blame(error, self.envs) from None
+
+    def _rebuild(self) -> None:
+        if self._is_lost:
             for ticket in self.tickets:  # results that came in before the death still count
                 if ticket.future.done() and not _failed(ticket.future):
                     self._remember(ticket, ticket.future.get())
-            self._is_built = False
             xrl.kill(self.actor)
             self.actor = self._factory()
             self.actor.build(self._plan, {index: self._loss(index) for index in self.envs})
-            self._is_built = True
-        self._unmended = None
+        else:
+            for index in sorted(self._broken):
+                self.actor.rebuild(index, self._loss(index))
+        self._is_lost, self._broken = False, set()
 
     def _loss(self, index: int) -> Loss:
         block, row = self._later.get(index) or (self._whole, index - self.envs.start)

@@ -33,7 +33,7 @@ class Adapter(VecEnv):  # type: ignore[misc]
         done = terminated | truncated
         infos = [of_one_env(batched, index) for index in range(self.num_envs)]
         if self._envs.autoreset_mode is AutoresetMode.SAME_STEP:
-            for index in np.flatnonzero(done):
+            for index in np.flatnonzero(done).tolist():
                 info = self.reset_infos[index] = infos[index]
                 infos[index] = {
                     **info.pop("final_info"),
@@ -51,8 +51,12 @@ class Adapter(VecEnv):  # type: ignore[misc]
             info["TimeLimit.truncated"] = bool(cut_short)
         return observations, rewards.astype(np.float32), done, infos
 
+    def _chosen(self, indices: Any) -> list[int]:
+        """As in a list of envs, -1 is the last, and one past the end is an IndexError."""
+        return [range(self.num_envs)[index] for index in self._get_indices(indices)]
+
     def _apply(self, function: Any, indices: Any, *args: Any) -> list[Any]:
-        return self._envs._apply(function, dict.fromkeys(self._get_indices(indices), args))
+        return self._envs._apply(function, dict.fromkeys(self._chosen(indices), args))
 
     # These functions travel by value, so that the actors need not import Stable-Baselines3.
 
@@ -63,7 +67,7 @@ class Adapter(VecEnv):  # type: ignore[misc]
         return all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        self._envs._set(attr_name, dict.fromkeys(self._get_indices(indices), value))
+        self._envs._set(attr_name, dict.fromkeys(self._chosen(indices), value))
 
     def env_method(
         self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any

@@ -15,13 +15,15 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl.env import infos, recipes
-from xrl.env.errors import Misfit
+from xrl.env.errors import Misfit, StepTimeout
 from xrl.env.layout import Layout
 
 #: The observation, reward, terminated, truncated and info of one env.
 Row = tuple[Any, Any, Any, Any, dict[Any, Any]]
 #: The same for several envs: packed observations, three arrays as bytes, and info columns.
 Block = tuple[list[Any], bytes, bytes, bytes, infos.Columns]
+
+_STEP = "Its step must return an observation, a number, two booleans and a dict"
 
 
 class Plan(NamedTuple):
@@ -53,6 +55,10 @@ class Share:
         self._seeds: dict[int, int] = {}
         #: The rows of a step that another env's fault cut short. Repeating the call resumes it.
         self._kept: dict[int, Row] = {}
+        #: The same for a reset: its number, and the infos of the envs that it has done.
+        self._resetting: tuple[int, dict[int, Any]] = (-1, {})
+        #: Last steps of episodes, whose same-step reset has yet to succeed.
+        self._endings: dict[int, Row] = {}
         for index in plan.envs:
             self.rebuild(index, losses.get(index))
             check_spaces(index, self._spaces(index), plan.envs[0], self._spaces(plan.envs[0]))
@@ -79,26 +85,36 @@ class Share:
             self._observations[index] = loss.last_observation
             self._over.add(index)
 
-    def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> Block:
+    def reset(
+        self, seeds: dict[int, int | None], options: dict[str, Any] | None, number: int
+    ) -> Block:
         """Reset the envs in `seeds`. The block has a row for every env."""
         self._kept.clear()
-        rows: list[Row] = []
-        for index in self._plan.envs:
-            info = {}
-            if index in seeds:
+        if self._resetting[0] != number:
+            self._resetting = number, {}
+        done = self._resetting[1]
+        for index, seed in seeds.items():
+            if index not in done:
                 xrl.progress(index, self._plan.step_timeout)
-                info = self._reset(index, seeds[index], options)
-                if self._losses.pop(index, None):
-                    info = {**info, "restarted": True}
-            rows.append((self._observations[index], 0.0, False, False, info))
+                info = self._reset(index, seed, options)
+                done[index] = {**info, "restarted": True} if self._losses.pop(index, None) else info
+        rows: list[Row] = [
+            (self._observations[index], 0.0, False, False, done.get(index, {}))
+            for index in self._plan.envs
+        ]
         return self._block(self._plan.envs, rows)
 
     def _reset(self, index: int, seed: int | None = None, options: Any = None) -> Any:
         fresh = self._seeds.pop(index, None)
         seed = fresh if seed is None else seed
         given = {} if seed is None and options is None else {"seed": seed, "options": options}
-        self._observations[index], info = self._envs[index].reset(**given)
+        reset, timeout = self._envs[index].reset, self._plan.step_timeout
+        result = reset(**given) if timeout is None else _timed("reset", timeout, reset, **given)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise Misfit(f"Its reset must return (observation, info), not {result!r:.200}.")
+        self._observations[index], info = result
         self._over.discard(index)
+        self._endings.pop(index, None)
         return info
 
     def step(self, indices: Sequence[int] | None, *cut: Any) -> Block:
@@ -115,10 +131,15 @@ class Share:
                     row = self._begin_again(index)
                 else:
                     step = envs[index].step
-                    row = step(action) if timeout is None else _timed(step, action, timeout)
-                    observations[index], _, terminated, truncated, _ = row
-                    if terminated or truncated:
-                        row = self._end_episode(index, row)
+                    row = step(action) if timeout is None else _timed("step", timeout, step, action)
+                    try:
+                        observations[index], _, terminated, truncated, _ = row
+                        if not (terminated or truncated):
+                            rows.append(row)
+                            continue
+                    except (TypeError, ValueError) as error:
+                        raise Misfit(f"{_STEP} ({error}).") from None
+                    row = self._end_episode(index, row)
                 rows.append(row)
         except BaseException:
             kept.update(zip(indices, rows, strict=False))
@@ -130,7 +151,9 @@ class Share:
         if self._plan.mode is not AutoresetMode.SAME_STEP:
             return row
         # Copied, because an env may reuse its arrays for the next episode.
-        final = {"final_obs": deepcopy(row[0]), "final_info": _copy_arrays(row[4])}
+        row = self._endings[index] = deepcopy(row[0]), *row[1:4], _copy_arrays(row[4])
+        final = {"final_obs": row[0], "final_info": row[4]}
+        xrl.progress(index, self._plan.step_timeout)  # the reset has its own allowance
         info = self._reset(index)
         return self._observations[index], row[1], row[2], row[3], {**final, **info}
 
@@ -138,7 +161,8 @@ class Share:
         """The step of an env whose episode is over, or was lost."""
         loss = self._losses.get(index)
         if loss is not None and loss.in_episode:
-            row = self._end_episode(index, (loss.last_observation, 0.0, False, True, {}))
+            cut_short: Row = loss.last_observation, 0.0, False, True, {}
+            row = self._end_episode(index, self._endings.get(index, cut_short))
         elif self._plan.mode is AutoresetMode.DISABLED:
             raise Misfit(
                 "Its episode is over and autoreset is disabled: reset it with a reset_mask."
@@ -159,7 +183,7 @@ class Share:
                 try:
                     self._pack([row])
                 except (TypeError, ValueError, AttributeError) as error:
-                    odd = f"Its reward, flags or info are not what Gymnasium expects ({error})."
+                    odd = f"{_STEP} ({error})."
                     raise error if isinstance(error, Misfit) else Misfit(odd) from None
             raise
         xrl.progress(None)
@@ -185,15 +209,13 @@ class Share:
         return results
 
 
-def _timed(step: Callable[[Any], Row], action: Any, timeout: float) -> Row:
+def _timed(name: str, timeout: float, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     # The worker ends a step that never returns. This catches one that returns late.
     start = monotonic()
-    row = step(action)
-    if monotonic() - start > timeout:
-        raise TimeoutError(
-            f"its step took {monotonic() - start:.2g} s, over step_timeout={timeout:g}"
-        )
-    return row
+    result = method(*args, **kwargs)
+    if (took := monotonic() - start) > timeout:
+        raise StepTimeout(f"its {name} took {took:.2g} s, over step_timeout={timeout:g}")
+    return result
 
 
 def _copy_arrays(info: dict[Any, Any]) -> dict[Any, Any]:

@@ -1,6 +1,7 @@
 """The vector env that `make_vec` returns."""
 
 import numbers
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -22,7 +23,7 @@ Array = np.ndarray[Any, Any]
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 
 
-class ActorVectorEnv(VectorEnv):  # type: ignore[type-arg]
+class ActorVectorEnv(VectorEnv):
     """Made by `xrl.make_vec`. Use it from one thread at a time."""
 
     def __init__(
@@ -47,6 +48,7 @@ class ActorVectorEnv(VectorEnv):  # type: ignore[type-arg]
         for runner in runners:
             runner.layout = self._observed
         self._in_flight: set[int] = set()
+        self._resets = 0
         self._needs_reset = "Call reset() before the first step."
 
     @property
@@ -116,17 +118,18 @@ class ActorVectorEnv(VectorEnv):  # type: ignore[type-arg]
             self._restarts.follow(list(seeds.values()))
             for runner in self._runners:
                 runner.start_afresh()
+        self._resets += 1
         tickets = [
-            runner.submit("reset", {i: seeds[i] for i in runner.envs if i in seeds}, options)
-            for runner in self._runners
+            r.submit("reset", {i: seeds[i] for i in r.envs if i in seeds}, options, self._resets)
+            for r in self._runners
         ]
         step = self._collect(tickets)
         return step[0], step[4]
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if seed is None or isinstance(seed, numbers.Integral):
-            return [None if seed is None else int(seed) + i for i in range(self.num_envs)]
-        seeds = [None if each is None else int(each) for each in seed]
+            seed = [None if seed is None else int(seed) + i for i in range(self.num_envs)]
+        seeds = [None if each is None else operator.index(each) for each in seed]
         if len(seeds) != self.num_envs:
             raise ValueError(f"There are {len(seeds)} seeds for {self.num_envs} envs.")
         if any(each is not None and each < 0 for each in seeds):
@@ -140,7 +143,7 @@ class ActorVectorEnv(VectorEnv):  # type: ignore[type-arg]
                 f"reset_mask must be {self.num_envs} booleans, one for each env, "
                 f"not {mask.dtype} of the shape {mask.shape}."
             )
-        return np.flatnonzero(mask).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(mask).tolist()
 
     def step(self, actions: Any) -> Step:
         if self._needs_reset or self._in_flight:

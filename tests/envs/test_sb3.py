@@ -1,0 +1,102 @@
+"""In a script, because torch in this process would be loaded by every later cluster."""
+
+import importlib.util
+
+import pytest
+
+import xrl
+from tests.support import need
+
+SCRIPT = """
+import gymnasium as gym
+import numpy as np
+import xrl
+
+xrl.connect()
+xrl.close(xrl.remote_class(type("Idle", (), {}))())  # the actors then start without torch
+
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
+
+torch.set_num_threads(1)
+equal = np.testing.assert_equal
+
+
+class Match(gym.Env):
+    '''Pays for repeating the observation.'''
+
+    metadata = {"render_modes": ["rgb_array"]}
+    render_mode = "rgb_array"
+    observation_space = gym.spaces.Dict(cue=gym.spaces.Discrete(2))
+    action_space = gym.spaces.Discrete(2)
+    broken = False
+
+    def _draw(self):
+        self.cue = int(self.np_random.integers(2))
+        return {"cue": self.cue}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._draw(), {"level": (options or {}).get("level", 0)}
+
+    def step(self, action):
+        if self.broken:
+            raise RuntimeError("broken")
+        reward, over = float(action == self.cue), self.np_random.random() < 0.2
+        return self._draw(), reward, over, False, {"hit": {"yes": 1}} if reward else {}
+
+    def render(self):
+        return np.full((2, 2, 3), self.cue, np.uint8)
+
+    def wreck(self):
+        self.broken = True
+
+
+def make():
+    return gym.wrappers.TimeLimit(Match(), 4)
+
+
+for mode in ("next_step", "same_step", "disabled"):
+    ours = xrl.env.to_sb3(xrl.make_vec(make, 3, num_actors=2, autoreset_mode=mode, max_restarts=1))
+    runs = []
+    for envs in (ours, DummyVecEnv([make] * 3)):
+        envs.seed(3)
+        envs.set_options({"level": 2})
+        run = [envs.reset(), list(envs.reset_infos)]
+        for actions in np.random.default_rng(0).integers(2, size=(40, 3)):
+            step = envs.step(actions)
+            run += [step, list(envs.reset_infos), step[0]["cue"].dtype, step[1].dtype]
+        envs.set_attr("mark", 5, [0, 2])
+        run += [envs.get_attr("mark", [2, 0]), envs.get_attr("cue", -1), envs.has_attr("nothing")]
+        run += [envs.env_method("render", indices=1), list(envs.get_images()), envs.render()]
+        run += [envs.env_is_wrapped(w) for w in (gym.wrappers.TimeLimit, gym.wrappers.Autoreset)]
+        runs.append(run)
+    equal(*runs)
+
+    ours.env_method("wreck", indices=1)
+    _, _, done, infos = ours.step(np.zeros(3, int))
+    assert done[1] and infos[1]["restarted"] and infos[1]["TimeLimit.truncated"], infos
+    assert "terminal_observation" in infos[1]
+    ours.close()
+
+envs = VecMonitor(xrl.env.to_sb3(xrl.make_vec(make, 8, num_actors=2)))
+model = PPO("MultiInputPolicy", envs, n_steps=16, n_epochs=4, learning_rate=0.01, gamma=0.5)
+model.learn(1536)
+obs, paid = envs.reset(), []
+for _ in range(50):
+    obs, rewards, _, _ = envs.step(model.predict(obs)[0])
+    paid.append(rewards)
+envs.close()
+print(np.mean(paid))
+"""
+
+
+def test_adapter_matches_dummy_vec_env_and_trains_ppo(box):
+    need(importlib.util.find_spec("stable_baselines3"), "Stable-Baselines3")
+    assert float(box.script(SCRIPT).stdout) > 0.9  # chance is 0.5
+
+
+def test_adapter_refuses_what_make_vec_did_not_make():
+    with pytest.raises(TypeError, match="make_vec"):
+        xrl.env.to_sb3("CartPole-v1")
