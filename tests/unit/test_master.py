@@ -2,7 +2,8 @@
 
 import pytest
 
-from xrl.remote.master.state import TICK, Bounced, Master
+from xrl.remote.master.agenda import TICK
+from xrl.remote.master.state import Bounced, Master
 from xrl.remote.wire import messages as m
 from xrl.remote.wire.messages import Phase
 

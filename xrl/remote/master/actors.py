@@ -1,13 +1,14 @@
 """The life of every actor, from its request to its death."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from xrl.remote.master.placement import Slots
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.wire.messages import (
+    MAX_COUNT,
     ActorSpec,
     Assignment,
     Death,
@@ -24,6 +25,11 @@ _REMEMBERED = 2000
 _LEAVING_GRACE = 1.0
 
 
+def _next(count: int) -> int:
+    # A peer can report the largest count, and no other peer could read a larger one.
+    return min(count + 1, MAX_COUNT)
+
+
 class Actors:
     def __init__(
         self,
@@ -34,18 +40,24 @@ class Actors:
         self.slots = Slots()
         self.by_id: dict[str, Actor] = {}
         self.names: dict[tuple[str, str], Actor] = {}
+        # An earlier master gave a name on as its holder was ending, and both have been reported.
+        self._heirs: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
         self._clients, self._send, self._on_job_end = clients, send, on_job_end
         self._last_number = 0
 
+    def has_joined(self, client: str) -> bool:
+        return client in self._clients and self._clients[client].info is not None
+
     def add(self, spec: ActorSpec, phase: Phase, number: int = 0) -> Actor:
-        self._last_number = max(self._last_number + (not number), number)
+        self._last_number = max(self._last_number, number or _next(self._last_number))
         actor = self.by_id[spec.id] = Actor(spec, number or self._last_number, phase)
+        actor.deferred = phase is Phase.WAITING
         owner = self._clients.setdefault(spec.owner, Client(id=spec.owner))
         owner.actors[spec.id] = actor
         actor.watchers.append(owner.id)
-        if spec.name is not None and number:
-            self.names.setdefault((spec.session, spec.name), actor)
+        if number:
+            self._restore_name(actor)
         return actor
 
     def admit(self, actor: Actor, may_refuse: bool) -> bool:
@@ -56,21 +68,25 @@ class Actors:
             return False
         if never:
             self.bury(actor, Death(never, "unplaced"))
-        elif spec.name and self.names.setdefault((spec.session, spec.name), actor) is not actor:
+        elif not self._take_name(actor):
             self.bury(actor, Death("has a name that is in use", "misnamed"))
         else:
+            actor.deferred = False
             self.enqueue(actor)
         return True
 
     def enqueue(self, actor: Actor) -> None:
         self.slots.enqueue(actor)
-        self.place_waiting()
+        self._start(self.slots.place(actor.spec.demand))
         if actor.phase is Phase.WAITING:
             actor.waits_for = self.slots.why_waiting(actor.spec.demand)
             self.announce(actor)
 
     def place_waiting(self) -> None:
-        for actor in self.slots.place_waiting():
+        self._start(self.slots.place_waiting())
+
+    def _start(self, placed: Iterable[Actor]) -> None:
+        for actor in placed:
             actor.become(Phase.STARTING)
             actor.waits_for = ""
             self.instruct(actor)
@@ -92,7 +108,10 @@ class Actors:
         """Believe a worker that was running `job` before this master started."""
         actor.become(Phase.STARTING)
         actor.incarnation, actor.restarts = job.incarnation, job.restarts
+        actor.waits_for = ""
+        self.slots.dequeue(actor)
         self.slots.take(actor, worker, job.gpus)
+        self._restore_name(actor)
 
     def supersede(self, actor: Actor, incarnation: int, restarts: int) -> None:
         """Someone knows of a later incarnation than ours, which an earlier master began."""
@@ -100,7 +119,8 @@ class Actors:
             self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, 0))
         self.slots.dequeue(actor)
         self.slots.give_back(actor)
-        actor.phase, actor.incarnation, actor.restarts = Phase.UNCLAIMED, incarnation, restarts
+        actor.become(Phase.UNCLAIMED)
+        actor.incarnation, actor.restarts, actor.death = incarnation, restarts, None
 
     def running(self, actor: Actor, up: JobUp) -> None:
         if actor.phase is Phase.STARTING:
@@ -138,23 +158,29 @@ class Actors:
 
     def lost(self, actor: Actor, death: Death) -> None:
         """The actor's process is gone. Restart it, if it may be."""
-        moved = actor.moving
-        if moved:
+        if actor.moving:
             death = Death("was moved, because its worker was stopped", "moved", death.host)
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)
         if actor.phase is Phase.STOPPING and actor.death is not None:
             self.bury(actor, msgspec.structs.replace(actor.death, log=death.log))
-        elif 0 <= actor.spec.max_restarts <= actor.restarts and not moved:
+        elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):
+            # The owner may have built a later incarnation, whose number must not be used again.
+            actor.become(Phase.UNCLAIMED)
+            actor.death = death
+        elif 0 <= actor.spec.max_restarts <= actor.restarts and death.kind != "moved":
             self.bury(actor, death)
         else:
-            actor.become(Phase.WAITING)
-            actor.incarnation += 1
-            actor.restarts += not moved
-            actor.death = death
-            self.enqueue(actor)
+            self.restart(actor, death)
         self._on_job_end(key)
         self.place_waiting()
+
+    def restart(self, actor: Actor, death: Death) -> None:
+        actor.become(Phase.WAITING)
+        actor.incarnation, actor.death = _next(actor.incarnation), death
+        if death.kind != "moved":
+            actor.restarts = _next(actor.restarts)
+        self.enqueue(actor)
 
     def bury(self, actor: Actor, death: Death) -> None:
         actor.become(Phase.DEAD)
@@ -171,7 +197,18 @@ class Actors:
         if len(self.dead) > _REMEMBERED:
             del self.by_id[self.dead.popleft().spec.id]
 
+    def _take_name(self, actor: Actor) -> bool:
+        spec = actor.spec
+        return not spec.name or self.names.setdefault((spec.session, spec.name), actor) is actor
+
+    def _restore_name(self, actor: Actor) -> None:
+        if not self._take_name(actor):
+            self._heirs.setdefault((actor.spec.session, actor.spec.name or ""), []).append(actor)
+
     def _free_name(self, actor: Actor) -> None:
         key = actor.spec.session, actor.spec.name or ""
         if self.names.get(key) is actor:
             del self.names[key]
+            for heir in self._heirs.pop(key, ()):
+                if heir.phase not in (Phase.STOPPING, Phase.DEAD):
+                    self._restore_name(heir)

@@ -1,10 +1,21 @@
 """Which worker an actor goes to: of those that fit, the one with the most free CPUs."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from math import inf
+from typing import Any, NamedTuple
 
 from xrl.remote.master.records import Actor, Worker
 from xrl.remote.wire.messages import UNIT, Demand
+
+
+class _Offer(NamedTuple):
+    """What an idle worker has. A large cluster has few kinds."""
+
+    cpu: float
+    gpu: int
+    python: str
 
 
 class Slots:
@@ -13,24 +24,42 @@ class Slots:
         # Indexes, so that a placement costs the same in a cluster of any size.
         self._by_free_cpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
         self._by_host: defaultdict[str, dict[str, Worker]] = defaultdict(dict)
-        self._with_gpus: dict[str, Worker] = {}
-        self._queues: defaultdict[Demand, dict[str, Actor]] = defaultdict(dict)
+        self._with_free_gpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
+        self._by_offer: defaultdict[_Offer, dict[str, Worker]] = defaultdict(dict)
+        # By host, then demand. A plain dict would take ever longer to find its first item.
+        self._queues: defaultdict[str | None, dict[Demand, OrderedDict[str, Actor]]]
+        self._queues = defaultdict(dict)
+        #: The hosts that have gained room since `place_waiting`. None stands for any host.
+        self._roomier: dict[str | None, None] = {}
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.id] = worker
-        self._by_free_cpu[worker.free_cpu][worker.id] = worker
+        self._index(worker)
+        self._by_offer[_offer(worker)][worker.id] = worker
         for name in _names(worker):
             self._by_host[name][worker.id] = worker
-        if worker.free_gpu:
-            self._with_gpus[worker.id] = worker
+        self._gained_room(worker)
 
     def remove(self, worker: Worker) -> None:
         """Place nothing more on `worker`."""
         if self.workers.pop(worker.id, None):
-            _discard(self._by_free_cpu, worker.free_cpu, worker.id)
+            self._unindex(worker)
+            _discard(self._by_offer, _offer(worker), worker.id)
             for name in _names(worker):
                 _discard(self._by_host, name, worker.id)
-            self._with_gpus.pop(worker.id, None)
+
+    def _index(self, worker: Worker) -> None:
+        self._by_free_cpu[worker.free_cpu][worker.id] = worker
+        if any(worker.free_gpu.values()):
+            self._with_free_gpu[worker.free_cpu][worker.id] = worker
+
+    def _unindex(self, worker: Worker) -> None:
+        _discard(self._by_free_cpu, worker.free_cpu, worker.id)
+        _discard(self._with_free_gpu, worker.free_cpu, worker.id)
+
+    def _gained_room(self, worker: Worker) -> None:
+        # Actors that can run nowhere else come first.
+        self._roomier.update(dict.fromkeys((*_names(worker), None)))
 
     def take(self, actor: Actor, worker: Worker, gpus: list[str]) -> None:
         actor.worker, actor.gpus = worker, gpus
@@ -41,32 +70,45 @@ class Slots:
         if actor.worker is not None:
             del actor.worker.actors[actor.spec.id]
             self._book(actor, actor.worker, +1)
+            self._gained_room(actor.worker)
         actor.worker, actor.gpus, actor.routes, actor.pid = None, [], [], None
 
     def _book(self, actor: Actor, worker: Worker, sign: int) -> None:
-        demand, before = actor.spec.demand, worker.free_cpu
+        demand = actor.spec.demand
+        self._unindex(worker)
         worker.free_cpu += sign * demand.cpu
         for gpu in actor.gpus:
             if gpu in worker.free_gpu:
                 worker.free_gpu[gpu] += sign * min(demand.gpu, UNIT)
         if worker.id in self.workers:
-            _discard(self._by_free_cpu, before, worker.id)
-            self._by_free_cpu[worker.free_cpu][worker.id] = worker
+            self._index(worker)
 
     def enqueue(self, actor: Actor) -> None:
-        self._queues[actor.spec.demand][actor.spec.id] = actor
+        demand = actor.spec.demand
+        self._queues[demand.host].setdefault(demand, OrderedDict())[actor.spec.id] = actor
 
     def dequeue(self, actor: Actor) -> None:
-        _discard(self._queues, actor.spec.demand, actor.spec.id)
+        demand = actor.spec.demand
+        if demand.host in self._queues:
+            _discard(self._queues[demand.host], demand, actor.spec.id)
+            if not self._queues[demand.host]:
+                del self._queues[demand.host]
 
     def place_waiting(self) -> Iterator[Actor]:
-        """Give slots to as many waiting actors as fit, oldest first among equal demands."""
-        for demand, queue in list(self._queues.items()):
-            while queue and (found := self._find(demand)):
-                actor = next(iter(queue.values()))
-                self.dequeue(actor)
-                self.take(actor, *found)
-                yield actor
+        """Give out the room that has come free, to as many waiting actors as fit."""
+        hosts, self._roomier = self._roomier, {}
+        for host in hosts:
+            for demand in list(self._queues.get(host, ())):
+                yield from self.place(demand)
+
+    def place(self, demand: Demand) -> Iterator[Actor]:
+        """Give slots to the actors that wait with this demand, oldest first."""
+        queue = self._queues[demand.host][demand]
+        while queue and (found := self._find(demand)):
+            actor = next(iter(queue.values()))
+            self.dequeue(actor)
+            self.take(actor, *found)
+            yield actor
 
     def _find(self, demand: Demand) -> tuple[Worker, list[str]] | None:
         for worker in self._candidates(demand):
@@ -78,25 +120,28 @@ class Slots:
         return None
 
     def _candidates(self, demand: Demand) -> Iterable[Worker]:
-        if demand.host is None and not demand.gpu:
-            levels = sorted(self._by_free_cpu, reverse=True)
-            return (worker for free in levels for worker in self._by_free_cpu[free].values())
-        pool = self._with_gpus if demand.host is None else self._by_host.get(demand.host, {})
-        return sorted(pool.values(), key=lambda worker: -worker.free_cpu)
+        if demand.host is not None:
+            pool = self._by_host.get(demand.host, {})
+            return sorted(pool.values(), key=lambda worker: -worker.free_cpu)
+        index = self._with_free_gpu if demand.gpu else self._by_free_cpu
+        return (worker for free in sorted(index, reverse=True) for worker in index[free].values())
 
     def why_never(self, demand: Demand) -> str:
         """Why no worker could meet `demand` even when idle. Empty if one could, or none exists."""
         workers = self.workers.values()
-        if not workers or any(_could_fit(worker, demand) for worker in workers):
+        kinds: Iterable[_Offer] = self._by_offer
+        if demand.host is not None:
+            kinds = map(_offer, self._by_host.get(demand.host, {}).values())
+        if not workers or any(_could_fit(offer, demand) for offer in kinds):
             return ""
         offers = [
             f"{info.host.name} has {_amounts(info.cpu, len(info.gpus) * UNIT)}"
             + (f" and runs Python {info.python}" if info.python != demand.python else "")
-            for info in [worker.info for worker in workers][:8]
+            for info in (worker.info for worker in islice(workers, 8))
         ]
         if len(workers) > len(offers):
             offers.append(f"`xrl status` lists {len(workers) - len(offers)} more")
-        python = any(worker.info.python != demand.python for worker in workers)
+        python = any(offer.python != demand.python for offer in self._by_offer)
         return (
             f"needs {describe(demand)}{f' under Python {demand.python}' if python else ''}, "
             f"and no worker has that: {'; '.join(offers)}. "
@@ -108,15 +153,15 @@ class Slots:
         return f"{describe(demand)}: {reason}"
 
 
-def _discard(index: dict, key: object, member: str) -> None:  # type: ignore[type-arg]
+def _discard(index: dict[Any, Any], key: object, member: str) -> None:
     if key in index:
         index[key].pop(member, None)
         if not index[key]:
             del index[key]
 
 
-def _names(worker: Worker) -> set[str]:
-    return {worker.info.host.name, worker.info.address}
+def _names(worker: Worker) -> tuple[str, str]:
+    return worker.info.host.name, worker.info.address
 
 
 def _pick_gpus(free: dict[str, int], amount: int) -> list[str] | None:
@@ -128,14 +173,13 @@ def _pick_gpus(free: dict[str, int], amount: int) -> list[str] | None:
     return fitting[:count] if len(fitting) >= count else None
 
 
-def _could_fit(worker: Worker, demand: Demand) -> bool:
+def _offer(worker: Worker) -> _Offer:
     info = worker.info
-    return (
-        (info.elastic or info.cpu >= demand.cpu)
-        and len(info.gpus) * UNIT >= demand.gpu
-        and info.python == demand.python
-        and (demand.host is None or demand.host in _names(worker))
-    )
+    return _Offer(inf if info.elastic else info.cpu, len(info.gpus) * UNIT, info.python)
+
+
+def _could_fit(offer: _Offer, demand: Demand) -> bool:
+    return offer.cpu >= demand.cpu and offer.gpu >= demand.gpu and offer.python == demand.python
 
 
 def _amounts(cpu: int, gpu: int) -> str:

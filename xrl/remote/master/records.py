@@ -15,8 +15,8 @@ from xrl.remote.wire.messages import (
 # An actor holds a slot while it is STARTING, RUNNING or STOPPING, and only the worker's word (or
 # its loss) takes the slot back. Going back to WAITING is a restart, under a new incarnation.
 TRANSITIONS = {
-    Phase.WAITING: {Phase.STARTING, Phase.DEAD},
-    Phase.UNCLAIMED: {Phase.STARTING, Phase.WAITING, Phase.DEAD},
+    Phase.WAITING: {Phase.STARTING, Phase.UNCLAIMED, Phase.DEAD},
+    Phase.UNCLAIMED: {Phase.STARTING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.STARTING: {Phase.RUNNING, Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.STOPPING: {Phase.DEAD},
@@ -63,6 +63,8 @@ class Actor:
     waits_for: str = ""
     death: Death | None = None
     grace: float = 0.0
+    #: Asked for, but neither queued nor refused yet.
+    deferred: bool = False
     watchers: list[str] = field(default_factory=list)
 
     @property
@@ -73,7 +75,7 @@ class Actor:
     def become(self, phase: Phase) -> None:
         if phase not in TRANSITIONS[self.phase]:
             raise RuntimeError(f"an actor cannot go from {self.phase.value} to {phase.value}")
-        self.phase = phase
+        self.phase, self.deferred = phase, False
 
     def assignment(self) -> Assignment:
         return Assignment(self.spec, self.number, self.incarnation, self.restarts, self.gpus)

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 import zmq
 
-from xrl.remote.master.state import TICK, Bounced, Commands, Master
+from xrl.remote.master.agenda import TICK
+from xrl.remote.master.state import Bounced, Commands, Master
 from xrl.remote.wire import control, processes, sockets
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Goodbye, Join, ToMaster

@@ -11,7 +11,10 @@ PROTOCOL = 1
 #: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
-Count = Annotated[int, Meta(ge=0)]
+#: Far enough below 64 bits that whatever the master works out from counts can still be sent.
+MAX_COUNT = 1 << 52
+
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Seconds = Annotated[float, Meta(ge=0)]
 
 
@@ -119,7 +122,7 @@ class WorkerInfo(Record):
     python: str
     cpu: Count
     gpus: list[str]
-    memory: int
+    memory: Count
     elastic: bool = False  # takes any number of actors
 
 
@@ -159,7 +162,7 @@ class Enlist(Message):
 
 
 class Heartbeat(Message):
-    used_memory: int
+    used_memory: Count
 
 
 class Leaving(Message):
@@ -205,6 +208,7 @@ class Join(Message):
     owned: list[Claim]
     watched: list[str]
     ending: list[End]
+    seen: dict[str, Count] = {}  # the incarnations of watched actors that have restarted
 
 
 class Lookup(Message):

@@ -1,0 +1,150 @@
+"""Seeded use of a cluster, with seeded faults. To try more seeds than the suite does:
+
+python -m tests.unit.simulation.scenario 0 5000
+"""
+
+import itertools
+import sys
+
+from tests.unit.simulation import invariants
+from tests.unit.simulation.peers import Client, Worker
+from tests.unit.simulation.world import World
+from tests.unit.test_master import spec
+
+
+class Scenario:
+    def __init__(self, seed):
+        self.world = World(seed)
+        self.pick = self.world.random.choice
+        self.specs, self.closed = {}, set()
+        self._ids = itertools.count()
+        for step in (self.add_worker, self.add_client) * 2:
+            step()
+
+    def play(self, faults):
+        uses = [self.create] * 5 + [self.borrow] * 3 + [self.end, self.end, self.add_worker]
+        for _ in range(60):
+            self.pick(uses + faults)()
+            self.world.run(self.pick([0, 0, 0.01, 0.1, 0.3, 1.5]))
+        self.world.run(50)
+        invariants.check_settled(self.world)
+
+    def _to_one(self, candidates, action):
+        if candidates:
+            action(self.pick(candidates))
+
+    def add_worker(self):
+        if len(self.world.workers) < 4:
+            gpus = self.pick([(), ("0",), ("0", "1")])
+            Worker(self.world, f"w{next(self._ids)}", self.pick([1, 2, 4]), gpus)
+
+    def add_client(self):
+        Client(self.world, f"c{next(self._ids)}")
+
+    def create(self):
+        pick, actor = self.pick, f"a{next(self._ids)}"
+
+        def ask(client):
+            self.specs[actor] = spec(
+                actor,
+                cpu=pick([0.5, 0.5, 1, 2]),
+                gpu=pick([0, 0, 0, 0, 0.5, 1, 2]),
+                host=pick([None] * 12 + [worker.id for worker in self.world.workers]),
+                owner=client.id,
+                name=pick([None, None, "learner", "replay"]),
+                max_restarts=pick([0, 1, -1, -1]),
+            )
+            client.hold(actor, self.specs[actor])
+
+        self._to_one(self.world.clients, ask)
+
+    def _handles(self):
+        return [(client, actor) for client in self.world.clients for actor in client.links]
+
+    def borrow(self):
+        self._to_one(self._handles(), lambda held: self.pick(self.world.clients).hold(held[1]))
+
+    def end(self):
+        def close(held):
+            self.closed.add(held[1])
+            held[0].end(held[1], self.pick([0, 3]))
+
+        self._to_one(self._handles(), close)
+
+    def _peers(self):
+        return [*self.world.workers, *self.world.clients]
+
+    def _jobs(self):
+        return [(worker, job) for worker in self.world.workers for job in worker.jobs.values()]
+
+    def nest(self):
+        def connect(found):
+            found[1].client = Client(self.world, f"c{next(self._ids)}", found[1].assignment.key)
+
+        self._to_one([(w, job) for w, job in self._jobs() if job.built and not job.client], connect)
+
+    def blip(self):
+        """One short break. Several in a row would add up to a partition."""
+        now = self.world.now
+        steady = [p for p in self._peers() if p.connection and now - p.connection.opened_at > 1]
+        self._to_one(steady, self.world.disconnect)
+
+    def reboot(self):
+        if self.world.now - self.world.restarted_at > 3:
+            self.restart()
+
+    def restart(self):
+        self.world.restart_master(self.pick([0.01, 0.5, 3]))
+
+    def disconnect(self):
+        self._to_one(self._peers(), self.world.disconnect)
+
+    def partition(self):
+        self._to_one(self._peers(), lambda p: self.world.partition(p, self.pick([1, 3, 8, 15])))
+
+    def crash(self):
+        self._to_one(self._jobs(), lambda found: found[0].finish(found[1], "crashed"))
+
+    def kill(self):
+        self._to_one(self._peers(), lambda peer: peer.die())
+        if not self.world.clients:
+            self.add_client()
+
+    def leave(self):
+        self._to_one([w for w in self.world.workers if not w.leaving], Worker.leave)
+
+
+def harsh(seed):
+    """Anything may fail. Actors may die, but everyone must end up agreeing."""
+    s = Scenario(seed)
+    faults = [s.restart, s.disconnect, s.partition, s.crash, s.crash, s.kill, s.leave, s.nest]
+    s.play([fault for fault in faults for _ in range(s.pick([0, 1, 1, 2]))])
+
+
+def gentle(seed):
+    """Only connections and the master fail, briefly. That must cost no actor anything."""
+    s = Scenario(seed)
+    s.play([s.blip, s.blip, s.reboot, s.reboot])
+    refused = {actor for actor, death in s.world.deaths if death.kind in ("unplaced", "misnamed")}
+    assert {actor for actor, _ in s.world.deaths} <= s.closed | refused
+    links = [link for client in s.world.clients for link in client.links.values() if link.spec]
+    # A master that dies after telling a borrower of an end, and before telling the owner, takes
+    # that end with it. Nobody is left who would report it, so the owner's actor can come back.
+    assert {link.spec.id for link in links if link.view.incarnation} <= s.closed
+    names = {link.spec.name for link in links if link.spec.name}
+    holders = [link.spec.name for link in links if link.spec.name and link.spec.id not in s.closed]
+    assert len(holders) == len(set(holders))
+    assert {name for _, name in s.world.master.actors.names} == names
+
+
+def sweep(play, seeds):
+    for seed in seeds:
+        try:
+            play(seed)
+        except Exception as error:
+            raise AssertionError(f"{play.__name__}({seed}) failed: {error}") from error
+
+
+if __name__ == "__main__":
+    for kind in (harsh, gentle):
+        sweep(kind, range(*map(int, sys.argv[1:])))

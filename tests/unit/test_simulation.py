@@ -1,0 +1,11 @@
+"""The master under seeded faults. `simulation/invariants.py` says what is checked."""
+
+from tests.unit.simulation.scenario import gentle, harsh, sweep
+
+
+def test_no_actor_is_lost_stuck_or_doubled_whatever_fails():
+    sweep(harsh, range(400))
+
+
+def test_short_breaks_and_master_restarts_cost_no_actor_or_name():
+    sweep(gentle, range(200))

@@ -1,0 +1,45 @@
+"""The master's sense of time, and what it has put off."""
+
+from collections import deque
+from collections.abc import Callable
+
+Action = Callable[[], object]
+
+# As shares of the liveness timeout.
+TICK = 0.05
+OVERDUE = 0.15  # a silent worker's connection is probed
+CUT_OFF = 0.2  # a peer with no connection is gone; also how long a new master defers refusals
+SILENT = 0.7  # a silent worker is gone
+
+
+class Agenda:
+    def __init__(self, now: float, liveness: float, may_be_restarted: bool) -> None:
+        self.now = now
+        self._silence = liveness * SILENT
+        self._informed_at = now + liveness * CUT_OFF if may_be_restarted else now
+        self._once_informed: deque[Action] = deque()
+        self._timeouts: deque[tuple[float, Action]] = deque()
+
+    @property
+    def informed(self) -> bool:
+        """Whether the peers of an earlier master have had time to reconnect."""
+        return self.now >= self._informed_at
+
+    def once_informed(self, action: Action) -> None:
+        if self.informed:
+            action()
+        else:
+            self._once_informed.append(action)
+
+    def after_silence(self, action: Action) -> None:
+        """Run `action` once every live worker must have reported."""
+        self._timeouts.append((self.now + self._silence, action))
+
+    def postpone(self, pause: float) -> None:
+        self._timeouts = deque((due + pause, action) for due, action in self._timeouts)
+
+    def run_due(self) -> None:
+        while self._once_informed and self.informed:
+            self._once_informed.popleft()()
+        while self._timeouts and self._timeouts[0][0] <= self.now:
+            self._timeouts.popleft()[1]()
