@@ -154,6 +154,8 @@ class Listener:
         channel = self._peers.get(peer)
         if channel is None:
             if frames[1][:1] != bytes([HELLO]):
+                # A ROUTER cannot hang up on one peer, but a `Dialed` does so when it is told.
+                self._sock.send([peer, *encode(BYE, 0, b"", (), ())])
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()
