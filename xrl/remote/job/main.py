@@ -73,7 +73,8 @@ def main(forked: bool = False) -> NoReturn:
     sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
     faulthandler.enable(all_threads=False)
-    faulthandler.register(pulse.STACK_SIGNAL, all_threads=False)
+    # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
+    faulthandler.register(pulse.STACK_SIGNAL, all_threads=False, chain=True)
     hub, pid = Hub(_PATIENCE), os.getpid()
     worker = _WorkerLine(hub)
     hub.wait(lambda: worker.setup)

@@ -102,6 +102,7 @@ class Hub:
         """Handle events until `ready()` is true. False if the time ran out, or the hub closed."""
         deadline = inf if timeout is None else monotonic() + timeout
         me = get_ident()
+        read = False
         nested = self._leader == me  # a signal handler that calls an actor
         try:
             while not self.closed:
@@ -110,6 +111,7 @@ class Hub:
                         self._leader = me
                 if ready():
                     return True
+                read = not background
                 if self._leader == me:
                     self._lead(deadline, background)
                 else:
@@ -121,8 +123,7 @@ class Hub:
             return bool(ready())
         finally:
             # No call comes before the lead is given up, because a call is where Ctrl-C can land.
-            if not background:
-                self._waits += 1
+            self._waits += read
             if nested:
                 self._ring()
             elif self._leader == me:
