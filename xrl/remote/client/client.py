@@ -165,7 +165,9 @@ class Client:
             with self.hub.changing():
                 self._questions[number] = question(number)
                 self.master.send(self._questions[number])
-            self.hub.wait(lambda: number in self._answers or (self._absence_checks or 0) > 6)
+                # At least one more check, or a loop of retries would never read the sockets.
+                checks = max(self._absence_checks or 0, 6)
+            self.hub.wait(lambda: number in self._answers or (self._absence_checks or 0) > checks)
             if number not in self._answers:
                 raise ClusterConnectionError(self._trouble())
             return self._answers[number]
@@ -217,7 +219,9 @@ class Client:
         self._links.pop(link.id, None)
 
     def dial(self, name: str, places: list[str]) -> Channel:
-        return routes.dial(self.hub, name, places, self.master.ip, self.ticket.token, self.liveness)
+        # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
+        liveness = max(self.liveness - 1, 2)
+        return routes.dial(self.hub, name, places, self.master.ip, self.ticket.token, liveness)
 
     def host_link(self, host: m.Host | None) -> HostLink | None:
         if host is None:
@@ -229,6 +233,13 @@ class Client:
             except OSError:
                 return None
         return self._hosts[host.id]
+
+    def redial(self, host: m.Host) -> None:
+        """Without this channel a worker holds our actors' output back, and takes us for gone."""
+        for link in self._links.values():
+            if isinstance(link, OwnerLink) and not link.finished and link.is_on(host):
+                self.host_link(host)
+                return
 
     def _compare_libraries(self, host: m.Host) -> None:
         if not host.libraries or self._job is not None:

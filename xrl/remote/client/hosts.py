@@ -13,19 +13,21 @@ from xrl.remote.wire.messages import Host
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
 
+_Then = Callable[[Host, str], None]
+
 
 class HostLink:
     def __init__(self, client: "Client", host: Host) -> None:
-        self._client = client
+        self._client, self._host = client, host
         self.channel = client.dial(host.id, host.routes)
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
         self.flushing = False
         self._stored: set[bytes] = set()
-        self._uploads: dict[bytes, tuple[Descriptor, list[Callable[[str], None]]]] = {}
+        self._uploads: dict[bytes, tuple[Descriptor, list[_Then]]] = {}
         notes.send(self.channel, notes.Introduce(client.id, client.session))
 
-    def has(self, blobs: Sequence[Descriptor], then: Callable[[str], None]) -> bool:
-        """Whether the worker has all `blobs`. If not, `then(trouble)` is called as each arrives."""
+    def has(self, blobs: Sequence[Descriptor], then: _Then) -> bool:
+        """Whether the worker has all `blobs`. If not, `then(host, trouble)` follows each one."""
         missing = [blob for blob in blobs if blob.key not in self._stored]
         for blob in missing:
             if blob.key not in self._uploads:
@@ -45,8 +47,9 @@ class HostLink:
             if not note.trouble:
                 self._stored.add(note.key)
                 weakref.finalize(blob, hub.soon, partial(self._drop, note.key)).atexit = False
+            trouble = note.trouble and f"its worker could not store a value: {note.trouble}"
             for then in waiting:
-                then(note.trouble and f"its worker could not store a value: {note.trouble}")
+                then(self._host, trouble)
         elif isinstance(note, notes.Output):
             self._client.printing.post(partial(self._show, note))
         elif isinstance(note, notes.Flush):
@@ -70,4 +73,6 @@ class HostLink:
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
             for then in waiting:
-                then(reason)
+                then(self._host, reason)
+        client = self._client
+        client.hub.later(client.liveness / 10, partial(client.redial, self._host))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client import obituary, session
@@ -14,7 +15,7 @@ from xrl.remote.wire import messages
 from xrl.remote.wire.channel import RESULT
 from xrl.remote.wire.interrupts import hold, release
 from xrl.remote.wire.memory import Bytes, Descriptor
-from xrl.remote.wire.messages import ActorView, Death, End, Phase
+from xrl.remote.wire.messages import ActorView, Death, End, Host, Phase
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -42,10 +43,15 @@ class Link:
         self._stranded: list[Future[Any]] = []
         self._stranded_in: str | None = None
         self._stop_waiting: Callable[[], object] | None = None
+        # When calls that have already sat out one such wait must have their answer.
+        self._overdue_at = 0.0
 
     @property
     def label(self) -> str:
         return messages.label(self.class_name, self.name, self.view.number)
+
+    def is_on(self, host: Host) -> bool:
+        return self.view.host is not None and self.view.host.id == host.id
 
     def here(self) -> "Link":
         """This link, or in the child of a fork, the child's own link to the same actor."""
@@ -168,17 +174,19 @@ class Link:
             self._on_break("its worker cannot be reached")
         return host is not None and host.has(blobs, self._on_upload)
 
-    def _on_upload(self, trouble: str) -> None:
-        if trouble and self._calls.channel is not None:
+    def _on_upload(self, host: Host, trouble: str) -> None:
+        # The actor may have restarted elsewhere since the upload began.
+        if trouble and self._calls.channel is not None and self.is_on(host):
             self._on_break(trouble)
         self._calls.flush()
 
     def _on_break(self, reason: str) -> None:
         """The master usually knows the cause, a moment later. If it says nothing, we give ours."""
         self._strand()
-        self._stop_waiting = self.hub.later(
-            self.client.liveness * 0.4, lambda: self._give_up(reason)
-        )
+        patience = self.client.liveness * 0.4
+        if (left := self._overdue_at - monotonic()) > 0:
+            patience = min(patience, left)
+        self._stop_waiting = self.hub.later(patience, lambda: self._give_up(reason))
 
     def _strand(self) -> None:
         self._stranded_in = self._stranded_in or self._calls.running()
@@ -187,6 +195,8 @@ class Link:
     def _give_up(self, reason: str) -> None:
         host = self.view.host.name if self.view.host else ""
         self._fail_stranded(Death(f"cannot be reached ({reason})", "unreachable", host))
+        if self._calls.unsent:  # a dial takes up to half the liveness timeout to fail
+            self._overdue_at = monotonic() + self.client.liveness * 0.55
         self._connect()
 
     def _fail_stranded(self, why: Death | Failure, restarted: bool = False) -> None:
@@ -223,6 +233,7 @@ class Link:
 
     def _on_restart(self, death: Death) -> None:
         """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""
+        self._overdue_at = 0.0
         if self._calls.channel is not None:
             self._strand()
         self._fail_stranded(death, restarted=True)

@@ -8,8 +8,8 @@ from xrl.remote.wire.settings import format_size
 _CURES = {
     "max_memory": "Raise max_memory, or have the actor hold less.",
     "out of memory": "Run fewer actors on that host, or have them hold less.",
-    "its worker": "Check that host, and `xrl status`.",
     "cannot be reached": "Check the network between the hosts. The next call tries again.",
+    "its worker": "Check that host, and `xrl status`.",
     "made no progress": "The stack above shows where it was stuck.",
     "sys.exit": "Raise an exception instead, and the actor lives on.",
 }
