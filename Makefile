@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test matrix chaos lint bench
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -23,6 +23,14 @@ demo: .venv-demo/installed
 
 test: .venv/installed
 	.venv/bin/python -m pytest -q -n 3 --dist loadfile $(ARGS)
+
+# These two make network namespaces, so they need root, iproute2 and nftables.
+matrix: .venv/installed
+	.venv/bin/python -m pytest -q -n 4 -m "matrix or not matrix" -rfEsP \
+		tests/hosts/test_matrix.py tests/hosts/test_detection.py $(ARGS)
+
+chaos: .venv/installed
+	.venv/bin/python -m tests.hosts.chaos $(if $(SEED),--seed $(SEED)) $(if $(SECONDS),--seconds $(SECONDS))
 
 lint: .venv/installed
 	.venv/bin/ruff check .

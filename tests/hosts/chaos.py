@@ -1,0 +1,172 @@
+"""Seeded random faults under load: `python -m tests.hosts.chaos [--seed N] [--seconds S]`.
+
+Each round injects a fault or two, lets the load run into them, mends them, and checks the promises.
+The seed fixes the faults and their lengths, though not the scheduling of processes.
+"""
+
+import argparse
+import itertools
+import random
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+
+from tests.hosts.cluster import CLEAN_UP, LIVENESS, Cluster
+from tests.hosts.lab import Lab, lacking
+from tests.support import eventually
+
+FAULTS = [
+    *itertools.product(("actor", "worker", "master", "client"), ("SIGKILL", "SIGSTOP", "drop")),
+    *itertools.product(("template", "host"), ("SIGKILL", "SIGSTOP")),
+    ("worker", "SIGTERM"),
+    ("path", "drop"),
+    ("path", "loss"),
+]
+#: These can make the master take the client for dead, which rightly ends its actors.
+_OWNER_LOST = {("client", "SIGSTOP"), ("client", "drop"), ("master", "drop")}
+
+
+class Chaos:
+    def __init__(self, cluster, seed):
+        self.cluster, self.seed, self.random = cluster, seed, random.Random(seed)
+        self.calls, self.faults, self.broken = Counter(), Counter(), []
+        self._clients = itertools.count()
+        self._latest, self._ran, self._leaving = {}, set(), []
+        self._what = "no fault"
+        self._start_client()
+
+    def _start_client(self):
+        self.client = self.cluster.client()
+        name = f"client{next(self._clients)}"
+        self.client(f"import load; work = load.Load({name!r}, {self.seed})")
+
+    def inject(self, victim, how):
+        cluster, lab = self.cluster, self.cluster.lab
+        # Drawn whatever the cluster's state, so that a seed always gives the same faults.
+        pick, jobs = self.random.randrange(60), cluster.jobs()
+        name, job = jobs[pick % len(jobs)] if jobs else ("a", None)
+        host = {"master": cluster.head, "client": cluster.laptop}.get(victim, lab.hosts[name])
+        pids = {
+            "actor": lambda: [job] if job else [],
+            "template": lambda: cluster.templates(host),
+            "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
+            "master": lambda: host.pids("xrl-master"),
+        }.get(victim, host.pids)()
+        if not pids:
+            return
+        if how == "loss":
+            host.firewall("numgen random mod 100 < 5 drop")
+        elif how == "drop" and victim == "actor":
+            if not (ports := host.ports(pids[0])):
+                return
+            lab.cut(host, ports=ports)
+        elif how == "drop":
+            lab.cut(host, peer=cluster.laptop if victim == "path" else None)
+        elif (victim, how) == ("host", "SIGKILL"):
+            host.crash()
+        else:
+            host.signal(getattr(signal, how), *pids)
+        if how == "SIGTERM":
+            self._leaving.append((host, pids[0]))
+        self.faults[f"{victim} {how}"] += 1
+
+    def round(self):
+        cluster, random = self.cluster, self.random
+        faults = random.sample(FAULTS, random.choice([1, 1, 2]))
+        self._leaving, self._what = [], " + ".join(map(" ".join, faults))
+        for fault in faults:
+            time.sleep(random.uniform(0.2, 1.5))
+            self.inject(*fault)
+        time.sleep(random.uniform(0, 1.5 * LIVENESS))
+        cluster.mend()
+        eventually(lambda: all(pid not in host.pids() for host, pid in self._leaving), 30)
+        cluster.repair()
+        if ("client", "SIGKILL") in faults:
+            cluster.assert_clean(LIVENESS + CLEAN_UP)
+            self._start_client()
+        return self.check(owner_may_be_lost=bool(_OWNER_LOST.intersection(faults)))
+
+    def check(self, owner_may_be_lost):
+        cluster, broken = self.cluster, []
+        eventually(lambda: self.client("outcome(xrl.cluster_status)")["value"])
+        # A fault's last effects may land after it is mended, and move an actor once more.
+        deadline = time.monotonic() + LIVENESS + CLEAN_UP
+        succeeded, lost = set(), set()
+        while True:
+            report = self.client(f"work.settle({3 * LIVENESS})", timeout=100)
+            self.calls.update(report["counts"])
+            broken += report["broken"]
+            lost.update(report["lost"])
+            succeeded.update(map(tuple, report["succeeded"]))
+            places = sorted(map(tuple, report["places"]))
+            if cluster.jobs() == places or time.monotonic() > deadline:
+                break
+            time.sleep(0.2)
+        if cluster.jobs() != places:
+            broken.append(f"the actors are at {places}, but processes run at {cluster.jobs()}")
+        broken += [
+            f"a restartable actor was lost: {story}"
+            for story in lost
+            if not (owner_may_be_lost and "owner" in story)
+        ]
+        broken += self._audit(succeeded)
+        self.client("work.resume()")
+        return broken
+
+    def _audit(self, succeeded):
+        """Compare what the client was told with what the actors wrote down."""
+        for entry in self.cluster.ledger():
+            if (entry.label, entry.call) in self._ran:
+                yield f"call {entry.call} to {entry.label} ran twice"
+            self._ran.add((entry.label, entry.call))
+            if entry.call.isdigit():
+                incarnation = entry.label, entry.incarnation
+                place = entry.host, entry.pid
+                known_place, last = self._latest.get(incarnation, (place, -1))
+                if known_place != place:
+                    yield f"incarnation {incarnation} ran at {known_place} and at {place}"
+                if last > int(entry.call):
+                    yield f"call {entry.call} to {entry.label} ran after call {last}"
+                self._latest[incarnation] = place, int(entry.call)
+        self.cluster.forget_calls()
+        for label, call in succeeded - self._ran:
+            yield f"call {call} to {label} was answered, but never ran"
+
+    def run(self, seconds):
+        start = time.monotonic()
+        try:
+            while time.monotonic() < start + seconds:
+                broken, what = self.round(), self._what
+                print(
+                    f"{time.monotonic() - start:4.0f} s  {what}", *broken, sep="\n    ", flush=True
+                )
+                self.broken += [f"after {what}: {promise}" for promise in broken]
+            self.client.close()
+            self.cluster.assert_clean()
+        except AssertionError:  # the cluster did not recover, so no later round counts
+            self.broken.append(f"after {self._what}: {traceback.format_exc()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--seconds", type=float, default=600)
+    options = parser.parse_args()
+    if lacking():
+        sys.exit(f"This needs {lacking()}.")
+    print(f"Seed {options.seed}, for {options.seconds:g} s", flush=True)
+    with Lab() as lab:
+        chaos = Chaos(Cluster(lab), options.seed)
+        chaos.run(options.seconds)
+    print(f"\nCalls made: {chaos.calls['calls']}, of which {chaos.calls['failed']} failed")
+    print(f"Faults injected: {chaos.faults.total()}")
+    for kind, count in sorted(chaos.faults.items()):
+        print(f"    {kind}: {count}")
+    print(f"Promises broken: {len(chaos.broken)}", *chaos.broken, sep="\n    ")
+    sys.exit(bool(chaos.broken))
+
+
+if __name__ == "__main__":
+    main()

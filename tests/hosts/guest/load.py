@@ -1,0 +1,141 @@
+"""The client's side of `make chaos`: steady calls, and a record of what became of each."""
+
+import itertools
+import random
+import threading
+import time
+import zlib
+from collections import Counter
+
+from actors import Phoenix, Probe
+
+import xrl
+
+_PAUSE = 0.02
+_MAX_OPEN = 20
+_CAUSES = (
+    "killed by SIGKILL",
+    "frozen by SIGSTOP",
+    "lost with its worker",
+    "cannot be reached",
+    "ended with its owner",
+    "ended with its worker",
+    "ended long ago",
+    "was moved",
+    "master was down",
+    "owner and the master were gone",
+    "worker was cut off",
+    "No xrl master answers",
+    "handshake with",
+)
+
+
+class Slot:
+    """One actor, and its calls that have not settled."""
+
+    def __init__(self, make, label):
+        self.make, self.label = make, label
+        self.actor, self.answered, self.open = make(label), False, []
+
+
+class Load:
+    def __init__(self, name, seed):
+        self.counts, self.broken, self.succeeded = Counter(), [], []
+        self._name, self._random = name, random.Random(seed)
+        self._noise = self._random.randbytes(1 << 20)
+        self._ref = xrl.put(self._noise)
+        self._numbers = itertools.count()
+        self.slots = [self._slot(make) for make in (Phoenix, Phoenix, Phoenix, Probe, Probe)]
+        self._running = threading.Event()
+        self._lock = threading.Lock()
+        self.resume()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _slot(self, make):
+        return Slot(make, f"{self._name}.{next(self._numbers)}")
+
+    def _run(self):
+        while self._running.wait():
+            with self._lock:
+                if self._running.is_set():
+                    slot = self._random.choice(self.slots)
+                    self._collect(slot)
+                    if len(slot.open) < _MAX_OPEN:
+                        self._call(slot)
+            time.sleep(_PAUSE)
+
+    def _call(self, slot):
+        self.counts["calls"] += 1
+        call, roll = next(self._numbers), self._random.random()
+        if roll < 0.1:
+            other = self._random.choice(self.slots[:3])
+            if slot.make is Probe:  # only these relay, so that no two wait for each other
+                future = slot.actor.relay(other.actor, f"relayed{call}")
+                slot.open.append((future, other.label, f"relayed{call}", zlib.crc32(b"")))
+                return
+        if roll < 0.11:
+            self._ref = xrl.put(self._noise)
+        value = self._noise[: len(self._noise) if roll < 0.2 else call % 100]
+        echo = 0.18 < roll < 0.2
+        future = slot.actor.add(call, self._ref if roll < 0.16 else value, echo)
+        slot.open.append((future, slot.label, str(call), value if echo else zlib.crc32(value)))
+
+    def _collect(self, slot):
+        for entry in [entry for entry in slot.open if entry[0].done()]:
+            slot.open.remove(entry)
+            future, label, call, expected = entry
+            try:
+                if future.get()[1] != expected:
+                    self.broken.append(f"call {call} to {label} gave a wrong result")
+                self.succeeded.append((label, call))
+                slot.answered = True
+            except Exception as error:
+                self.counts["failed"] += 1
+                known = isinstance(error, xrl.ActorDiedError | xrl.ClusterConnectionError)
+                if not known or not any(cause in str(error) for cause in _CAUSES):
+                    self.broken.append(f"call {call} to {label} names no cause: {error!r}")
+
+    def settle(self, patience):
+        """With every fault mended: stop calling, and see that every future settles.
+
+        Replaces the actors that have ended, and reports on the calls since the last report.
+        """
+        self._running.clear()
+        with self._lock:
+            if futures := [entry[0] for slot in self.slots for entry in slot.open]:
+                xrl.wait(futures, len(futures), patience)
+            places, ended = [], []
+            for index, slot in enumerate(self.slots):
+                self._collect(slot)
+                self.broken += [f"call {e[2]} to {e[1]} never settled" for e in slot.open]
+                slot.open.clear()
+                place, error = _find(slot.actor, patience)
+                if place is None:
+                    if slot.make is Phoenix and slot.answered:
+                        ended.append(f"{slot.label}: {error}")
+                    xrl.kill(slot.actor)
+                    self.slots[index] = slot = self._slot(slot.make)
+                    place, error = _find(slot.actor, patience)
+                if place is None:
+                    self.broken.append(f"a new actor does not start: {error}")
+                else:
+                    slot.answered = True
+                    places.append(place[:2])
+            report = {"places": places, "lost": ended, "counts": self.counts}
+            report.update(succeeded=self.succeeded, broken=self.broken)
+            self.counts, self.succeeded, self.broken = Counter(), [], []
+            return report
+
+    def resume(self):
+        self._running.set()
+
+
+def _find(actor, patience):
+    """An actor's place, or why it has none. The first tries may still meet a fault's aftermath."""
+    error = None
+    for _ in range(3):
+        try:
+            return actor.where().get(timeout=patience), None
+        except (xrl.RemoteError, xrl.ClusterConnectionError, TimeoutError) as raised:
+            error = repr(raised)
+    return None, error

@@ -1,0 +1,226 @@
+"""Each part of a cluster, hit by each fault, at each moment.
+
+Every cell has three actors: `mortal` and the restartable `phoenix` on host a, where the faults
+strike, and `bystander` on host b. The `hosts` fixture then checks that no call ran twice, and that
+nothing is left behind.
+"""
+
+import itertools
+import signal
+import time
+
+import pytest
+
+from tests.hosts.cluster import ADDRESS, CLEAN_UP, LIVENESS
+from tests.support import eventually
+
+SUBJECTS = "mortal", "phoenix"
+PAYLOAD = 8 << 20
+QUICK = {
+    ("actor", "SIGKILL", "mid-transfer"),
+    ("actor", "drop", "mid-call"),
+    ("template", "SIGKILL", "start-up"),
+    ("worker", "SIGKILL", "start-up"),
+    ("worker", "SIGSTOP", "mid-call"),
+    ("worker", "drop", "mid-transfer"),
+    ("master", "SIGKILL", "mid-call"),
+    ("client", "SIGKILL", "mid-transfer"),
+}
+
+
+def cells(victim, faults=("SIGKILL", "SIGSTOP", "drop")):
+    pairs = itertools.product(faults, ("idle", "mid-call", "mid-transfer", "start-up"))
+    return pytest.mark.parametrize(
+        ("fault", "moment"),
+        [
+            pytest.param(*pair, marks=() if (victim, *pair) in QUICK else pytest.mark.matrix)
+            for pair in pairs
+        ],
+    )
+
+
+def names(outcome, causes):
+    return any(cause in outcome["error"] for cause in causes)
+
+
+class Scene:
+    """Brings the actors to a moment, strikes, and collects what becomes of their calls."""
+
+    def __init__(self, hosts, client, moment):
+        self.hosts, self.client, self.moment = hosts, client, moment
+        client(f"""
+            bystander = xrl.options(Probe, host="b")("bystander")
+            gated = {moment == "start-up"}
+            subjects = Probe("mortal", gated), Phoenix("phoenix", gated)
+            mortal, phoenix = subjects
+            bystander.where().get()
+        """)
+        if moment != "start-up":
+            client("xrl.get([actor.add('first') for actor in subjects])")
+        if moment == "mid-transfer":
+            hosts.lab.throttle(hosts.a, "8mbit")
+            before = hosts.a.received()
+            self._submit(PAYLOAD)
+            eventually(lambda: hosts.a.received() > before + PAYLOAD // 32)
+        elif moment != "idle":
+            self._submit()
+            call = "held" if moment == "mid-call" else "__init__"
+            eventually(lambda: sum(entry.call == call for entry in hosts.ledger()) == 2)
+        self.pids = sorted({entry.pid for entry in hosts.ledger()})
+        assert {entry.host for entry in hosts.ledger()} == {"a"}
+
+    def _submit(self, size=0):
+        self.client(f"""
+            held = [actor.hold("held", bytes({size})) for actor in subjects]
+            queued = [actor.add("queued") for actor in subjects]
+        """)
+
+    def strike(self, fault, host, pids, ports=(), client_lives=True):
+        if fault == "drop":
+            self.hosts.lab.cut(host, ports=ports)
+        else:
+            host.signal(getattr(signal, fault), *pids)
+        self.struck_at = time.monotonic()
+        if self.moment == "mid-transfer":
+            assert all(entry.call == "first" for entry in self.hosts.ledger()), "struck too late"
+            self.hosts.lab.throttle(self.hosts.a, None)
+        if self.moment == "idle" and client_lives:
+            self._submit()
+
+    def outcomes(self, subject):
+        index = SUBJECTS.index(subject)
+        return self.client(f"[outcome(held[{index}]), outcome(queued[{index}])]")
+
+    def assert_failed(self, subject, causes, within=None):
+        for outcome in self.outcomes(subject):
+            error = outcome["error"] or "no error"
+            assert error.startswith("ActorDiedError: Probe #") and " on a " in error, error
+            assert names(outcome, causes), error
+            assert within is None or outcome["at"] - self.struck_at < within, error
+
+    def assert_unharmed(self):
+        self.hosts.open_gates()
+        for subject in SUBJECTS:
+            held, queued = self.outcomes(subject)
+            assert (held["error"], queued["error"]) == (None, None)
+            assert held["value"] == (PAYLOAD if self.moment == "mid-transfer" else 0)
+
+    def assert_in_place(self):
+        places = self.client("xrl.get([actor.where() for actor in subjects], 20)")
+        assert sorted(places) == [["a", pid, 0] for pid in self.pids]
+
+    def assert_reborn(self, causes):
+        self.hosts.open_gates()
+        if self.moment == "idle":  # its calls raced the news, and may have waited for the restart
+            assert all(not o["error"] or names(o, causes) for o in self.outcomes("phoenix"))
+        else:
+            self.assert_failed("phoenix", causes)
+        self.hosts.repair()
+        living = ["bystander"]
+        if self.moment == "start-up":  # a first __init__ is a call too, and runs at most once
+            assert names(self.client("outcome(phoenix.where())"), causes)
+        else:
+            assert self.client("phoenix.where().get(timeout=20)")[2] == 1
+            living.append("phoenix")
+        self.assert_only_jobs(living)
+
+    def assert_only_jobs(self, names):
+        places = sorted(tuple(self.client(f"{name}.where().get(timeout=20)")[:2]) for name in names)
+        eventually(lambda: self.hosts.jobs() == places, CLEAN_UP)
+
+
+@cells("actor", ["SIGKILL", "SIGSTOP"])
+def test_dead_actor_is_reported_and_restarted(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    scene.strike(fault, hosts.a, scene.pids)
+    cause, within = ("killed by SIGKILL", 1) if fault == "SIGKILL" else ("SIGSTOP", LIVENESS)
+    scene.assert_failed("mortal", [cause], within)
+    scene.assert_reborn([cause])
+
+
+@cells("actor", ["drop"])
+def test_unreachable_actor_fails_its_calls_and_lives_on(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    ports = [port for pid in scene.pids for port in hosts.a.ports(pid)]
+    scene.strike(fault, hosts.a, (), ports)
+    for subject in SUBJECTS:
+        scene.assert_failed(subject, ["cannot be reached"], LIVENESS)
+    hosts.open_gates()
+    hosts.repair()
+    if moment == "start-up":  # the constructor has failed, so the actor is given up
+        scene.assert_only_jobs(["bystander"])
+    else:
+        scene.assert_in_place()
+
+
+@cells("template", ["SIGKILL", "SIGSTOP"])  # it has no network to lose
+def test_dead_template_costs_no_actor(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    (template,) = hosts.templates(hosts.a)
+    if moment == "start-up":  # the template must owe a job when it is struck
+        hosts.a.signal(signal.SIGSTOP, template)
+        client("late = Probe('late')")
+        eventually(lambda: "starting" in [actor["state"] for actor in hosts.status()["actors"]])
+    scene.strike(fault, hosts.a, [template])
+    if moment != "start-up":
+        client("late = Probe('late')")
+    scene.assert_unharmed()
+    scene.assert_only_jobs([*SUBJECTS, "bystander", "late"])
+    scene.assert_in_place()
+    eventually(lambda: template not in hosts.a.pids(), LIVENESS)
+
+
+@cells("worker")
+def test_lost_worker_is_reported_and_its_actors_move(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    scene.strike(fault, hosts.a, [hosts.worker_pid(hosts.a)])
+    causes = ["was lost with its worker"]
+    if fault == "drop":  # TCP may give up before the master does, and both are right
+        causes.append("cannot be reached")
+    scene.assert_failed("mortal", causes, LIVENESS)
+    if fault == "SIGKILL":
+        eventually(lambda: not hosts.a.pids() and not any(hosts.a.disk.glob("tmp/*")), CLEAN_UP)
+    eventually(lambda: len(hosts.status()["workers"]) == 1)
+    scene.assert_reborn(causes)
+
+
+@cells("master")
+def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    scene.strike(fault, hosts.head, hosts.head.pids("xrl-master"))
+    refusal = client("outcome(Probe('late').where())")
+    assert refusal["error"].startswith("ClusterConnectionError") and ADDRESS in refusal["error"]
+    # A peer sets its heartbeats before it learns the cluster's timeout, so the default applies.
+    assert refusal["at"] - scene.struck_at < (LIVENESS if fault == "SIGKILL" else 10)
+    scene.assert_unharmed()
+    hosts.repair()
+    eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
+    assert client("Probe('later').add('first').get(timeout=20)")[0] == 1
+    if fault == "drop":  # to the master, it was everyone else who vanished
+        for name in (*SUBJECTS, "bystander"):
+            error = client(f"outcome({name}.where())")["error"]
+            assert not error or "cut off" in error or "lost with its worker" in error, error
+    else:
+        scene.assert_in_place()
+        scene.assert_only_jobs([*SUBJECTS, "bystander"])
+
+
+@cells("client")
+def test_lost_client_takes_its_actors_with_it(hosts, client, fault, moment):
+    scene = Scene(hosts, client, moment)
+    scene.strike(fault, hosts.laptop, [client.pid], client_lives=fault == "drop")
+    if fault == "drop":
+        for subject in SUBJECTS:
+            scene.assert_failed(subject, ["cannot be reached"], LIVENESS)
+    limit = CLEAN_UP if fault == "SIGKILL" else LIVENESS + CLEAN_UP
+    eventually(lambda: not hosts.jobs(), scene.struck_at + limit - time.monotonic())
+    if fault == "SIGKILL":
+        hosts.assert_clean(scene.struck_at + limit - time.monotonic())
+        return
+    hosts.repair()
+    if fault == "SIGSTOP" and moment != "idle":
+        for subject in SUBJECTS:
+            scene.assert_failed(subject, ["ended with its owner"])
+    eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
+    assert "ended with its owner" in client("outcome(bystander.where())")["error"]
+    assert client("Probe('later').add('first').get(timeout=20)")[0] == 1
