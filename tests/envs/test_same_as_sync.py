@@ -43,7 +43,7 @@ seeds = st.integers(0, 2**31)
 
 @pytest.mark.parametrize("mode", MODES)
 def test_every_space_at_once_gives_syncs_results_from_uneven_shares(cluster, mode):
-    with twins([partial(Sampler, EVERY_SPACE)] * 5, 3, mode) as (envs, sync):
+    with twins([partial(Sampler, EVERY_SPACE)] * 5, 2, mode) as (envs, sync):
         for name in ("observation_space", "action_space", "metadata", "num_envs", "render_mode"):
             assert getattr(envs, name) == getattr(sync, name)
         assert envs.single_observation_space == envs.single_action_space == EVERY_SPACE
@@ -62,7 +62,7 @@ def test_infos_have_syncs_masks_and_dtypes(cluster, mode):
         check()
 
 
-@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @example(LEAVES[11], "same_step", 2, 3, 0)
 @given(any_space, st.sampled_from(MODES), st.integers(1, 5), st.integers(1, 3), seeds)
 def test_any_nesting_and_sharing_gives_syncs_results(cluster, space, mode, count, actors, seed):

@@ -62,7 +62,8 @@ def find_spec(env_id: str) -> EnvSpec:
 def _portable(spec: EnvSpec) -> EnvSpec:
     """An actor has no `__main__` to import from, but a class from there can travel by value."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 
