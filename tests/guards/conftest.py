@@ -1,3 +1,4 @@
+import os
 import pickle
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -98,10 +99,10 @@ def call(target):
         context = zmq.Context()
         stack.callback(context.destroy, 0)
 
-        def connect(role, token):
+        def connect(role, token, name=None):
             sock = stack.enter_context(context.socket(zmq.DEALER))
             sock.linger = 0
-            # What is sent stays queued, even if the handshake fails first.
+            sock.routing_id = name or os.urandom(8).hex().encode()
             sock.sndtimeo = 20_000
             caller = Caller(sock, target.ports[role], token)
             stack.enter_context(caller.monitor)

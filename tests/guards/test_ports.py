@@ -94,9 +94,9 @@ def test_messages_that_skip_the_handshake_are_not_unpickled(target, role, mechan
 
 def test_master_never_unpickles(target, call):
     canary, path = target.canary("master")
-    caller = call("master", target.token)
+    caller = call("master", target.token, name=b"bait")
     caller.send(*bait(target, "master", canary))
-    assert "h" in [client["client_hostname"] for client in read_status(caller)["clients"]]
+    assert "bait" in [client["id"] for client in read_status(caller)["clients"]]
     assert not path.exists()
 
 

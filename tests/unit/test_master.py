@@ -115,6 +115,17 @@ def test_silent_worker_is_lost_within_the_timeout_and_a_beating_one_never(c):
     assert c.view("b").death is None
 
 
+def test_killed_worker_is_lost_before_its_callers_stop_waiting_for_the_cause(c):
+    c.add_worker("w")
+    c.create("a")
+    while c.view("a").death is None:
+        c.now += LIVENESS * TICK * 0.999
+        for peer, _ in c.master.tick(c.now):
+            if peer == "w":
+                c.tell(peer, Bounced())
+    assert c.now < LIVENESS * 0.36
+
+
 def test_master_that_was_itself_frozen_blames_nobody(c):
     c.add_worker("w")
     c.now += 100

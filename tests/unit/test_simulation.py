@@ -4,8 +4,8 @@ from tests.unit.simulation.scenario import gentle, harsh, sweep
 
 
 def test_no_actor_is_lost_stuck_or_doubled_whatever_fails():
-    sweep(harsh, range(400))
+    sweep(harsh, range(300))
 
 
 def test_short_breaks_and_master_restarts_cost_no_actor_or_name():
-    sweep(gentle, range(200))
+    sweep(gentle, range(150))

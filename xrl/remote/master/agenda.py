@@ -7,7 +7,7 @@ Action = Callable[[], object]
 
 # As shares of the liveness timeout.
 TICK = 0.05
-OVERDUE = 0.15  # a silent worker's connection is probed
+OVERDUE = 0.1  # a silent worker's connection is probed
 CUT_OFF = 0.2  # a peer with no connection is gone; also how long a new master defers refusals
 SILENT = 0.7  # a silent worker is gone
 

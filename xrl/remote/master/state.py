@@ -8,7 +8,7 @@ from typing import Any
 
 from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
-from xrl.remote.master.agenda import CUT_OFF, OVERDUE, SILENT, Agenda
+from xrl.remote.master.agenda import CUT_OFF, OVERDUE, SILENT, TICK, Agenda
 from xrl.remote.master.claims import Claims
 from xrl.remote.master.records import Client, Peer, Worker
 from xrl.remote.wire import messages as m
@@ -88,7 +88,8 @@ class Master:
             peer.cut_off_since = None
         peer.bounced = False
         since = peer.cut_off_since
-        if since is not None and self._agenda.now - since >= self.liveness * CUT_OFF:
+        # Half a tick less, so that jitter cannot add a whole one while callers await the cause.
+        if since is not None and self._agenda.now - since >= self.liveness * (CUT_OFF - TICK / 2):
             return True
         self._send(peer.id, m.Ping())
         return False
