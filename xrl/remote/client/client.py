@@ -123,7 +123,9 @@ class Client:
         claims = [link.claim() for link in living if isinstance(link, OwnerLink)]
         watched = [link.id for link in living if not isinstance(link, OwnerLink)]
         ending = [link.ending for link in self._links.values() if link.ending]
-        for message in (m.Join(info, claims, watched, ending), *self._questions.values()):
+        borrowed = {actor: self._links[actor].view.incarnation for actor in watched}
+        seen = {actor: incarnation for actor, incarnation in borrowed.items() if incarnation}
+        for message in (m.Join(info, claims, watched, ending, seen), *self._questions.values()):
             self.master.send(message)
 
     def tell_master(self, message: m.Message) -> None:
@@ -165,7 +167,7 @@ class Client:
             with self.hub.changing():
                 self._questions[number] = question(number)
                 self.master.send(self._questions[number])
-                # At least one more check, or a loop of retries would never read the sockets.
+                # At least one more check, so that a loop of retries does not spin.
                 checks = max(self._absence_checks or 0, 6)
             self.hub.wait(lambda: number in self._answers or (self._absence_checks or 0) > checks)
             if number not in self._answers:

@@ -37,7 +37,7 @@ class OwnerLink(Link):
 
     def claim(self) -> Claim:
         view = self.view
-        placed = view.phase is not Phase.WAITING
+        placed = bool(view.routes)  # without routes it was never built, and can be placed again
         return Claim(self.spec, view.number, placed, view.incarnation, view.restarts)
 
     def _on_built(self, future: Future[Any]) -> None:

@@ -99,9 +99,13 @@ class MasterLink:
     def _on_frames(self, frames: list[Any]) -> None:
         data = frames[0]
         if data[: len(PREFIX)] != PREFIX:
-            self._other_protocol = data[len(MAGIC)]
+            if data[: len(MAGIC)] == MAGIC and len(data) >= len(PREFIX):
+                self._other_protocol = data[len(MAGIC)]
             return
-        message = _decoder.decode(data[len(PREFIX) :])
+        try:
+            message = _decoder.decode(data[len(PREFIX) :])
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return  # raised in the hub, it would end a worker and all its jobs
         if isinstance(message, Welcome):
             self.liveness, self.connected = message.liveness, True
             self._failures.clear()
