@@ -10,7 +10,7 @@ from importlib import metadata
 
 from benchmarks.isolation import ROOT
 
-SUITES = ("actors", "envs")
+SUITES = ("actors", "envs", "scale")
 
 
 def main() -> None:
