@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.wire.messages import UNIT, Phase
 
@@ -63,21 +65,40 @@ def _client(client: Client) -> dict[str, Any]:
     }
 
 
-def _actor(actor: Actor) -> dict[str, Any]:
+class _Row(msgspec.Struct, gc=False, rename={"class_name": "class"}):
+    """Arrives as a dict. There is one for each actor, and the master stalls while it makes them."""
+
+    number: int
+    class_name: str
+    name: str | None
+    state: Phase
+    client: str
+    worker: str | None
+    hostname: str | None
+    pid: int | None
+    n_cpu: float
+    n_gpu: float
+    gpus: list[str]
+    restarts: int
+    waits_for: str | None
+    death: str | None
+
+
+def _actor(actor: Actor) -> _Row:
     spec, worker, death = actor.spec, actor.worker, actor.death
-    return {
-        "number": actor.number,
-        "class": spec.class_name,
-        "name": spec.name,
-        "state": actor.phase.value,
-        "client": spec.session,
-        "worker": worker.id if worker else None,
-        "hostname": worker.info.host.name if worker else death and death.host,
-        "pid": actor.pid,
-        "n_cpu": _number(spec.demand.cpu),
-        "n_gpu": _number(spec.demand.gpu),
-        "gpus": actor.gpus,
-        "restarts": actor.restarts,
-        "waits_for": actor.waits_for or None,
-        "death": death.cause if death else None,
-    }
+    return _Row(
+        number=actor.number,
+        class_name=spec.class_name,
+        name=spec.name,
+        state=actor.phase,
+        client=spec.session,
+        worker=worker.id if worker else None,
+        hostname=worker.info.host.name if worker else death.host if death else None,
+        pid=actor.pid,
+        n_cpu=_number(spec.demand.cpu),
+        n_gpu=_number(spec.demand.gpu),
+        gpus=actor.gpus,
+        restarts=actor.restarts,
+        waits_for=actor.waits_for or None,
+        death=death.cause if death else None,
+    )
