@@ -92,7 +92,7 @@ class Sandbox:
         """`xrl start` on loopback. Returns the address."""
         while True:
             chosen = port or xrl.utils.get_free_tcp_port()
-            command = "start", "--port", chosen, "--bind", "127.0.0.1", *flags
+            command = "start", "--port", chosen, "--bind", "127.0.0.1", "--no-monitor", *flags
             result = self.xrl(*command, check=False, **options)
             if port or "already in use" not in result.stderr:  # a parallel test can take a port
                 assert result.returncode == 0, result.stderr

@@ -9,7 +9,8 @@ from tests.support import ROOT
 
 def test_wheel_installed_elsewhere_is_typed_and_runs_the_example_and_the_commands(box):
     source, site = box.root / "source", box.root / "site-packages"
-    shutil.copytree(ROOT / "xrl", source / "xrl", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("xrl", "monitor"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     pip = "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"

@@ -6,6 +6,8 @@ import click
 
 import xrl
 from xrl.cli.cluster import connect, start, stop
+from xrl.cli.doctor import doctor
+from xrl.cli.peek import logs, stack
 from xrl.cli.status import status
 
 
@@ -21,7 +23,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[start, connect, status, stop],
+    commands=[start, connect, status, logs, stack, doctor, stop],
     context_settings={
         "token_normalize_func": lambda flag: flag.replace("_", "-"),
         "help_option_names": ["-h", "--help"],

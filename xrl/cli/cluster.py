@@ -11,8 +11,7 @@ from typing import Any
 
 import click
 
-from xrl.cli import params, records
-from xrl.cli.status import fetch
+from xrl.cli import params, records, target
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.wire import settings
@@ -29,7 +28,7 @@ class _Launch:
         self._token, self._block = token, block
         self._started: list[tuple[Daemon, records.Record]] = []
 
-    def start(self, role: str, address: str, **plan: Any) -> None:
+    def start(self, role: str, address: str, **plan: Any) -> str:
         log = Path(settings.home(), "logs", "daemons.log")
         log.parent.mkdir(0o700, parents=True, exist_ok=True)
         if log.exists() and log.stat().st_size > _DAEMON_LOG_LIMIT:
@@ -40,7 +39,20 @@ class _Launch:
         record = records.Record(role, address, daemon.pid, daemon.started)
         self._started.append((daemon, record))
         record.save()
-        daemon.await_ready()
+        link = daemon.await_ready()
+        record._replace(link=link).save()
+        return link
+
+    def start_monitor(self, address: str, host: str, ports: list[int]) -> str:
+        try:
+            return self.start(
+                "monitor", address, monitor={"address": address, "host": host, "ports": ports}
+            )
+        except ClusterConnectionError as error:
+            raise click.ClickException(
+                f"The dashboard cannot start on port {ports[0]}: {error}. "
+                "Choose another --monitor-port, or pass --no-monitor."
+            ) from None
 
     def start_worker(self, address: str, cpus: int, flags: dict[str, Any]) -> None:
         config = WorkerConfig(
@@ -62,9 +74,11 @@ class _Launch:
     def supervise(self) -> None:
         """Wait for a signal, or for a daemon to end."""
         sys.stdout.flush()
-        pid, status = os.wait()
-        if status:
+        role = "monitor"
+        while role == "monitor":  # the cluster does not need it
+            pid, status = os.wait()
             role = next(record.role for daemon, record in self._started if daemon.pid == pid)
+        if status:
             raise click.ClickException(f"The {role} has died.")
 
 
@@ -102,10 +116,19 @@ def _launch(token: str, block: bool) -> Iterator[_Launch]:
     show_default=True,
     help="Seconds within which a dead peer becomes an error.",
 )
-# PARL's. Any cluster may hold GPUs, and there is no dashboard yet.
+@click.option("--monitor/--no-monitor", default=True, help="Whether to start the dashboard.")
+@click.option("--monitor-port", type=params.PORT, help="[default: the port plus 100, else any]")
+@click.option(
+    "--monitor-host",
+    metavar="IP",
+    default="127.0.0.1",
+    show_default=True,
+    callback=params.interface,
+    help="Where the dashboard listens.",
+)
+# PARL's. Any cluster may hold GPUs.
 @click.option("--gpu-cluster", is_flag=True, hidden=True, expose_value=False)
 @click.option("--debug", is_flag=True, hidden=True, expose_value=False)
-@click.option("--monitor-port", type=params.PORT, hidden=True, expose_value=False)
 def start(
     port: int, cpu_num: int | None, liveness_timeout: float, block: bool, **flags: Any
 ) -> None:
@@ -113,8 +136,8 @@ def start(
     everywhere = flags["bind"] == "0.0.0.0"
     local = f"{'localhost' if everywhere else flags['bind']}:{port}"
     token = settings.ensure_token()
-    # After a master has died, its worker is still here, and rejoins by itself.
-    has_worker = any(r.role == "worker" and r.address == local for r in records.running())
+    # After a master has died, its worker and its monitor are still here, and rejoin by themselves.
+    survivors = {record.role: record for record in records.running() if record.address == local}
     with _launch(token, block) as launch:
         try:
             launch.start(
@@ -125,9 +148,17 @@ def start(
                 f"Cannot listen on port {port}: {error}. Choose another --port, or if an xrl "
                 f"cluster has that one, end it with `xrl stop --port {port}`."
             ) from None
-        if cpu_num != 0 and not has_worker:
+        if cpu_num != 0 and "worker" not in survivors:
             launch.start_worker(local, cpu_num or 0, flags)
-        cpus = fetch(local)["total_cpus"]
+        link = survivors["monitor"].link if "monitor" in survivors else ""
+        if flags["monitor"] and not link:
+            ports = (
+                [flags["monitor_port"]] if flags["monitor_port"] else [min(port + 100, 65535), 0]
+            )
+            link = launch.start_monitor(local, flags["monitor_host"], ports)
+        dashboard = f"Watch it in a browser:\n    {link}\n" if link else ""
+        with target.inquiry(local, None) as inquiry:
+            cpus = inquiry.status()["total_cpus"]
         host = flags["advertise"] or (socket.gethostname() if everywhere else flags["bind"])
         public = f"{host}:{port}"
         source = (
@@ -137,7 +168,7 @@ def start(
         )
         click.echo(
             f"The cluster is running at {public}, with {cpus} CPU{'s' * (cpus != 1)}.\n\n"
-            f"Add a worker:\n    xrl connect --address {public}\n"
+            f"{dashboard}Add a worker:\n    xrl connect --address {public}\n"
             f'Use it from Python:\n    xrl.connect("{public}")\n'
             f"Or run a script unchanged:\n    XRL_ADDRESS={public} python train.py\n\n"
             f"Other hosts need {source}. End the cluster with `xrl stop --port {port}`."
@@ -167,12 +198,12 @@ def connect(address: str, cpu_num: int, block: bool, **flags: Any) -> None:
 @click.command()
 @click.option("--port", type=params.PORT, help="End only the cluster whose master has this port.")
 def stop(port: int | None) -> None:
-    """End the masters and workers that were started on this host, with their actors."""
+    """End the daemons that were started on this host, with their actors."""
     chosen = [record for record in records.running() if port in (None, record.port)]
     for record in chosen:
         record.stop()
         click.echo(f"Stopped the {record.role} of {record.address}.")
-    sweep(os.path.dirname(new_folder_path()))
+    sweep()
     if not chosen:
         click.echo(
             f"Nothing that xrl started is running here{f' for port {port}' if port else ''}."

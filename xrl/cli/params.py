@@ -62,7 +62,7 @@ def own_address(host: str) -> str | None:
 
 
 @_reader
-def _interface(text: str) -> str:
+def interface(text: str) -> str:
     if (ip := own_address(text)) is None:
         raise ValueError(f"{text!r} is not an IPv4 address of this host.")
     return ip
@@ -87,7 +87,7 @@ def worker_flags(command: F) -> F:
             "--bind",
             metavar="IP",
             default="0.0.0.0",
-            callback=_interface,
+            callback=interface,
             help="Listen on this address only.",
         ),
         click.option(

@@ -11,10 +11,11 @@ from xrl.remote.wire import processes, settings
 
 
 class Record(NamedTuple):
-    role: str  # "master" or "worker"
+    role: str  # "master", "monitor" or "worker"
     address: str  # the master's
     pid: int
     started: int | None
+    link: str = ""  # a monitor's. It holds the key, so the folder is private
 
     @property
     def port(self) -> int:

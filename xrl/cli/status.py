@@ -1,74 +1,54 @@
 """`xrl status`."""
 
 import json
+import time
 from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from xrl.cli import params, records
+from xrl.cli import records, target
 from xrl.remote.wire import settings
 
 
-def fetch(address: str) -> dict[str, Any]:
-    from xrl.remote.wire.control import Inquiry
-
-    with Inquiry(address, settings.read_token()) as inquiry:
-        return {"address": address, **inquiry.status()}
-
-
-def _joined_here(worker: records.Record, master_ports: set[int]) -> bool:
-    host, port = settings.split_address(worker.address)
-    return port in master_ports and params.own_address(host) is not None
-
-
-def choose_address(address: str | None, port: int | None) -> str:
-    if address and not port:
-        return address
-    running = [record for record in records.running() if port in (None, record.port)]
-    masters = {record.port for record in running if record.role == "master"}
-    # A worker may know this host's own master by another name.
-    found = sorted(
-        {r.address for r in running if r.role == "master" or not _joined_here(r, masters)}
-    )
-    if len(found) == 1 or (port and not found):
-        return found[0] if found else f"localhost:{port}"
-    if found:
-        raise click.ClickException(
-            f"This host is in several clusters ({', '.join(found)}). Choose with --address."
-        )
-    raise click.ClickException(
-        "No cluster was started on this host. Give --address HOST:PORT, or run `xrl start`."
-    )
-
-
 @click.command()
-@click.option(
-    "--address",
-    envvar="XRL_ADDRESS",
-    metavar="HOST:PORT",
-    callback=params.address,
-    help="The master's address. [default: this host's cluster]",
-)
-@click.option("--port", type=params.PORT, help="Which of this host's clusters.")
+@target.flags
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def status(address: str | None, port: int | None, as_json: bool) -> None:
+@click.option("--watch", is_flag=True, help="Show it afresh every second, until Ctrl-C.")
+def status(address: str | None, port: int | None, as_json: bool, watch: bool) -> None:
     """Show a cluster's workers, clients and actors."""
-    report = fetch(choose_address(address, port))
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-    else:
-        _show(report)
-
-
-def _show(report: dict[str, Any]) -> None:
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
+    with target.inquiry(address, port) as inquiry:
+        report: dict[str, Any] | str = inquiry.status()
+        while True:
+            with console:  # one write, so that the screen does not flicker
+                if watch:
+                    console.clear()
+                if isinstance(report, str):
+                    console.print(report)
+                elif as_json:
+                    click.echo(json.dumps(report, indent=None if watch else 2))
+                else:
+                    _show(console, report)
+            if not watch:
+                return
+            time.sleep(1)
+            try:
+                report = inquiry.status()
+            except ConnectionError as error:
+                report = json.dumps({"error": str(error)}) if as_json else str(error)
+
+
+def _show(console: Any, report: dict[str, Any]) -> None:
     free, total = report["total_vacant_cpus"], report["total_cpus"]
     console.print(f"Cluster at {report['address']}: {free:g} of {total:g} CPUs free")
+    for record in records.running():
+        if record.link and record.address == report["address"]:
+            console.print(f"Dashboard: {record.link}", soft_wrap=True)
     tables = [
         _table(
             "Workers",
@@ -77,7 +57,9 @@ def _show(report: dict[str, Any]) -> None:
         ),
         _table("Clients", "host, pid, script, actors", map(_client, report["clients"])),
         _table(
-            "Actors", "#, class, name, state, host, pid, CPUs, GPUs", map(_actor, report["actors"])
+            "Actors",
+            "#, class, name, state, host, pid, CPUs, GPUs, memory, running",
+            map(_actor, report["actors"]),
         ),
     ]
     if report["recent_deaths"]:
@@ -127,5 +109,7 @@ def _client(client: dict[str, Any]) -> list[object]:
 
 def _actor(actor: dict[str, Any]) -> list[object]:
     state = f"waiting for {actor['waits_for']}" if actor["waits_for"] else actor["state"]
+    memory = actor["memory"] and settings.format_size(actor["memory"])
+    running = actor["method"] and f"{actor['method']} for {actor['running_s']:.0f} s"
     where = [actor["hostname"], actor["pid"], actor["n_cpu"], ",".join(actor["gpus"])]
-    return [actor["number"], actor["class"], actor["name"], state, *where]
+    return [actor["number"], actor["class"], actor["name"], state, *where, memory, running]

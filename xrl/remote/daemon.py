@@ -1,4 +1,4 @@
-"""Starts a process that runs a master, a worker, or both, and is the body of that process."""
+"""Starts xrl's long-lived processes, and is the body of those that run a master or a worker."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from xrl.remote.worker import guardian
 from xrl.remote.worker.config import WorkerConfig
 
 _READY = 3
+_IS_READY = "ready:"
 _STOPPED = "was stopped"
 _START_LIMIT = 60.0
 
@@ -30,6 +31,7 @@ class Daemon:
         liveness: float = LIVENESS,
         listen: str | None = None,
         worker: WorkerConfig | None = None,
+        monitor: dict[str, Any] | None = None,
         log: int = 2,
         ends_with_us: bool = True,
     ) -> None:
@@ -37,24 +39,27 @@ class Daemon:
         plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
         self._ready, theirs = os.pipe()
         with open(os.memfd_create("xrl-settings"), "w+") as file:
-            json.dump({**plan, "worker": worker and worker._asdict()}, file)
+            json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
             file.seek(0)
-            name = "xrl-worker" if worker else "xrl-master"
+            name = "xrl-monitor" if monitor else "xrl-worker" if worker else "xrl-master"
+            module = "xrl.monitor.server" if monitor else __name__
             env = {key: value for key, value in os.environ.items() if key != guardian.MARK}
-            self.pid = processes.spawn(__name__, [file.fileno(), log, log, theirs], env, name)
+            self.pid = processes.spawn(module, [file.fileno(), log, log, theirs], env, name)
         os.close(theirs)
         self.started = processes.started_at(self.pid)
 
-    def await_ready(self) -> None:
+    def await_ready(self) -> str:
+        """Returns what the process said on becoming ready: a monitor's link."""
         with open(self._ready, "rb", 0) as pipe:
             poll = select.poll()
             poll.register(pipe)
             answer = pipe.read(4096).decode() if poll.poll(_START_LIMIT * 1000) else ""
-        if answer != "ready":
+        if not answer.startswith(_IS_READY):
             self.stop()
             raise ClusterConnectionError(
                 answer or "An xrl process failed to start; see its output."
             )
+        return answer.removeprefix(_IS_READY)
 
     def is_running(self) -> bool:
         return is_running(self.pid, self.started)
@@ -88,10 +93,29 @@ def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def main() -> None:
-    plan = json.load(sys.stdin)
+def read_plan() -> dict[str, Any]:
+    """In the new process: its settings."""
+    plan: dict[str, Any] = json.load(sys.stdin)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(_READY, False)
+    return plan
+
+
+def report_ready(news: str = "") -> None:
+    with suppress(BrokenPipeError):
+        os.write(_READY, (_IS_READY + news).encode())
+    os.dup2(0, _READY)  # closed, yet its number is never reused
+
+
+def report_failure(error: BaseException) -> None:
+    try:
+        os.write(_READY, (getattr(error, "strerror", None) or str(error)).encode()[:4096])
+    except OSError:  # it had started, so nobody is listening
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
+def main() -> None:
+    plan = read_plan()
     config = WorkerConfig(**plan["worker"]) if plan["worker"] else None
     code = 1
     try:
@@ -99,10 +123,7 @@ def main() -> None:
         _serve(plan, config, lifeline)
         code = 0
     except BaseException as error:
-        try:
-            os.write(_READY, (getattr(error, "strerror", None) or str(error)).encode()[:4096])
-        except OSError:  # it had started, so nobody is listening
-            sys.excepthook(type(error), error, error.__traceback__)
+        report_failure(error)
     finally:
         if config:
             guardian.clean_up(config.folder)
@@ -134,7 +155,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     if config and lifeline is not None:
         from xrl.remote.worker.worker import Worker
 
-        guardian.sweep(os.path.dirname(config.folder))
+        guardian.sweep()
         worker = Worker(hub, config, starter)
         hub.watch(lifeline, lambda: endings.append("lost its guardian process"))
 
@@ -150,9 +171,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     hub.watch(signals, on_signal)
     if plan["parent"]:
         hub.every(0.25, check_parent)
-    with suppress(BrokenPipeError):
-        os.write(_READY, b"ready")
-    os.dup2(0, _READY)  # closed, yet its number is never reused
+    report_ready()
     hub.wait(lambda: endings, background=True)
     if worker is not None:
         if endings[0] == _STOPPED and not plan["listen"]:

@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 from xrl.remote.wire import codec, culprit, failures, memory, pulse
-from xrl.remote.wire.channel import CALL, CREATE, ERROR, GET, HAND_OVER, METHOD, RESULT, SAVE
+from xrl.remote.wire.channel import (
+    BARRIER,
+    CALL,
+    CREATE,
+    ERROR,
+    GET,
+    HAND_OVER,
+    METHOD,
+    RESULT,
+    SAVE,
+)
 from xrl.remote.wire.memory import Bytes, Descriptor
-from xrl.remote.wire.pulse import DEADLINE, PROGRESS, TIMEOUT
+from xrl.remote.wire.pulse import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 
 if TYPE_CHECKING:
     from xrl.remote.wire.hub import Hub
@@ -87,6 +97,7 @@ class Host:
         #: Methods that an instance attribute of the same name has hidden.
         self.shadowed: set[str] = set()
         self.on_save: Callable[[codec.Pickled], None] = lambda state: None
+        self._slots: dict[str | int, int] = {}
         self._hostname, self._on_shadow = hostname, on_shadow
         self._unhidden: set[str] = set()
 
@@ -98,6 +109,7 @@ class Host:
         blob: Callable[[int], Descriptor] = _no_blobs,
     ) -> Reply:
         """Run one request. Only SystemExit gets out."""
+        slot = 0
         try:
             try:
                 target, args, kwargs, slots = pickle.loads(body, buffers=buffers)
@@ -105,6 +117,9 @@ class Host:
                     args = _fill_slots(args, kwargs, slots, blob)
             except Exception as error:
                 raise undecodable(error, "The actor", self._hostname) from error
+            slot = self._slots.get(target if kind == CALL else kind) or self._add_slot(kind, target)
+            page[SINCE] = since = monotonic()
+            page[RUNNING] = slot
             if kind == CALL:
                 value = getattr(self.instance, target)(*args, **kwargs)
             elif kind == GET:
@@ -130,12 +145,21 @@ class Host:
             reached, page[PROGRESS] = pulse.progress_on(page), -1
             return ERROR, failures.pack(error, reached), ()
         finally:
-            page[DEADLINE] = 0
+            page[DEADLINE] = page[RUNNING] = 0.0
+            if slot:
+                page[slot] += 1.0
+                page[slot + 1] += monotonic() - since
             fields = getattr(self.instance, "__dict__", None)
             if fields and not fields.keys().isdisjoint(self._unhidden):
                 self.shadowed |= self._unhidden & fields.keys()
                 self._unhidden -= self.shadowed
                 self._on_shadow()
+
+    def _add_slot(self, kind: int, target: Any) -> int:
+        names = {CALL: target, CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)"}
+        slot = pulse.add_slot(page, names.get(kind, "(checkpoint)"))
+        self._slots[target if kind == CALL else kind] = slot
+        return slot
 
     def _pickle_state(self) -> codec.Pickled:
         """A CREATE request whose constructor just hands the instance back."""

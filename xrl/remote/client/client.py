@@ -21,7 +21,7 @@ from xrl.remote.client.session import Connection, Ticket, is_private
 from xrl.remote.client.terminal import Errands, log
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.wire import messages as m
-from xrl.remote.wire import processes, routes, settings, sockets
+from xrl.remote.wire import processes, reports, routes, settings, sockets
 from xrl.remote.wire.channel import Channel
 from xrl.remote.wire.control import MasterLink
 from xrl.remote.wire.hub import Hub
@@ -43,7 +43,7 @@ class Client:
         self.address, self.session = ticket.address, ticket.session or self.id
         self.connection = Connection(ticket.address)
         self.abandoned = False
-        self._job, self._cluster = hosting.job, cluster
+        self._job, self.cluster = hosting.job, cluster
         self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self.amend(ticket.files, None)
@@ -98,7 +98,7 @@ class Client:
 
     def amend(self, files: list[str], cpus: int | None) -> None:
         """Take up what a repeated `connect` asks for."""
-        if cpus and self._cluster is not None and cpus != self._cluster.cpus:
+        if cpus and self.cluster is not None and cpus != self.cluster.cpus:
             raise ValueError(
                 "The private cluster is running. To resize it, xrl.disconnect() first."
             )
@@ -118,6 +118,7 @@ class Client:
             os.getpid(),
             processes.started_at(os.getpid()) or 0,
             self._job.setup.assignment.key if self._job else None,
+            settings.printable(os.environ.get("USER") or f"user {os.getuid()}"),
         )
         living = [link for link in self._links.values() if link.ending is None]
         claims = [link.claim() for link in living if isinstance(link, OwnerLink)]
@@ -180,7 +181,7 @@ class Client:
 
     def status(self) -> dict[str, Any]:
         self._run_finalizers()
-        return {"address": self.address, **self._ask(m.Status)}
+        return reports.expand(self.address, self._ask(m.Status))
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
         found = self._ask(lambda number: m.Lookup(number, self.session, name))
@@ -247,13 +248,9 @@ class Client:
         if not host.libraries or self._job is not None:
             return
         ours = self._versions = self._versions or settings.library_versions()
-        differences = [
-            f"{name} {host.libraries.get(name, 'missing')} there, {version} here"
-            for name, version in ours.items()
-            if name in sys.modules and host.libraries.get(name) != version
-        ]
-        if differences:
-            self.notify(f"Libraries differ on {host.name}: {'; '.join(differences)}.")
+        in_use = {name: version for name, version in ours.items() if name in sys.modules}
+        if differences := settings.library_differences(in_use, host.libraries):
+            self.notify(f"Libraries differ on {host.name}: {differences}.")
 
     def notify(self, message: str) -> None:
         if monotonic() - self._notified.get(message, -60) >= 60:
@@ -285,8 +282,8 @@ class Client:
                 self.master.close()
             hub.close()
             sockets.flush_context()
-            if self._cluster is not None:
-                self._cluster.stop(patience=1)
+            if self.cluster is not None:
+                self.cluster.stop(patience=1)
             self.printing.finish(0.5)
             self._callbacks.finish(0.5)
 

@@ -23,3 +23,18 @@ class PrivateCluster(Daemon):
             preload=preload,
         )
         super().__init__(token=self.token, listen=self.address, worker=worker)
+        self._monitor: Daemon | None = None
+        self._link = ""
+
+    def start_monitor(self) -> str:
+        """Returns the dashboard's link."""
+        if self._monitor is None or not self._monitor.is_running():
+            plan = {"address": self.address, "host": "127.0.0.1", "ports": [0]}
+            self._monitor = Daemon(token=self.token, monitor=plan)
+            self._link = self._monitor.await_ready()
+        return self._link
+
+    def stop(self, patience: float = 1) -> None:
+        if self._monitor is not None:
+            self._monitor.stop(patience)
+        super().stop(patience)

@@ -45,6 +45,8 @@ class Connection:
     def __init__(self, address: str) -> None:
         #: The master's address.
         self.address = address
+        #: The dashboard's link, after `connect(monitor=True)`.
+        self.monitor_url: str | None = None
 
     def __enter__(self) -> "Connection":
         return self
@@ -84,6 +86,7 @@ def connect(
     token: str | None = None,
     inline: bool = False,
     placement_timeout: float | None = _PLACEMENT_TIMEOUT,
+    monitor: bool = False,
 ) -> Connection:
     """Connect this process to a cluster. The first actor does so by itself if need be.
 
@@ -94,6 +97,7 @@ def connect(
         token: By default $XRL_TOKEN, else the file $XRL_HOME/token.
         inline: Run actors in this process, for debugging.
         placement_timeout: How many seconds an actor may wait for a slot. None is for ever.
+        monitor: Start a dashboard for the private cluster, and log its link.
     """
     global _client
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
@@ -102,6 +106,7 @@ def connect(
     token = token and settings.clean_token(token)
     check("token", token, (str, NONE), bool, "the cluster's token")
     check("inline", inline, bool, lambda _: True, "True or False")
+    check("monitor", monitor, bool, lambda _: True, "True or False")
     check("placement_timeout", placement_timeout, (numbers.Real, NONE), lambda s: s > 0, "seconds")
     timeout = None if placement_timeout in (None, float("inf")) else float(placement_timeout or 0)
     # Left at its default, it keeps what an earlier call or the parent process chose.
@@ -138,7 +143,20 @@ def connect(
                 ticket = Ticket(address or _default_address(), token or "", "", [])
             ticket = ticket._replace(files=ticket.files + files, **changes)
             _client = _open(ticket, int(cpu_num or 0))
+        if monitor:
+            _start_monitor(_client)
         return _client.connection
+
+
+def _start_monitor(client: Any) -> None:
+    from xrl.remote.client.terminal import log
+
+    cluster = getattr(client, "cluster", None)
+    if cluster is None:  # the same script may run with XRL_ADDRESS set, so this is no error
+        log.info("monitor=True is for a private cluster. `xrl status` shows another's dashboard.")
+    else:
+        client.connection.monitor_url = cluster.start_monitor()
+        log.info("The dashboard is at %s", client.connection.monitor_url)
 
 
 def _patterns(files: Any) -> list[str]:

@@ -74,7 +74,7 @@ def main(forked: bool = False) -> NoReturn:
     sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
-    faulthandler.register(pulse.STACK_SIGNAL, all_threads=False, chain=True)
+    faulthandler.register(pulse.STUCK_SIGNAL, all_threads=False, chain=True)
     hub, pid = Hub(_PATIENCE), os.getpid()
     worker = _WorkerLine(hub)
     hub.wait(lambda: worker.setup)
@@ -97,6 +97,8 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
     if setup is None:
         raise RuntimeError("the worker sent no settings")
     job = setup.assignment
+    stacks = os.open(pulse.stack_file(setup.socket), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.register(pulse.STACK_SIGNAL, stacks)
     if forked:
         _part_from_template(job.spec.demand.threads)
     context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)

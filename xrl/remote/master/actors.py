@@ -36,6 +36,7 @@ class Actors:
         clients: dict[str, Client],
         send: Callable[[str, Message], None],
         on_job_end: Callable[[str], None],
+        clock: Callable[[], float],
     ) -> None:
         self.slots = Slots()
         self.by_id: dict[str, Actor] = {}
@@ -44,7 +45,10 @@ class Actors:
         self._heirs: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
         self._clients, self._send, self._on_job_end = clients, send, on_job_end
-        self._last_number = 0
+        self._clock, self._last_number = clock, 0
+        #: The actors that crashed last, restarted or not, and how many ever have.
+        self.crashed: deque[Actor] = deque(maxlen=50)
+        self.crashes = 0
 
     def has_joined(self, client: str) -> bool:
         return client in self._clients and self._clients[client].info is not None
@@ -136,6 +140,7 @@ class Actors:
         elif actor.phase is not Phase.STOPPING:
             actor.become(Phase.STOPPING)
             actor.death, actor.grace = Death(cause, "ended", actor.worker.info.host.name), grace
+            actor.died_at = self._clock()
             self._free_name(actor)
             self.instruct(actor)
         elif grace < actor.grace:
@@ -160,6 +165,9 @@ class Actors:
         """The actor's process is gone. Restart it, if it may be."""
         if actor.moving:
             death = Death("was moved, because its worker was stopped", "moved", death.host)
+        if death.kind == "crashed" and actor.phase is not Phase.STOPPING:
+            self._count_crash(actor)
+        actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)
         if actor.phase is Phase.STOPPING and actor.death is not None:
@@ -175,6 +183,12 @@ class Actors:
         self._on_job_end(key)
         self.place_waiting()
 
+    def _count_crash(self, actor: Actor) -> None:
+        if actor in self.crashed:
+            self.crashed.remove(actor)
+        self.crashed.append(actor)
+        self.crashes += 1
+
     def restart(self, actor: Actor, death: Death) -> None:
         actor.become(Phase.WAITING)
         actor.incarnation, actor.death = _next(actor.incarnation), death
@@ -184,7 +198,7 @@ class Actors:
 
     def bury(self, actor: Actor, death: Death) -> None:
         actor.become(Phase.DEAD)
-        actor.death, actor.waits_for = death, ""
+        actor.death, actor.died_at, actor.waits_for = death, self._clock(), ""
         self.slots.dequeue(actor)
         self._free_name(actor)
         self.announce(actor)

@@ -8,6 +8,7 @@ from xrl.remote.wire.messages import (
     Assignment,
     ClientInfo,
     Death,
+    Heartbeat,
     Phase,
     WorkerInfo,
 )
@@ -45,7 +46,7 @@ class Worker(Peer):
     heard_at: float
     free_cpu: int
     free_gpu: dict[str, int]
-    used_memory: int = 0
+    beat: Heartbeat = field(default_factory=lambda: Heartbeat(0))
     leaving: bool = False
 
 
@@ -62,6 +63,9 @@ class Actor:
     routes: list[str] = field(default_factory=list)
     waits_for: str = ""
     death: Death | None = None
+    died_at: float = 0.0
+    #: The id of the worker that has its latest log.
+    last_worker: str | None = None
     grace: float = 0.0
     #: Asked for, but neither queued nor refused yet.
     deferred: bool = False

@@ -28,7 +28,7 @@ class Master:
         self.liveness = liveness
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
-        self.actors = Actors(self.clients, self._send, self._on_job_end)
+        self.actors = Actors(self.clients, self._send, self._on_job_end, lambda: self._agenda.now)
         self._agenda = Agenda(now, liveness, may_be_restarted)
         self._claims = Claims(self.actors, self.clients, self._agenda, self._send)
         self._ticked_at = now
@@ -42,7 +42,7 @@ class Master:
         elif isinstance(event, m.Join):
             self._join(peer, event)
         elif isinstance(event, m.Status):
-            self._send(peer, m.Answer(event.request, status.report(self)))
+            self._send(peer, m.Answer(event.request, status.report(self, now, event.detail)))
         elif peer in self.workers:
             self._from_worker(self.workers[peer], event)
         elif peer in self.clients:
@@ -140,7 +140,7 @@ class Master:
             return
         self._heard(worker)
         if isinstance(event, m.Heartbeat):
-            worker.used_memory = event.used_memory
+            worker.beat = event
         elif isinstance(event, m.Leaving):
             self.actors.evacuate(worker)
         elif isinstance(event, m.Goodbye):

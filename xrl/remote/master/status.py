@@ -5,26 +5,46 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.wire.messages import UNIT, Phase
+from xrl.remote.wire.messages import UNIT, Phase, Sample
+from xrl.remote.wire.reports import ActorRow, DetailedRow
 
 if TYPE_CHECKING:
     from xrl.remote.master.state import Master
 
-_RECENT_DEATHS = 50
+_decoder = msgspec.msgpack.Decoder(list[Sample])
+_UNMEASURED = Sample("")
+_LIVING = False, None, None
 
 
-def report(master: "Master") -> dict[str, Any]:
-    workers = [_worker(worker) for worker in master.workers.values()]
+def report(master: "Master", now: float, detail: bool) -> dict[str, Any]:
+    """`detail` adds what the dashboard and the commands need, and users do not."""
+    workers = [_worker(worker, detail) for worker in master.workers.values()]
+    samples = {w: {s.actor: s for s in _samples(w)} for w in master.workers.values()}
     actors = master.actors
-    crashed = [actor for actor in actors.dead if actor.death and actor.death.kind == "crashed"]
+
+    def describe(actor: Actor) -> ActorRow:
+        sample = samples[actor.worker].get(actor.spec.id) if actor.worker else None
+        return _actor(actor, sample or _UNMEASURED, now, detail)
+
     return {
         "total_cpus": sum(worker["total_cpus"] for worker in workers),
         "total_vacant_cpus": sum(worker["vacant_cpus"] for worker in workers),
+        "total_deaths": actors.crashes,
         "workers": workers,
         "clients": [_client(client) for client in master.clients.values() if _is_root(client)],
-        "actors": [_actor(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
-        "recent_deaths": [_actor(actor) for actor in crashed[-_RECENT_DEATHS:]],
+        "actors": [describe(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
+        "recent_deaths": [
+            describe(a) for a in actors.crashed if a.death and a.death.kind == "crashed"
+        ],
+        **({"dead": [describe(actor) for actor in actors.dead]} if detail else {}),
     }
+
+
+def _samples(worker: Worker) -> list[Sample]:
+    try:
+        return _decoder.decode(worker.beat.samples)
+    except (ValueError, msgspec.DecodeError):  # it has sent none yet
+        return []
 
 
 def _is_root(client: Client) -> bool:
@@ -35,7 +55,7 @@ def _number(thousandths: int) -> float:
     return thousandths / UNIT if thousandths % UNIT else thousandths // UNIT
 
 
-def _worker(worker: Worker) -> dict[str, Any]:
+def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
     info, free_gpu = worker.info, sum(worker.free_gpu.values())
     return {
         "id": worker.id,
@@ -48,9 +68,13 @@ def _worker(worker: Worker) -> dict[str, Any]:
         "vacant_cpus": _number(max(worker.free_cpu, 0)),
         "used_gpus": _number(len(info.gpus) * UNIT - free_gpu),
         "vacant_gpus": _number(free_gpu),
-        "used_memory": worker.used_memory,
-        "vacant_memory": max(info.memory - worker.used_memory, 0),
+        "used_memory": worker.beat.used_memory,
+        "vacant_memory": max(info.memory - worker.beat.used_memory, 0),
         "actor_num": len(worker.actors),
+        "cpu_percent": worker.beat.cpu_percent,
+        "calls": worker.beat.calls,
+        "calls_per_s": worker.beat.calls_per_s,
+        **({"routes": info.host.routes, "libraries": info.host.libraries} if detail else {}),
     }
 
 
@@ -59,40 +83,22 @@ def _client(client: Client) -> dict[str, Any]:
     return {
         "id": client.id,
         "client_hostname": info and info.hostname,
+        "user": info and info.user,
         "file_path": info and info.script,
         "pid": info and info.pid,
         "actor_num": len(client.actors),
     }
 
 
-class _Row(msgspec.Struct, gc=False, rename={"class_name": "class"}):
-    """Arrives as a dict. There is one for each actor, and the master stalls while it makes them."""
-
-    number: int
-    class_name: str
-    name: str | None
-    state: Phase
-    client: str
-    worker: str | None
-    hostname: str | None
-    pid: int | None
-    n_cpu: float
-    n_gpu: float
-    gpus: list[str]
-    restarts: int
-    waits_for: str | None
-    death: str | None
-
-
-def _actor(actor: Actor) -> _Row:
+def _actor(actor: Actor, sample: Sample, now: float, detail: bool) -> ActorRow:
     spec, worker, death = actor.spec, actor.worker, actor.death
-    return _Row(
+    row = ActorRow(
         number=actor.number,
-        class_name=spec.class_name,
+        class_=spec.class_name,
         name=spec.name,
         state=actor.phase,
         client=spec.session,
-        worker=worker.id if worker else None,
+        worker=worker.id if worker else actor.last_worker,
         hostname=worker.info.host.name if worker else death.host if death else None,
         pid=actor.pid,
         n_cpu=_number(spec.demand.cpu),
@@ -101,4 +107,15 @@ def _actor(actor: Actor) -> _Row:
         restarts=actor.restarts,
         waits_for=actor.waits_for or None,
         death=death.cause if death else None,
+        died_s_ago=now - actor.died_at if death else None,
+        cpu_percent=sample.cpu_percent,
+        memory=sample.memory,
+        calls=sample.calls,
+        busy=sample.busy,
+        method=sample.method,
+        running_s=sample.running_s,
     )
+    if not detail:
+        return row
+    ending = (death.kind not in ("ended", "moved"), death.output, death.log) if death else _LIVING
+    return DetailedRow(*msgspec.structs.astuple(row), spec.id, actor.routes, *ending)  # type: ignore[call-arg]

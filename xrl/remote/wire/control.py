@@ -10,8 +10,8 @@ import zmq
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.wire import sockets
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Status, Welcome
-from xrl.remote.wire.settings import LIVENESS, new_id, split_address, token_path
+from xrl.remote.wire.messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Welcome
+from xrl.remote.wire.settings import LIVENESS, split_address, token_path
 
 #: The longest control message, in bytes.
 MAX_MESSAGE = 64 << 20
@@ -147,28 +147,3 @@ class MasterLink:
     def close(self) -> None:
         self.connected, self.closed = False, True
         self._sock.close(linger=0.2)
-
-
-class Inquiry:
-    """Asks the master for its status without joining the cluster."""
-
-    def __init__(self, address: str, token: str) -> None:
-        self._hub = Hub()
-        self._answers: list[Any] = []
-        self._link = MasterLink(
-            self._hub, address, token, new_id(), self._ask, self._answers.append
-        )
-
-    def _ask(self) -> None:
-        self._link.send(Status(0))
-
-    def status(self) -> dict[str, Any]:
-        self._link.await_answer(lambda: self._answers)
-        return self._answers.pop().value  # type: ignore[no-any-return]
-
-    def __enter__(self) -> "Inquiry":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._link.close()
-        self._hub.close()

@@ -133,6 +133,7 @@ class ClientInfo(Record):
     pid: int
     started: int
     job: str | None = None  # the key of the job that it lives in
+    user: str = ""
 
 
 # From a worker to the master.
@@ -161,8 +162,24 @@ class Enlist(Message):
     leaving: bool = False
 
 
+class Sample(Record):
+    """A job's latest measurements."""
+
+    actor: str
+    cpu_percent: float = 0.0
+    memory: int = 0
+    calls: int = 0
+    busy: float = 0.0
+    method: str | None = None
+    running_s: float = 0.0
+
+
 class Heartbeat(Message):
     used_memory: Count
+    cpu_percent: float = 0.0
+    calls: int = 0
+    calls_per_s: float = 0.0
+    samples: bytes = b""  # a list of `Sample`, which the master reads only for a status
 
 
 class Leaving(Message):
@@ -219,6 +236,7 @@ class Lookup(Message):
 
 class Status(Message):
     request: int
+    detail: bool = False
 
 
 class Goodbye(Message):

@@ -109,18 +109,18 @@ class Dialed(_NetworkChannel):
         options = {**_options(liveness), "reconnect_ivl": 1 << 29}
         sock = sockets.Socket(hub, zmq.DEALER, self.deliver, **options)
         super().__init__(sock, [])
-        self._address, self._opened = f"{host}:{port}", False
-        sock.connect(f"tcp://{self._address}", token, self._on_event)
+        self.address, self.opened = f"{host}:{port}", False
+        sock.connect(f"tcp://{self.address}", token, self._on_event)
 
     def _on_event(self, event: str) -> None:
         if event == sockets.OPENED:
-            self._opened = True
-        elif self._opened:
+            self.opened = True
+        elif self.opened:
             self.drain()
-            self.broke(f"the connection to {self._address} was lost")
+            self.broke(f"the connection to {self.address} was lost")
         else:
             self.broke(
-                f"nothing answered at {self._address}. If that is the wrong address for the host, "
+                f"nothing answered at {self.address}. If that is the wrong address for the host, "
                 "start its worker with --advertise; behind a firewall, use --port-range"
             )
 
@@ -168,3 +168,6 @@ class Listener:
         for peer, channel in list(self._peers.items()):
             if not self._sock.send([peer, *encode(NUDGE, 0, b"", (), ())]):
                 channel.broke("the connection was lost")
+
+    def close(self) -> None:
+        self._sock.close()

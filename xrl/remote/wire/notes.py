@@ -7,7 +7,7 @@ import msgspec
 
 from xrl.remote.wire.channel import NOTE, Channel
 from xrl.remote.wire.memory import Bytes
-from xrl.remote.wire.messages import Assignment, Message, Network
+from xrl.remote.wire.messages import Assignment, Message, Network, Sample
 
 # Between a worker and a job.
 
@@ -91,9 +91,54 @@ class Flush(Message):
     """Comes back once all output before it has been sent."""
 
 
+# From the dashboard or a command to a worker, each with its answer, under one number.
+
+
+class AskLog(Message):
+    actor: str
+    offset: int  # counted from the job's first byte, or if negative, back from its last
+
+
+class LogChunk(Message):
+    incarnation: int
+    start: int
+    data: bytes
+    written: int
+
+
+class AskProfile(Message):
+    actor: str
+
+
+class Profile(Message):
+    sample: Sample
+    methods: list[tuple[str, int, float]]
+
+
+class AskStack(Message):
+    actor: str
+
+
+class Stack(Message):
+    text: str
+
+
+class OpenPort(Message):
+    pass
+
+
+class PortOpen(Message):
+    route: str
+
+
+class Sorry(Message):
+    reason: str
+
+
 Note = (
     Setup | Forked | Listening | Quit | Quitting | Fetch
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
+    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | Sorry
 )  # fmt: skip
 
 _decoder = msgspec.msgpack.Decoder(Note)

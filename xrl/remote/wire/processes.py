@@ -36,7 +36,8 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
             os.close(fd)
 
 
-def _stat(pid: int) -> list[bytes]:
+def stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if there is no such process."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].split()
@@ -46,7 +47,7 @@ def _stat(pid: int) -> list[bytes]:
 
 def started_at(pid: int) -> int | None:
     """When `pid` started, which tells it from a later process of that id. None if it has ended."""
-    fields = _stat(pid)
+    fields = stat(pid)
     return int(fields[19]) if fields and fields[0] not in b"ZX" else None
 
 
@@ -58,7 +59,7 @@ class Freeze:
 
     def lasted(self, pid: int, seconds: float) -> bool:
         now = time.monotonic()
-        self._since = (self._since or now) if _stat(pid)[:1] == [b"T"] else None
+        self._since = (self._since or now) if stat(pid)[:1] == [b"T"] else None
         return self._since is not None and now - self._since > seconds
 
 

@@ -35,6 +35,14 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
+def library_differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
+    return "; ".join(
+        f"{name} {theirs.get(name, 'missing')} there, {version} here"
+        for name, version in ours.items()
+        if theirs.get(name) != version
+    )
+
+
 def home() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get("XRL_HOME") or "~/.xrl"))
 

@@ -1,13 +1,13 @@
 """Where clients reach a worker directly: they leave blobs, and collect their actors' output."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from xrl.remote.wire import memory, notes
-from xrl.remote.wire.channel import Channel
+from xrl.remote.wire.channel import NOTE, Channel
 from xrl.remote.wire.memory import Bytes, Descriptor
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
@@ -24,7 +24,8 @@ class _Visitor:
 
 
 class Desk:
-    def __init__(self) -> None:
+    def __init__(self, answer: Callable[[notes.Note, Callable[[notes.Note], None]], None]) -> None:
+        self._answer = answer
         self._visitors: dict[str, _Visitor] = {}
         # A job can print before its owner has connected.
         self._undelivered: deque[tuple[str, notes.Output]] = deque(maxlen=256)
@@ -83,3 +84,5 @@ class Desk:
             visitor.unread -= note.size
         elif isinstance(note, notes.Flush):
             notes.send(channel, note)
+        else:
+            self._answer(note, lambda reply: channel.send(NOTE, number, notes.encode(reply)))

@@ -8,7 +8,7 @@ import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from xrl.remote.wire import processes
@@ -94,19 +94,36 @@ def clean_up(folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def sweep(base: str) -> None:
-    """Remove what was left by workers that died together with their guardians."""
-    for entry in os.scandir(base):
+def _folders() -> Iterator[tuple[str, bool]]:
+    """This user's workers' folders, and whether each is in use."""
+    for entry in os.scandir(os.path.dirname(new_folder_path())):
         if not entry.name.startswith(_PREFIX):
             continue
-        with suppress(OSError):  # in use, or another user's
+        try:
             fd = os.open(entry.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                if os.fstat(fd).st_uid == os.getuid() and "jobs" in os.listdir(fd):
-                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _sweep_folder(entry.path)
-            finally:
-                os.close(fd)
+        except OSError:  # gone, or another user's
+            continue
+        try:
+            if os.fstat(fd).st_uid == os.getuid() and "jobs" in os.listdir(fd):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                yield entry.path, False
+        except BlockingIOError:
+            yield entry.path, True
+        except OSError:
+            pass
+        finally:
+            os.close(fd)
+
+
+def folders_in_use() -> list[str]:
+    return [folder for folder, in_use in _folders() if in_use]
+
+
+def sweep() -> None:
+    """Remove what was left by workers that died together with their guardians."""
+    for folder, in_use in _folders():
+        if not in_use:
+            _sweep_folder(folder)
 
 
 def _sweep_folder(folder: str) -> None:

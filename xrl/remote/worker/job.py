@@ -7,8 +7,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-import psutil
-
 from xrl.remote.wire import messages, notes, processes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
@@ -18,6 +16,7 @@ from xrl.remote.wire.settings import format_size, printable
 from xrl.remote.worker import guardian
 from xrl.remote.worker.desk import Desk
 from xrl.remote.worker.logs import Log
+from xrl.remote.worker.meter import Meter, memory_over
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
 from xrl.remote.worker.starter import Starter
 
@@ -43,9 +42,8 @@ class Job:
         self._channel: LocalChannel | None = None
         self._cause = ""
         self._doomed = False
-        self._memory = 0
         self._stuck_at: int | None = None
-        self._page = pulse.private()
+        self.meter = Meter(self.assignment.spec.id)
         self._freeze = processes.Freeze()
 
     def start(self, may_fork: bool = True) -> None:
@@ -55,7 +53,7 @@ class Job:
             self._channel = channel = LocalChannel(self._hub, ours)
             channel.on_message, channel.on_break = self._on_message, self._on_break
             page = pulse.create()
-            self._page = pulse.open_page(page)
+            self.meter.page = pulse.open_page(page)
             notes.send(channel, self.setup, blobs=[page])
             files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
             # CUDA and many libraries read the environment once, when they are loaded.
@@ -112,36 +110,26 @@ class Job:
         if (
             self.pid
             and not (self._cause or self.gone)
-            and 0 < self._page[pulse.DEADLINE] < monotonic()
+            and 0 < self.meter.page[pulse.DEADLINE] < monotonic()
         ):
-            self._cause = f"made no progress for {self._page[pulse.TIMEOUT]:g} s, and was killed"
-            self._stuck_at = pulse.progress_on(self._page)
-            os.kill(self.pid, pulse.STACK_SIGNAL)
+            self._cause = (
+                f"made no progress for {self.meter.page[pulse.TIMEOUT]:g} s, and was killed"
+            )
+            self._stuck_at = pulse.progress_on(self.meter.page)
+            os.kill(self.pid, pulse.STUCK_SIGNAL)
             self._hub.later(0.1, self.kill)
 
     def inspect(self, frozen_limit: float) -> None:
         """Measure the job, and end it if it is over its memory or frozen."""
         if self.pid is None or self.gone:
             return
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            self._memory = process.memory_info().rss
-            self._enforce_memory(process)
+        self.meter.measure(self.pid)
+        limit = self.assignment.spec.max_memory
+        if limit is not None and (used := memory_over(self.pid, limit * 2**20)):
+            size = format_size(used)
+            self.kill(f"was killed for using {size}, over its max_memory of {limit:g} MB")
         if self._freeze.lasted(self.pid, frozen_limit):
             self.kill(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed")
-
-    def _enforce_memory(self, process: psutil.Process) -> None:
-        limit = self.assignment.spec.max_memory
-        if limit is None:
-            return
-        family = [process, *map(psutil.Process, guardian.descendants(process.pid))]
-        if sum(member.memory_info().rss for member in family) > limit * 2**20:
-            # Slower to read, but fair: it leaves out the pages shared with the template.
-            used = sum(member.memory_full_info().uss for member in family)
-            if used > limit * 2**20:
-                self.kill(
-                    f"was killed for using {format_size(used)}, over its max_memory of {limit:g} MB"
-                )
 
     def ended(self, status: int | None, out_of_memory: bool) -> Death:
         """The process has been reaped, or never ran. Collects its last words."""
@@ -151,15 +139,18 @@ class Job:
             self._channel.drain()
             self._channel.close()
         self._capture.finish()
-        with suppress(FileNotFoundError):
-            os.unlink(self.setup.socket)
+        for path in (self.setup.socket, pulse.stack_file(self.setup.socket)):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
         return Death(
             self._cause or _describe(status or 0, out_of_memory),
             host=self.setup.hostname,
-            memory=self._memory,
+            memory=self.meter.sample.memory,
             output=self._capture.tail(),
             log=printable(str(self.log.path)) if self.log.written else "",
-            progress=pulse.progress_on(self._page) if self._stuck_at is None else self._stuck_at,
+            progress=pulse.progress_on(self.meter.page)
+            if self._stuck_at is None
+            else self._stuck_at,
         )
 
 

@@ -23,6 +23,7 @@ class Log:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "output.log"
+        self._old_path = folder / "output.old.log"
         self.written = 0
         self._size = 0
 
@@ -33,11 +34,24 @@ class Log:
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
             elif self._size + len(data) > FILE_LIMIT:
                 self._size = 0
-                self.path.replace(self.folder / "output.old.log")
+                self.path.replace(self._old_path)
             with self.path.open("ab") as file:
                 file.write(data)
             self._size += len(data)
             self.written += len(data)
+
+    def read(self, offset: int, limit: int) -> tuple[int, bytes]:
+        """Bytes from `offset`, or from the oldest that remain, and where they really start."""
+        offset, end = offset + self.written * (offset < 0), self.written
+        found = self.written, b""
+        for path in (self.path, self._old_path):  # newest first
+            with suppress(OSError), path.open("rb") as file:
+                begin = end - os.fstat(file.fileno()).st_size
+                if offset < end:
+                    file.seek(max(offset - begin, 0))
+                    found = max(offset, begin), file.read(limit)
+                end = begin
+        return found
 
 
 def folder_for(root: Path, worker: str, number: int, incarnation: int) -> Path:

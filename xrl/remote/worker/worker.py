@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import msgspec
 import psutil
 
 from xrl.remote.wire import messages as m
@@ -19,6 +20,7 @@ from xrl.remote.wire.hub import Hub
 from xrl.remote.worker import guardian, logs, resources
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.desk import Desk
+from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.output import STDERR
 from xrl.remote.worker.starter import Starter
@@ -31,7 +33,9 @@ class Worker:
     def __init__(self, hub: Hub, config: WorkerConfig, starter: Starter) -> None:
         self._hub, self._config, self._starter = hub, config, starter
         self._id, self._hostname = settings.new_id(), socket.gethostname()
-        self._desk = Desk()
+        self._inspector = Inspector(hub)
+        self._desk = Desk(self._inspector.answer)
+        self._past_calls, self._counted = 0, (monotonic(), 0)
         self._jobs: dict[str, Job] = {}
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
         self._logs = Path(settings.home(), "logs")
@@ -58,6 +62,7 @@ class Worker:
             self._network = m.Network(
                 config.interface, advertised, config.ports, config.token, self._master.liveness
             )
+        self._inspector.network = self._network
         path = os.path.join(config.folder, "worker")
         own, self._listener = routes.serve(
             self._hub, self._id, path, self._network, self._desk.accept
@@ -86,8 +91,19 @@ class Worker:
         self._beat()
 
     def _beat(self) -> None:
-        memory = psutil.virtual_memory()
-        self._master.send(m.Heartbeat(memory.total - memory.available))
+        memory, now = psutil.virtual_memory(), monotonic()
+        samples = [job.meter.sample for job in self._jobs.values()]
+        calls = self._past_calls + sum(sample.calls for sample in samples)
+        (before, calls_before), self._counted = self._counted, (now, calls)
+        self._master.send(
+            m.Heartbeat(
+                memory.total - memory.available,
+                psutil.cpu_percent(),
+                calls,
+                (calls - calls_before) / max(now - before, 0.1),
+                msgspec.msgpack.encode(samples),
+            )
+        )
 
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.StartJob):
@@ -118,6 +134,7 @@ class Worker:
         log = logs.Log(logs.folder_for(self._logs, self._id, assignment.number, incarnation))
         job = Job(self._hub, setup, log, self._desk, self._starter, self._master.send, self._finish)
         self._jobs[assignment.key] = job
+        self._inspector.started(job)
         job.start()
 
     def reap(self) -> None:
@@ -145,12 +162,14 @@ class Worker:
         down = m.JobDown(
             assignment.spec.id, assignment.incarnation, job.ended(status, out_of_memory)
         )
+        self._inspector.ended(job)
 
         def report(news: str) -> None:
             if news:
                 job.tell_owner(STDERR, os.fsencode(news))
             self._logs_grew |= bool(news or job.log.written)
             del self._jobs[assignment.key]
+            self._past_calls += job.meter.sample.calls
             self._ended.append(down)
             self._master.send(down)
 

@@ -1,0 +1,1 @@
+"""The dashboard. Its routes are public (docs/dashboard.md); its Python names are not."""

@@ -1,0 +1,55 @@
+"""The monitor's process."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+
+from waitress.server import create_server
+
+from xrl.remote import daemon
+from xrl.remote.wire.inquiry import Inquiry
+
+from .app import create_app
+from .feed import Feed
+
+
+def _listen(host: str, ports: list[int]) -> socket.socket:
+    for port in ports[:-1]:
+        try:
+            return socket.create_server((host, port))
+        except OSError:
+            continue
+    return socket.create_server((host, ports[-1]))
+
+
+def main() -> None:
+    plan = daemon.read_plan()
+    wishes, key = plan["monitor"], secrets.token_urlsafe(18)
+    try:
+        sock = _listen(wishes["host"], wishes["ports"])
+        host, port = sock.getsockname()
+        inquiry = Inquiry(wishes["address"], plan["token"])
+        feed = Feed(inquiry)
+        app = create_app(feed, key, cookie=f"xrl-key-{port}")
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        server = create_server(
+            app, sockets=[sock], threads=6, ident="xrl", max_request_body_size=1024
+        )
+    except OSError as error:
+        daemon.report_failure(error)
+        os._exit(1)
+
+    def check_parent() -> None:
+        if not daemon.is_running(*plan["parent"]):
+            os._exit(0)
+
+    if plan["parent"]:
+        inquiry.hub.every(0.5, check_parent)
+    inquiry.hub.start_background()
+    threading.Thread(target=feed.run, daemon=True).start()
+    daemon.report_ready(
+        f"http://{socket.gethostname() if host == '0.0.0.0' else host}:{port}/?key={key}"
+    )
+    server.run()

@@ -1,0 +1,146 @@
+"""`xrl logs` and `xrl stack`."""
+
+import codecs
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xrl.cli import target
+
+if TYPE_CHECKING:
+    from xrl.remote.wire.inquiry import Inquiry, Report
+
+#: With no actor named, this much of the end of each log is shown.
+_TAIL = 4 << 10
+
+
+def find_actor(report: "Report", wanted: str) -> "Report":
+    """By number, name or class. The living come before the dead, and the latest before the rest."""
+    for pool in (report["actors"], report["dead"][::-1]):
+        found = [a for a in pool if wanted.lstrip("#") == str(a["number"]) or wanted == a["name"]]
+        found = found or [actor for actor in pool if wanted == actor["class"]]
+        if len(found) > 1 and pool is report["actors"]:
+            numbers = ", ".join(str(actor["number"]) for actor in found[:20])
+            raise click.ClickException(
+                f"Several actors match {wanted!r}. Give a number: {numbers}."
+            )
+        if found:
+            return found[0]  # type: ignore[no-any-return]
+    raise click.ClickException(f"There is no actor {wanted!r}. `xrl status` lists them.")
+
+
+def _title(actor: "Report") -> str:
+    from xrl.remote.wire import inquiry, messages
+
+    return inquiry.visible(messages.label(actor["class"], actor["name"], actor["number"]))
+
+
+class _Reader:
+    """Follows one actor's log, across its restarts."""
+
+    def __init__(self, prefix: str, offset: int) -> None:
+        self.finished = False
+        self._prefix, self._offset, self._incarnation = prefix, offset, -1
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._mid_line = False
+
+    def catch_up(self, inquiry: "Inquiry", report: "Report", actor: "Report") -> None:
+        from xrl.remote.wire import notes
+        from xrl.remote.wire.inquiry import worker_of
+
+        end = None
+        while end is None or self._offset < end:
+            question = notes.AskLog(actor["id"], self._offset)
+            chunk = inquiry.ask(worker_of(report, actor), question, notes.LogChunk)
+            before, self._incarnation = self._incarnation, chunk.incarnation
+            if before not in (-1, chunk.incarnation):
+                self._offset, end = 0, None
+                continue
+            self._offset = chunk.start + len(chunk.data)
+            end = min(end or chunk.written, chunk.written if chunk.data else 0)
+            self._print(self._decoder.decode(chunk.data))
+        if self._prefix and self._mid_line:
+            self._print("\n")
+
+    def _print(self, text: str) -> None:
+        from xrl.remote.wire.inquiry import visible
+
+        for line in visible(text.replace("\r\n", "\n")).splitlines(keepends=True):
+            sys.stdout.write(line if self._mid_line else self._prefix + line)
+            self._mid_line = not line.endswith("\n")
+        sys.stdout.flush()
+
+
+@click.command()
+@click.argument("actor", required=False)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing what is written, until Ctrl-C.")
+@target.flags
+def logs(actor: str | None, follow: bool, address: str | None, port: int | None) -> None:
+    """Print the log of ACTOR (a number, name or class), or the end of every actor's log."""
+    from xrl.remote.wire.inquiry import Unavailable
+
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    with target.inquiry(address, port) as inquiry:
+        report = inquiry.status(detail=True)
+        wanted = find_actor(report, actor) if actor else None
+        readers: dict[str, _Reader] = {}
+        if not (follow or wanted or report["actors"] or report["recent_deaths"]):
+            click.echo(
+                "There are no actors. A dead one's log can be asked for by number.", err=True
+            )
+        while True:
+            for each in _chosen(report, wanted, readers):
+                new = _Reader("", 0) if wanted else _Reader(f"({_title(each)}) ", -_TAIL)
+                reader = readers.setdefault(each["id"], new)
+                try:
+                    reader.catch_up(inquiry, report, each)
+                except Unavailable as error:
+                    if wanted and (each["state"] == "dead" or not follow):
+                        where = (
+                            f" It was at {each['log']} on {each['hostname']}."
+                            if each["log"]
+                            else ""
+                        )
+                        raise click.ClickException(
+                            f"No log of {_title(each)}. {error}{where}"
+                        ) from None
+                reader.finished = each["state"] == "dead"
+            if not follow or (wanted and readers[wanted["id"]].finished):
+                return
+            time.sleep(0.5)
+            report = inquiry.status(detail=True)
+
+
+def _chosen(report: "Report", wanted: Any, readers: dict[str, _Reader]) -> list["Report"]:
+    ids = (
+        {wanted["id"]}
+        if wanted
+        else {a["id"] for a in (*report["actors"], *report["recent_deaths"])}
+    )
+    ids = (ids | readers.keys()) - {key for key, reader in readers.items() if reader.finished}
+    return [actor for actor in (*report["dead"], *report["actors"]) if actor["id"] in ids]
+
+
+@click.command()
+@click.argument("actor")
+@target.flags
+def stack(actor: str, address: str | None, port: int | None) -> None:
+    """Print what ACTOR (a number, name or class) is executing. It need not answer calls."""
+    from xrl.remote.wire import notes
+    from xrl.remote.wire.inquiry import Unavailable, visible, worker_of
+
+    with target.inquiry(address, port) as inquiry:
+        report = inquiry.status(detail=True)
+        found = find_actor(report, actor)
+        worker = worker_of(report, found)
+        try:
+            text = inquiry.ask(worker, notes.AskStack(found["id"]), notes.Stack).text
+            sample = inquiry.ask(worker, notes.AskProfile(found["id"]), notes.Profile).sample
+        except Unavailable as error:
+            raise click.ClickException(f"No stack of {_title(found)}. {error}") from None
+    doing = (
+        f"has been in {sample.method} for {sample.running_s:.1f} s" if sample.method else "is idle"
+    )
+    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text.rstrip()}"))

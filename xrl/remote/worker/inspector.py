@@ -1,0 +1,101 @@
+"""Answers the questions of the dashboard and the commands: logs, method times, stacks, ports."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from xrl.remote.wire import notes, pulse
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.messages import Network
+from xrl.remote.worker.job import Job
+from xrl.remote.worker.logs import Log
+
+Reply = Callable[[notes.Note], None]
+_REMEMBERED = 2000
+_CHUNK = 1 << 20
+
+
+class _Past(NamedTuple):
+    log: Log
+    incarnation: int
+    profile: notes.Profile
+
+
+class Inspector:
+    """It knows each actor's latest incarnation on this worker. A question never names a file."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.network: Network | None = None
+        self._hub = hub
+        self._living: dict[str, Job] = {}
+        self._past: OrderedDict[str, _Past] = OrderedDict()
+
+    def started(self, job: Job) -> None:
+        self._living[job.assignment.spec.id] = job
+
+    def ended(self, job: Job) -> None:
+        actor = job.assignment.spec.id
+        if self._living.get(actor) is job:
+            self._past[actor] = _describe(self._living.pop(actor))
+            if len(self._past) > _REMEMBERED:
+                self._past.popitem(last=False)
+
+    def answer(self, question: notes.Note, reply: Reply) -> None:
+        if isinstance(question, notes.OpenPort):
+            reply(self._open_port())
+        elif isinstance(question, notes.AskStack):
+            self._dump_stack(self._living.get(question.actor), reply)
+        elif isinstance(question, (notes.AskLog, notes.AskProfile)):
+            job = self._living.get(question.actor)
+            known = _describe(job) if job else self._past.get(question.actor)
+            if known is None:
+                reply(notes.Sorry("Its worker has no record of it."))
+            elif isinstance(question, notes.AskProfile):
+                reply(known.profile)
+            else:
+                start, data = known.log.read(question.offset, _CHUNK)
+                reply(notes.LogChunk(known.incarnation, start, data, known.log.written))
+
+    def _dump_stack(self, job: Job | None, reply: Reply) -> None:
+        if job is None or job.up is None or job.gone:
+            reply(notes.Sorry("It is not running."))
+            return
+        path = Path(pulse.stack_file(job.setup.socket))
+
+        def collect(tries: int, before: bytes) -> None:
+            text = b""
+            with suppress(OSError):
+                text = path.read_bytes()[:_CHUNK]
+            if text and text == before:  # it has stopped writing
+                reply(notes.Stack(text.decode(errors="replace")))
+            elif tries:
+                self._hub.later(0.05, lambda: collect(tries - 1, text))
+            else:
+                reply(notes.Sorry("It did not answer: it is stopped, or stuck inside the kernel."))
+
+        with suppress(OSError):
+            os.truncate(path, 0)
+            os.kill(job.up.pid, pulse.STACK_SIGNAL)
+        collect(40, b"")
+
+    def _open_port(self) -> notes.Note:
+        """Listen for a while exactly as a new job would."""
+        from xrl.remote.wire.network import Listener
+
+        if self.network is None:
+            return notes.Sorry("It opens no network port.")
+        try:
+            listener = Listener(self._hub, self.network, lambda channel: channel.close())
+        except OSError as error:
+            return notes.Sorry(str(error))
+        self._hub.later(self.network.liveness, listener.close)
+        return notes.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
+
+
+def _describe(job: Job) -> _Past:
+    job.meter.read_page()
+    profile = notes.Profile(job.meter.sample, pulse.methods(job.meter.page))
+    return _Past(job.log, job.assignment.incarnation, profile)
