@@ -10,7 +10,7 @@ from importlib import metadata
 
 from benchmarks.isolation import ROOT
 
-SUITES = ("actors", "envs", "scale")
+SUITES = ("actors", "envs", "scale", "dashboard")
 
 
 def main() -> None:

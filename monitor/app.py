@@ -26,7 +26,7 @@ _HEADERS = {
 }
 _NO_KEY = (
     "This page needs the key that is part of its link. `xrl start` prints the link, and so does "
-    "`xrl status` on the same host. After xrl.connect(monitor=True), the program logs it."
+    "`xrl status` on the same host. After `xrl.connect(monitor=True)`, the program logs it."
 )
 
 

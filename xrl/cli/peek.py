@@ -143,4 +143,4 @@ def stack(actor: str, address: str | None, port: int | None) -> None:
     doing = (
         f"has been in {sample.method} for {sample.running_s:.1f} s" if sample.method else "is idle"
     )
-    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text.rstrip()}"))
+    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))

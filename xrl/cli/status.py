@@ -47,7 +47,7 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     free, total = report["total_vacant_cpus"], report["total_cpus"]
     console.print(f"Cluster at {report['address']}: {free:g} of {total:g} CPUs free")
     for record in records.running():
-        if record.link and record.address == report["address"]:
+        if record.link and target.is_local(report["address"], {record.port}):
             console.print(f"Dashboard: {record.link}", soft_wrap=True)
     tables = [
         _table(

@@ -43,7 +43,9 @@ def choose(address: str | None, port: int | None) -> str:
     running = [record for record in records.running() if port in (None, record.port)]
     masters = {record.port for record in running if record.role == "master"}
     # A worker may know this host's own master by another name.
-    found = sorted({r.address for r in running if r.role == "master" or not _joined(r, masters)})
+    found = sorted(
+        {r.address for r in running if r.role == "master" or not is_local(r.address, masters)}
+    )
     found = found or ([f"localhost:{port}"] if port else _private())
     if len(found) == 1:
         return found[0]
@@ -56,9 +58,12 @@ def choose(address: str | None, port: int | None) -> str:
     )
 
 
-def _joined(worker: records.Record, master_ports: set[int]) -> bool:
-    host, port = settings.split_address(worker.address)
-    return port in master_ports and params.own_address(host) is not None
+def is_local(address: str, ports: set[int]) -> bool:
+    """Whether `address` is one of these ports of this host, under any of its names."""
+    if address.startswith("ipc://"):
+        return False
+    host, port = settings.split_address(address)
+    return port in ports and params.own_address(host) is not None
 
 
 def _private() -> list[str]:

@@ -118,7 +118,7 @@ class Client:
             os.getpid(),
             processes.started_at(os.getpid()) or 0,
             self._job.setup.assignment.key if self._job else None,
-            settings.printable(os.environ.get("USER") or f"user {os.getuid()}"),
+            settings.user_name(),
         )
         living = [link for link in self._links.values() if link.ending is None]
         claims = [link.claim() for link in living if isinstance(link, OwnerLink)]

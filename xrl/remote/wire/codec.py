@@ -3,6 +3,7 @@
 import functools
 import pickle
 import sys
+import types
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -83,6 +84,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducers.reduce_exception(obj)
         if type(obj) in reducers.CACHES:
             return reducers.reduce_cache(obj)
+        if type(obj) is types.CodeType:
+            # cloudpickle drops the file name, and with it the source lines of every traceback.
+            build, fields = self.dispatch_table[types.CodeType](obj)
+            return build, tuple(obj.co_filename if f == "<dynamic-code>" else f for f in fields)
         return super().reducer_override(obj)
 
     def _reduce_class(self, cls: type) -> Any:

@@ -1,6 +1,7 @@
 """What every process reads from its surroundings: addresses, the token, and where files go."""
 
 import os
+import pwd
 import re
 import sys
 
@@ -41,6 +42,13 @@ def library_differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
         for name, version in ours.items()
         if theirs.get(name) != version
     )
+
+
+def user_name() -> str:
+    try:
+        return printable(pwd.getpwuid(os.getuid()).pw_name)
+    except KeyError:  # a container's made-up user
+        return f"user {os.getuid()}"
 
 
 def home() -> str:

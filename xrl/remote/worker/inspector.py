@@ -12,6 +12,7 @@ from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Network
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
+from xrl.remote.worker.output import OUR_FRAME
 
 Reply = Callable[[notes.Note], None]
 _REMEMBERED = 2000
@@ -70,7 +71,7 @@ class Inspector:
             with suppress(OSError):
                 text = path.read_bytes()[:_CHUNK]
             if text and text == before:  # it has stopped writing
-                reply(notes.Stack(text.decode(errors="replace")))
+                reply(notes.Stack(_users_frames(text.decode(errors="replace"))))
             elif tries:
                 self._hub.later(0.05, lambda: collect(tries - 1, text))
             else:
@@ -99,3 +100,16 @@ def _describe(job: Job) -> _Past:
     job.meter.read_page()
     profile = notes.Profile(job.meter.sample, pulse.methods(job.meter.page))
     return _Past(job.log, job.assignment.incarnation, profile)
+
+
+def _users_frames(dump: str) -> str:
+    """Each thread's calls down to where xrl made them. xrl's own threads are left out."""
+    threads = []
+    for title, *frames in (part.splitlines() for part in dump.split("\n\n") if part.strip()):
+        ours = [index for index, frame in enumerate(frames) if frame.startswith(OUR_FRAME)]
+        # An actor that waits for another one has xrl's frames on top of its own, too.
+        hosted = [index for index in ours if f"{os.sep}hosting.py" in frames[index]]
+        if hosted or not any(frames[index].endswith((" _attend", " _run")) for index in ours):
+            kept = frames[: hosted[-1]] if hosted else frames
+            threads.insert(0 if hosted else len(threads), "\n".join([title, *kept]))
+    return "\n\n".join(threads)

@@ -19,13 +19,13 @@ _TAIL = 32 << 10  # room for a whole crash report
 _CRASH_REPORT = re.compile(
     r"\n+Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n?)?"
 )
-_OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
+OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
 STDOUT, STDERR = 1, 2
 
 
 def _innermost_calls(report: re.Match[str]) -> str:
     """A whole report would push a simulator's own last words out of the tail."""
-    frames = takewhile(lambda line: not line.startswith(_OUR_FRAME), report[1].splitlines(True))
+    frames = takewhile(lambda line: not line.startswith(OUR_FRAME), report[1].splitlines(True))
     return "\n" + "".join([*frames][:5])
 
 
