@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+import msgspec
+
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import settings
 from xrl.remote.wire.control import MasterLink
@@ -24,7 +26,9 @@ class Worker:
         hub.later(phase, lambda: hub.every(settings.LIVENESS / 10, self._beat))
 
     def _beat(self) -> None:
-        self.link.send(m.Heartbeat(1 << 30))
+        jobs = self._jobs.values()
+        samples = [m.Sample(job.spec.id, 97.5, 1 << 27, 10**6, 0.9, "sample", 0.1) for job in jobs]
+        self.link.send(m.Heartbeat(1 << 30, 97.5, 10**8, 1e4, msgspec.msgpack.encode(samples)))
 
     def _up(self, job: m.Assignment) -> m.JobUp:
         return m.JobUp(job.spec.id, job.incarnation, 100_000, self._routes)

@@ -23,7 +23,7 @@ from xrl.remote.wire.hub import Hub
 
 Figures = dict[str, float]
 #: The network namespace is ours alone, so any port is free.
-_ADDRESS = "127.0.0.1:8010"
+ADDRESS = "127.0.0.1:8010"
 _ACTORS_PER_CLIENT = 1000
 
 
@@ -43,15 +43,16 @@ def real(count: int) -> Figures:
 
 class _Master:
     def __init__(self, token: str) -> None:
-        self.daemon = Daemon(token=token, listen=f"tcp://{_ADDRESS}")
+        self.daemon = Daemon(token=token, listen=f"tcp://{ADDRESS}")
         self._proc = Path("/proc", str(self.daemon.pid))
 
     def cpu_seconds(self) -> float:
         threads = self._proc.glob("task/*/schedstat")
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
-    def peak_memory(self) -> float:
-        return int((self._proc / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+def peak_memory(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def simulated(count: int) -> Figures:
@@ -87,10 +88,10 @@ def simulated(count: int) -> Figures:
         figures["false_deaths"] = figures.get("false_deaths", 0) + missing
 
     workers = [
-        scale_peers.Worker(hub, _ADDRESS, token, f"node-{i}", i / count) for i in range(count)
+        scale_peers.Worker(hub, ADDRESS, token, f"node-{i}", i / count) for i in range(count)
     ]
     clients = [
-        scale_peers.Client(hub, _ADDRESS, token, heard) for _ in range(total // _ACTORS_PER_CLIENT)
+        scale_peers.Client(hub, ADDRESS, token, heard) for _ in range(total // _ACTORS_PER_CLIENT)
     ]
     links = [*(worker.link for worker in workers), *(client.link for client in clients)]
     timed(lambda: all(link.connected for link in links))
@@ -103,7 +104,7 @@ def simulated(count: int) -> Figures:
     figures["placements"], figures["placement_cost"] = total / seconds, cpu / total
     figures["idle"] = rest(settings.LIVENESS * 0.8)  # long enough for a silent worker to be lost
     ask_status()
-    figures["memory"] = master.peak_memory()
+    figures["memory"] = peak_memory(master.daemon.pid)
 
     os.kill(master.daemon.pid, signal.SIGKILL)
     os.waitpid(master.daemon.pid, 0)
@@ -118,7 +119,7 @@ def simulated(count: int) -> Figures:
     for turn, client in enumerate(clients):
         hub.later(turn * 0.04, client.end_all)
     figures["end_cost"] = timed(lambda: heard[m.Phase.DEAD] == total)[1] / total
-    figures["memory"] = max(figures["memory"], master.peak_memory())
+    figures["memory"] = max(figures["memory"], peak_memory(master.daemon.pid))
     return figures
 
 

@@ -88,6 +88,7 @@ class MasterLink:
 
     def _on_event(self, event: str) -> None:
         if event == sockets.OPENED:
+            self._failures.clear()
             self._introduce()
             return
         if event != sockets.LOST:
@@ -108,7 +109,6 @@ class MasterLink:
             return  # raised in the hub, it would end a worker and all its jobs
         if isinstance(message, Welcome):
             self.liveness, self.connected = message.liveness, True
-            self._failures.clear()
             self.on_change()
         elif isinstance(message, Rejoin):
             self._introduce()
