@@ -30,7 +30,7 @@ class Ray:
         self.put: Callable[..., Any] = ray.put
 
     def spawn(self, cls: type, count: int) -> list[Any]:
-        remote = self._ray.remote(num_cpus=0)(cls)
+        remote: Any = self._ray.remote(num_cpus=0)(cls)
         return [remote.remote() for _ in range(count)]
 
     def method(self, actor: Any, name: str) -> Any:

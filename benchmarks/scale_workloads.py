@@ -18,7 +18,7 @@ from benchmarks.frameworks import Xrl
 from benchmarks.isolation import deliver
 from xrl.remote.daemon import Daemon
 from xrl.remote.wire import messages as m
-from xrl.remote.wire import processes, settings
+from xrl.remote.wire import processes, reports, settings
 from xrl.remote.wire.hub import Hub
 
 Figures = dict[str, float]
@@ -83,7 +83,7 @@ def simulated(count: int) -> Figures:
         figures["status"], figures["status_cpu"] = timed(lambda: clients[0].answers)
         status = clients[0].answers.pop()
         figures["status_size"] = len(msgspec.msgpack.encode(status))
-        running = sum(actor["state"] == "running" for actor in status["actors"])
+        running = sum(actor["state"] == "running" for actor in reports.expand("", status)["actors"])
         missing = count - len(status["workers"]) + total - running + heard[m.Phase.DEAD]
         figures["false_deaths"] = figures.get("false_deaths", 0) + missing
 

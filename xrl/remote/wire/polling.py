@@ -12,6 +12,7 @@ _BATCH = 64
 _SLICE = 0.0015
 #: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall.
 _CROWDED = 16
+_FORGIVEN = 12
 
 
 class Poller:
@@ -19,7 +20,8 @@ class Poller:
         self.epoll = select.epoll()
         #: The longest time to poll for, in seconds.
         self.patience = patience
-        self._long_waits = 0
+        # Polling in vain takes a core from the peer, so a long wait outweighs several short ones.
+        self._debt = self._waits = 0
         self._quick_yields = 0
         self._calm_until = 0.0
         self._calm_for = 0.0
@@ -33,8 +35,9 @@ class Poller:
         if events:
             return events
         start = now = monotonic()
-        # Sleeping makes waits longer, so after many long ones, polling still gets a try.
-        if (self._long_waits < 3 or not self._long_waits % 16) and start > self._calm_until:
+        # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
+        self._waits += 1
+        if (self._debt < _FORGIVEN or not self._waits % 128) and start > self._calm_until:
             stop = min(start + self.patience, until)
             while now < stop and not events:
                 sched_yield()
@@ -43,11 +46,12 @@ class Poller:
                 self._quick_yields += 1
                 if now - before > _SLICE:
                     self._give_way(now)
-            if events:
-                self._long_waits = 0
+            if events and now < stop:
+                self._debt = max(min(self._debt, _FORGIVEN) - 1, 0)
                 return events
-        events = self.block(until)
-        self._long_waits = self._long_waits + 1 if monotonic() - start > self.patience else 0
+        events = events or self.block(until)
+        short = monotonic() - start < self.patience
+        self._debt = max(self._debt - 1, 0) if short else min(self._debt + 4, 2 * _FORGIVEN)
         return events
 
     def _give_way(self, now: float) -> None:
