@@ -1,10 +1,15 @@
 """Builds Gymnasium's batched infos, with most of the work done in the actors.
 
 An actor turns its envs' infos into a column for each key. The client joins the columns, and, like
-Gymnasium, lets the first value of a key decide the dtype.
+Gymnasium, lets the first value of a key decide the dtype. Most simulators give every env the same
+few numbers, and those travel as one table.
 """
 
+import functools
+import pickle
+import struct
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -13,9 +18,68 @@ import numpy as np
 Columns = dict[Any, tuple[list[int], Any, Any]]
 _NESTED, _OBJECTS = "nested", "objects"
 _PLAIN = (int, float, bool)
+#: A table's form and its bytes; or None, and columns or nothing.
+Packed = tuple[bytes | None, Any]
+_NUMBERS = (*_PLAIN, np.float64, np.float32, np.int64, np.int32, np.uint8)
 
 
-def to_columns(infos: Iterable[tuple[int, dict[Any, Any]]]) -> Columns:
+def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
+    if not any(infos):
+        return None, None
+    count, width = len(infos), len(infos[0])
+    keys, values = [*chain(*infos)], [*chain(*[info.values() for info in infos])]
+    types = [*map(type, values)]
+    if keys == keys[:width] * count and types == types[:width] * count:
+        form, layout = _table(tuple(keys[:width]), tuple(types[:width]), count)
+        try:
+            return form, layout.pack(*values)
+        except struct.error:  # no table, or a whole number of more than 64 bits
+            pass
+    return None, _to_columns(enumerate(infos))
+
+
+@functools.lru_cache(maxsize=256)
+def _table(keys: tuple[Any, ...], types: tuple[type, ...], count: int) -> tuple[bytes, Any]:
+    named = all(type(key) is str and key[:1] not in "_" and key != "final_obs" for key in keys)
+    if not named or not all(kind in _NUMBERS for kind in types):
+        return b"", struct.Struct("")
+    codes = "".join(np.dtype(kind).char.replace("l", "q") for kind in types)
+    return pickle.dumps((keys, types)), struct.Struct("=" + codes * count)
+
+
+@functools.lru_cache(maxsize=256)
+def _read_form(form: bytes) -> tuple[np.dtype[Any], list[tuple[str, str, type]]]:
+    keys, types = pickle.loads(form)
+    fields = [(key, f"_{key}", kind) for key, kind in zip(keys, types, strict=True)]
+    return np.dtype([(key, kind) for key, _, kind in fields]), fields
+
+
+def join(
+    forms: Sequence[bytes | None], parts: Sequence[Any], sizes: Iterable[int]
+) -> dict[Any, Any]:
+    """The batched infos, from what `pack` gave each actor."""
+    infos: dict[Any, Any] = {}
+    if forms[0] is not None and forms.count(forms[0]) == len(forms):
+        dtype, fields = _read_form(forms[0])
+        table = np.frombuffer(b"".join(parts), dtype)
+        everyone = np.frombuffer(b"\1" * len(table), np.bool_)
+        for key, mask_key, _ in fields:
+            infos[key], infos[mask_key] = table[key].copy(), everyone.copy()
+        return infos
+    offsets = [0, *accumulate(sizes)]
+    for form, part, offset in zip(forms, parts, offsets, strict=False):
+        _merge(infos, (part or {}) if form is None else _unpack(form, part), offset, offsets[-1])
+    return infos
+
+
+def _unpack(form: bytes, data: bytes) -> Columns:
+    dtype, fields = _read_form(form)
+    table = np.frombuffer(data, dtype)
+    rows = list(range(len(table)))
+    return {key: (rows, _OBJECTS, [*map(kind, table[key])]) for key, _, kind in fields}
+
+
+def _to_columns(infos: Iterable[tuple[int, dict[Any, Any]]]) -> Columns:
     gathered: dict[Any, tuple[list[int], list[Any]]] = {}
     for row, info in infos:
         for key, value in info.items():
@@ -32,7 +96,7 @@ def _store(key: Any, rows: list[int], values: list[Any]) -> tuple[Any, Any]:
     if key != "final_obs":
         first = values[0]
         if isinstance(first, dict) and all(isinstance(value, dict) for value in values):
-            return _NESTED, to_columns(zip(rows, values, strict=True))
+            return _NESTED, _to_columns(zip(rows, values, strict=True))
         if (
             isinstance(first, np.number)
             and first.dtype.kind != "m"
@@ -42,7 +106,7 @@ def _store(key: Any, rows: list[int], values: list[Any]) -> tuple[Any, Any]:
     return _OBJECTS, values
 
 
-def merge(infos: dict[Any, Any], columns: Columns, offset: int, count: int) -> dict[Any, Any]:
+def _merge(infos: dict[Any, Any], columns: Columns, offset: int, count: int) -> dict[Any, Any]:
     """Add one actor's columns, which start at row `offset`, to the infos of `count` envs."""
     for key, (rows, kind, values) in columns.items():
         mask_key = f"_{key}"
@@ -53,7 +117,7 @@ def merge(infos: dict[Any, Any], columns: Columns, offset: int, count: int) -> d
             infos[mask_key] = np.zeros(count, np.bool_)
         target = infos[key]
         if kind == _NESTED:
-            merge(target, values, offset, count)
+            _merge(target, values, offset, count)
         where: Any = slice(offset + rows[0], offset + rows[-1] + 1)
         if rows != list(range(rows[0], rows[-1] + 1)):
             where = [offset + row for row in rows]

@@ -5,6 +5,7 @@ any other leaf (Text, Sequence, Graph, OneOf, or the user's own) as a list.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pickle import PickleBuffer
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from gymnasium import Space, spaces
 
 from xrl.env.errors import Misfit
 
+_LARGE = 16 << 10
 _FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -49,11 +51,6 @@ def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
-def join_bytes(pieces: Sequence[Any], dtype: Any) -> np.ndarray[Any, Any]:
-    """One new, writable array."""
-    return np.frombuffer(bytearray().join(pieces), dtype)
-
-
 class Layout:
     def __init__(self, space: Space[Any]) -> None:
         self._space, self._leaves = space, list(_leaves(space, ()))
@@ -77,18 +74,19 @@ class Layout:
                 raise Misfit(f"{leaf.name('Its observation')} {problem}.") from None
         return columns
 
-    def join(self, packs: Sequence[Sequence[Any]]) -> Any:
-        """One batch, as Gymnasium would make it, from what `pack` gave each actor."""
-        leaves: list[Any] = []
-        for index, leaf in enumerate(self._leaves):
-            pieces = [pack[index] for pack in packs]
-            if leaf.shape is None:
-                leaves.append(tuple(value for piece in pieces for value in piece))
-            else:
-                count = sum(piece[0] for piece in pieces)
-                data = join_bytes([piece[1] for piece in pieces], leaf.dtype)
-                leaves.append(data.reshape(count, *leaf.shape))
+    def join(self, columns: Sequence[Sequence[Any]], count: int) -> Any:
+        """One batch, as Gymnasium would make it. Each column has a piece from each actor."""
+        leaves = [
+            tuple(chain(*pieces))
+            if leaf.shape is None
+            else np.ndarray((count, *leaf.shape), leaf.dtype, bytearray().join(pieces))
+            for leaf, pieces in zip(self._leaves, columns, strict=True)
+        ]
         return self._nest(leaves)
+
+    @property
+    def width(self) -> int:
+        return len(self._leaves)
 
     def row(self, batch: Any, index: int) -> Any:
         return self._nest([leaf.pick(batch)[index] for leaf in self._leaves])
@@ -131,7 +129,7 @@ class Layout:
     def uncut(self, cut: Sequence[Any], count: int) -> Any:
         """Each env's action."""
         columns = [
-            data if dtype is None else join_bytes([data], dtype).reshape(count, *(leaf.shape or ()))
+            data if dtype is None else np.ndarray((count, *leaf.shape), dtype, bytearray(data))  # type: ignore[misc]
             for leaf, dtype, data in zip(self._leaves, cut[::2], cut[1::2], strict=True)
         ]
         if self._flat:
@@ -139,7 +137,7 @@ class Layout:
         return [self._nest([column[row] for column in columns]) for row in range(count)]
 
 
-def _stack(leaf: _Leaf, column: Sequence[Any]) -> tuple[int, PickleBuffer]:
+def _stack(leaf: _Leaf, column: Sequence[Any]) -> bytes | PickleBuffer:
     array = np.array(column, order="C")
     if array.shape[1:] != leaf.shape:
         raise Misfit(f"has the shape {array.shape[1:]}, but its space has {leaf.shape}")
@@ -147,4 +145,5 @@ def _stack(leaf: _Leaf, column: Sequence[Any]) -> tuple[int, PickleBuffer]:
         if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
             raise Misfit(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
         array = array.astype(leaf.dtype)
-    return len(array), PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]
+    # Bytes pickle fastest, but a large buffer is copied fewer times.
+    return array.tobytes() if array.nbytes < _LARGE else PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]

@@ -181,8 +181,8 @@ class Runner:
         block, row = self._later.get(index) or (self._whole, index - self.envs.start)
         if block is None:
             return Loss(self._restarts.seed(), None, False, self.attributes[index])
-        observation = self.layout.row(self.layout.join([block[0]]), row)
-        over = (block[2][row] or block[3][row]) and self._plan.mode is not AutoresetMode.SAME_STEP
+        observation = self.layout.row(self.layout.join([*zip(block[5:])], len(block[1])), row)
+        over = (block[1][row] or block[2][row]) and self._plan.mode is not AutoresetMode.SAME_STEP
         return Loss(self._restarts.seed(), observation, not over, self.attributes[index])
 
 

@@ -20,9 +20,9 @@ from xrl.env.layout import Layout
 
 #: The observation, reward, terminated, truncated and info of one env.
 Row = tuple[Any, Any, Any, Any, dict[Any, Any]]
-#: The same for several envs: packed observations, three arrays as bytes, and info columns.
-Block = tuple[list[Any], bytes, bytes, bytes, infos.Columns]
-
+#: The same for several envs, flat so that it pickles quickly: rewards, terminated and truncated as
+#: bytes, the two parts of packed infos, and then the observations' columns.
+Block = tuple[Any, ...]
 _STEP = "Its step must return an observation, a number, two booleans and a dict"
 
 
@@ -192,11 +192,11 @@ class Share:
     def _pack(self, rows: list[Row]) -> Block:
         observations, rewards, terminated, truncated, info_list = zip(*rows, strict=True)
         return (
-            self._observed.pack(observations),
             np.fromiter(rewards, np.float64).tobytes(),
             bytes(map(bool, terminated)),
             bytes(map(bool, truncated)),
-            infos.to_columns(enumerate(info_list)) if any(info_list) else {},
+            *infos.pack(info_list),
+            *self._observed.pack(observations),
         )
 
     def apply(

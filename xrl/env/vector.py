@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 
 import xrl
 from xrl.env import infos
-from xrl.env.layout import Layout, join_bytes
+from xrl.env.layout import Layout
 from xrl.env.runner import Restarts, Runner, Ticket
 from xrl.env.share import Block
 
@@ -75,23 +75,17 @@ class ActorVectorEnv(VectorEnv):
         return self._join(blocks)
 
     def _join(self, blocks: list[Block]) -> Step:
-        observations, rewards, terminated, truncated, columns = (
-            list(zip(*blocks, strict=True)) or [()] * 5
+        rewards, terminated, truncated, forms, parts, *columns = (
+            zip(*blocks, strict=True) if blocks else [()] * (5 + self._observed.width)
         )
-        flags = join_bytes(terminated, np.bool_)
-        merged: dict[str, Any] = {}
-        if any(columns):
-            offset = 0
-            for block in blocks:
-                infos.merge(merged, block[4], offset, len(flags))
-                offset += len(block[2])
-        batch = self._observed.join(observations)
+        join = bytearray().join  # gives new, writable memory
+        flags = np.frombuffer(join(terminated), np.bool_)
         return (
-            batch,
-            join_bytes(rewards, np.float64),
+            self._observed.join(columns, len(flags)),
+            np.frombuffer(join(rewards)),
             flags,
-            join_bytes(truncated, np.bool_),
-            merged,
+            np.frombuffer(join(truncated), np.bool_),
+            infos.join(forms, parts, map(len, terminated)) if any(parts) else {},
         )
 
     def reset(

@@ -109,7 +109,7 @@ _idle: list[_Pickler] = []
 
 def dumps(value: Any) -> Pickled:
     """The buffers are views of `value`: copy or send them before it can change."""
-    if type(value) in SCALARS:
+    if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
         return pickle.dumps(value, 5), ()
     try:
         pickler = _idle.pop()
@@ -128,7 +128,7 @@ def dumps_afresh(value: Any) -> Pickled:
 
 def can_dump(value: Any, taking_for_granted: Collection[Any]) -> bool:
     """Whether `value` can be pickled, apart from its references to some other objects."""
-    if type(value) in SCALARS:
+    if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
         return True
     # A reused class is pickled on its own, where nothing is taken for granted.
     pickler = _Pickler(reuse_classes=not any(isinstance(o, type) for o in taking_for_granted))
