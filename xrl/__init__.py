@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from xrl.remote.client.handle import close as close
     from xrl.remote.client.handle import get_actor as get_actor
     from xrl.remote.client.handle import kill as kill
+    from xrl.remote.client.lane import lane as lane
     from xrl.remote.client.ref import Ref as Ref
     from xrl.remote.client.ref import put as put
     from xrl.remote.client.session import cluster_status as cluster_status
@@ -42,6 +43,7 @@ _NAMES = {
     "remote.client.decorator": "options remote_class spawn",
     "remote.client.future": "Future",
     "remote.client.handle": "checkpoint close get_actor kill",
+    "remote.client.lane": "lane",
     "remote.client.ref": "Ref put",
     "remote.client.session": "cluster_status connect disconnect",
     "remote.client.waiting": "as_completed get wait",

@@ -14,8 +14,8 @@ from gymnasium import Space, spaces
 
 from xrl.env.errors import Misfit
 
-_LARGE = 16 << 10
-_FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+LARGE = 16 << 10
+FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class _Leaf(NamedTuple):
@@ -40,7 +40,7 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[_Leaf]:
         for key, child in children:
             yield from _leaves(child, (*path, key))
     else:
-        yield _Leaf(path, space.shape if isinstance(space, _FIXED) else None, space.dtype)
+        yield _Leaf(path, space.shape if isinstance(space, FIXED) else None, space.dtype)
 
 
 def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
@@ -146,4 +146,4 @@ def _stack(leaf: _Leaf, column: Sequence[Any]) -> bytes | PickleBuffer:
             raise Misfit(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
         array = array.astype(leaf.dtype)
     # Bytes pickle fastest, but a large buffer is copied fewer times.
-    return array.tobytes() if array.nbytes < _LARGE else PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]
+    return array.tobytes() if array.nbytes < LARGE else PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl.env.errors import Misfit, StepTimeout, blame
+from xrl.env.express import Express
 from xrl.env.layout import Layout
 from xrl.env.share import Block, Loss, Plan
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
@@ -72,11 +73,32 @@ class Ticket:
         self.future.add_done_callback(_failed)
 
 
+class _ExpressTicket(Ticket):
+    """A step that went by lane. After a fault it is made again as an ordinary call."""
+
+    __slots__ = ()
+
+    def __init__(self, runner: "Runner", express: Any, actions: Any) -> None:
+        self.runner, self.actor, self.indices = runner, runner.actor, runner.envs
+        self.method, self.future = "step", express
+        if not actions.dtype.isnative:
+            actions = actions.astype(actions.dtype.newbyteorder("="))
+        self.args = None, actions.dtype.char, actions.tobytes()
+        express.start(*self.args[1:])
+
+    def discard(self) -> None:
+        if not isinstance(self.future, Express):
+            super().discard()
+
+
 class Runner:
     def __init__(self, actor: Any, factory: Any, plan: Plan, restarts: Restarts) -> None:
         self.actor, self.envs = actor, plan.envs
         self.rows = slice(plan.envs.start, plan.envs.stop)
         self.layout: Layout
+        self.spaces: tuple[Any, Any]
+        self._express: Express | None = None
+        self._express_to = None
         #: What `set_attr` has set, for each env. A rebuilt env gets it again.
         self.attributes: dict[int, dict[str, Any]] = {index: {} for index in plan.envs}
         #: Steps and resets whose blocks have not been taken.
@@ -91,6 +113,17 @@ class Runner:
 
     def submit(self, method: str, *args: Any, indices: Sequence[int] | None = None) -> Ticket:
         ticket = Ticket(self, method, args, indices or self.envs)
+        self.tickets.append(ticket)
+        return ticket
+
+    def step(self, columns: list[Any]) -> Ticket:
+        """Start a step of the whole share, by the quickest way there is."""
+        if self._express_to is not self.actor:
+            self._express = Express.open(self.actor, len(self.envs), *self.spaces)
+            self._express_to = self.actor
+        if self._express is None:
+            return self.submit("step", None, *Layout.cut(columns, self.rows))
+        ticket = _ExpressTicket(self, self._express, columns[0][self.rows])
         self.tickets.append(ticket)
         return ticket
 

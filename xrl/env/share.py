@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl.env import infos, recipes
+from xrl.env import express, infos, recipes
 from xrl.env.errors import Misfit, StepTimeout
 from xrl.env.layout import Layout
 
@@ -117,13 +117,29 @@ class Share:
         self._endings.pop(index, None)
         return info
 
+    def open_lane(self, memory: memoryview) -> Callable[[bytes], Block]:
+        """For `Express`: a step of all the envs, whose large observations go to `memory`."""
+        envs = self._plan.envs
+        observed, acted = self._spaces(envs[0])
+        halves = express.halves(memory, len(envs), observed)
+        shape = len(envs), *acted.shape
+
+        def step(data: bytes) -> Block:
+            actions = np.ndarray(shape, chr(data[-1]), bytearray(data))
+            return self._step(envs, actions, halves[data[-2]])
+
+        return step
+
     def step(self, indices: Sequence[int] | None, *cut: Any) -> Block:
+        indices = indices or self._plan.envs
+        return self._step(indices, self._acted.uncut(cut, len(indices)), None)
+
+    def _step(self, indices: Sequence[int], actions: Any, out: Any) -> Block:
         plan, envs, over, kept = self._plan, self._envs, self._over, self._kept
-        indices = indices or plan.envs
         progress, timeout, observations = xrl.progress, plan.step_timeout, self._observations
         rows: list[Row] = []
         try:
-            for index, action in zip(indices, self._acted.uncut(cut, len(indices)), strict=True):
+            for index, action in zip(indices, actions, strict=True):
                 progress(index, timeout)
                 if kept and index in kept:
                     row = kept.pop(index)
@@ -144,7 +160,7 @@ class Share:
         except BaseException:
             kept.update(zip(indices, rows, strict=False))
             raise
-        return self._block(indices, rows)
+        return self._block(indices, rows, out)
 
     def _end_episode(self, index: int, row: Row) -> Row:
         self._over.add(index)
@@ -174,9 +190,9 @@ class Share:
             return row
         return *row[:4], {**row[4], "restarted": True}
 
-    def _block(self, indices: Sequence[int], rows: list[Row]) -> Block:
+    def _block(self, indices: Sequence[int], rows: list[Row], out: Any = None) -> Block:
         try:
-            block = self._pack(rows)
+            block = self._pack(rows, out)
         except (TypeError, ValueError, AttributeError):
             for index, row in zip(indices, rows, strict=True):  # find whose fault it is
                 xrl.progress(index)
@@ -189,14 +205,16 @@ class Share:
         xrl.progress(None)
         return block
 
-    def _pack(self, rows: list[Row]) -> Block:
+    def _pack(self, rows: list[Row], out: Any = None) -> Block:
         observations, rewards, terminated, truncated, info_list = zip(*rows, strict=True)
+        if out is not None:
+            np.stack(observations, out=out)
         return (
             np.fromiter(rewards, np.float64).tobytes(),
             bytes(map(bool, terminated)),
             bytes(map(bool, truncated)),
             *infos.pack(info_list),
-            *self._observed.pack(observations),
+            *(self._observed.pack(observations) if out is None else ()),
         )
 
     def apply(

@@ -46,7 +46,7 @@ class ActorVectorEnv(VectorEnv):
         self._runner_of = [runner for runner in runners for _ in runner.envs]
         self._observed, self._acted = Layout(observation_space), Layout(action_space)
         for runner in runners:
-            runner.layout = self._observed
+            runner.layout, runner.spaces = self._observed, (observation_space, action_space)
         self._in_flight: set[int] = set()
         self._resets = 0
         self._needs_reset = "Call reset() before the first step."
@@ -143,9 +143,9 @@ class ActorVectorEnv(VectorEnv):
         if self._needs_reset or self._in_flight:
             self._check_ready()
             self._check_idle(range(self.num_envs))
-        columns, cut = self._acted.columns(actions, self.num_envs), self._acted.cut
+        columns = self._acted.columns(actions, self.num_envs)
         self._needs_reset = _BROKEN
-        return self._collect([r.submit("step", None, *cut(columns, r.rows)) for r in self._runners])
+        return self._collect([runner.step(columns) for runner in self._runners])
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
         """Start a step of the envs in `env_ids`, or of all, and return at once."""

@@ -139,11 +139,7 @@ class Host:
             except Exception as error:
                 raise _unsendable(value, target, error) from None
         except BaseException as error:
-            # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
-            if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
-                raise
-            reached, page[PROGRESS] = pulse.progress_on(page), -1
-            return ERROR, failures.pack(error, reached), ()
+            return _failed(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
             if slot:
@@ -154,6 +150,24 @@ class Host:
                 self.shadowed |= self._unhidden & fields.keys()
                 self._unhidden -= self.shadowed
                 self._on_shadow()
+
+    def run(self, name: str, function: Callable[[Any], Any], argument: Any) -> Reply:
+        """`handle`, cut down to what a lane needs."""
+        slot = self._slots.get(name) or self._add_slot(CALL, name)
+        page[SINCE], page[RUNNING] = monotonic(), slot
+        try:
+            value = function(argument)
+            page[PROGRESS] = -1
+            try:
+                return RESULT, *codec.dumps(value)
+            except Exception as error:
+                raise _unsendable(value, name, error) from None
+        except BaseException as error:
+            return _failed(error)
+        finally:
+            page[DEADLINE] = page[RUNNING] = 0.0
+            page[slot] += 1.0
+            page[slot + 1] += monotonic() - page[SINCE]
 
     def _add_slot(self, kind: int, target: Any) -> int:
         names = {CALL: target, CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)"}
@@ -173,6 +187,14 @@ class Host:
     def _is_unshadowed(self, name: str) -> bool:
         """Whether `name` is a method again, because the attribute that hid it was deleted."""
         return name in self.shadowed and name not in vars(self.instance)
+
+
+def _failed(error: BaseException) -> Reply:
+    # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
+    if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
+        raise error
+    reached, page[PROGRESS] = pulse.progress_on(page), -1
+    return ERROR, failures.pack(error, reached), ()
 
 
 def _resume(instance: Any) -> Any:

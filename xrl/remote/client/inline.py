@@ -107,6 +107,9 @@ class InlineLink:
             return [IS_METHOD]
         return body, [memory.private_copy(buffer) for buffer in buffers]
 
+    def is_on_this_host(self) -> bool:
+        return False  # there is no job to open a lane to
+
     def await_name(self) -> None:
         pass
 

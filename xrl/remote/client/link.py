@@ -60,6 +60,14 @@ class Link:
         client: Any = session.current()
         return client.borrow(self.id, self.class_name, self.name)  # type: ignore[no-any-return]
 
+    def is_on_this_host(self) -> bool:
+        """Whether calls take the local path. Finding out may wait for the actor to start."""
+        if self.client.abandoned or self.is_self:
+            return False
+        if self._calls.channel is None:
+            self.submit(kinds.BARRIER, "lane", pack("", (), {}, ()), None).get()
+        return (channel := self._calls.channel) is not None and channel.local
+
     # Calls.
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:

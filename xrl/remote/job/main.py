@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from xrl.remote import hosting
+from xrl.remote.job.lanes import PATIENCE
 from xrl.remote.job.server import Server
 from xrl.remote.wire import interrupts, notes, processes, pulse, routes
 from xrl.remote.wire.hub import Hub
@@ -25,8 +26,6 @@ from xrl.remote.wire.memory import Bytes, Descriptor
 from xrl.remote.wire.settings import TICKET, thread_variables
 
 CONTROL = 3
-#: How long a job polls for its next call. It covers a caller's work between two steps.
-_PATIENCE = 0.001
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
@@ -75,7 +74,7 @@ def main(forked: bool = False) -> NoReturn:
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
     faulthandler.register(pulse.STUCK_SIGNAL, all_threads=False, chain=True)
-    hub, pid = Hub(_PATIENCE), os.getpid()
+    hub, pid = Hub(PATIENCE), os.getpid()
     worker = _WorkerLine(hub)
     hub.wait(lambda: worker.setup)
     try:

@@ -8,15 +8,16 @@ from functools import partial
 from typing import Any
 
 from xrl.remote.hosting import Host, JobInfo
+from xrl.remote.job.lanes import Lanes
 from xrl.remote.job.saver import NO_ARGUMENTS, Saver
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import codec, failures, memory, snapshot
-from xrl.remote.wire.channel import CANCEL, CREATE, Channel
+from xrl.remote.wire.channel import CANCEL, CREATE, OPEN_LANE, Channel
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.memory import Bytes, Descriptor
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
-_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE})
+_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE, OPEN_LANE, kinds.COLLECT})
 
 
 class Server:
@@ -68,7 +69,7 @@ class Server:
 
     def run(self, must_quit: Callable[[], bool]) -> None:
         hub, queue, lock, host = self._hub, self._queue, self._hub.lock, self._host
-        saver = self._saver
+        saver, lanes = self._saver, Lanes(hub, host, queue, must_quit)
         try:
             hub.wait(lambda: self._creation or must_quit())
             if not self._create():
@@ -84,7 +85,10 @@ class Server:
                     if not queue:
                         continue
                     channel, kind, number, body, buffers, blobs = queue.popleft()
-                if blobs:
+                if kind >= OPEN_LANE:
+                    saver.stale = True
+                    answer, body, buffers = lanes.handle(channel, kind, body, blobs)
+                elif blobs:
                     answer, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
                 else:
                     answer, body, buffers = host.handle(kind, body, buffers)

@@ -26,6 +26,11 @@ SAVE: Final = 16
 HAND_OVER: Final = 17  # save, and then run nothing more
 OWNER: Final = 18  # the owner is on this channel, and is ready for a state
 
+# For lanes.
+OPEN_LANE: Final = 40
+COLLECT: Final = 41  # the outcome of a lane's latest call
+RIDE: Final = 42  # only within a job: a lane has a call waiting
+
 # From a job to a caller.
 RESULT: Final = 20
 ERROR: Final = 21

@@ -40,6 +40,11 @@ def _close_inherited() -> None:
 os.register_at_fork(after_in_child=_close_inherited)
 
 
+def keep_from_forks(sock: socket.socket) -> socket.socket:
+    _sockets.add(sock)
+    return sock
+
+
 def packet_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
@@ -68,7 +73,7 @@ class LocalChannel(Channel):
         super().__init__()
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-        _sockets.add(sock)
+        keep_from_forks(sock)
         self._hub, self._sock, self._fd = hub, sock, sock.fileno()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
         self._outbox: deque[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = deque()
@@ -229,7 +234,7 @@ def listen(hub: Hub, path: str, accept: Callable[[Channel], None]) -> None:
     sock.bind(path)
     sock.listen(socket.SOMAXCONN)
     sock.setblocking(False)
-    _sockets.add(sock)
+    keep_from_forks(sock)
 
     def on_ready() -> None:
         try:

@@ -4,9 +4,11 @@ Waking a sleeping thread costs several times more than a whole small call.
 """
 
 import select
+from math import inf
 from os import sched_yield
 from time import monotonic
 
+Events = list[tuple[int, int]]
 _BATCH = 64
 #: A yield that lasts this long gave a whole time slice to some other program.
 _SLICE = 0.0015
@@ -26,32 +28,35 @@ class Poller:
         self._calm_until = 0.0
         self._calm_for = 0.0
 
-    def block(self, until: float) -> list[tuple[int, int]]:
+    def block(self, until: float) -> Events:
         return self.epoll.poll(min(max(until - monotonic(), 0), 3600), _BATCH)
 
-    def poll_then_block(self, until: float) -> list[tuple[int, int]]:
-        poll = self.epoll.poll
-        events = poll(0, _BATCH)
+    def poll_then_block(self, until: float) -> Events:
+        events = self.epoll.poll(0, _BATCH)
         if events:
             return events
-        start = now = monotonic()
+        start = monotonic()
         # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
         self._waits += 1
-        if (self._debt < _FORGIVEN or not self._waits % 128) and start > self._calm_until:
-            stop = min(start + self.patience, until)
-            while now < stop and not events:
-                sched_yield()
-                events = poll(0, _BATCH)
-                before, now = now, monotonic()
-                self._quick_yields += 1
-                if now - before > _SLICE:
-                    self._give_way(now)
-            if events and now < stop:
-                self._debt = max(min(self._debt, _FORGIVEN) - 1, 0)
-                return events
-        events = events or self.block(until)
-        short = monotonic() - start < self.patience
-        self._debt = max(self._debt - 1, 0) if short else min(self._debt + 4, 2 * _FORGIVEN)
+        if self._debt < _FORGIVEN or not self._waits % 128:
+            events = self.poll_briefly(until)
+        polled, events = bool(events), events or self.block(until)
+        if monotonic() - start >= self.patience:
+            self._debt = min(self._debt + 4, 2 * _FORGIVEN)
+        elif self._debt:
+            self._debt = (min(self._debt, _FORGIVEN) if polled else self._debt) - 1
+        return events
+
+    def poll_briefly(self, until: float = inf) -> Events:
+        poll, now, events = self.epoll.poll, monotonic(), []
+        stop = min(now + self.patience, until) if now > self._calm_until else now
+        while now < stop and not events:
+            sched_yield()
+            events = poll(0, _BATCH)
+            before, now = now, monotonic()
+            self._quick_yields += 1
+            if now - before > _SLICE:
+                self._give_way(now)
         return events
 
     def _give_way(self, now: float) -> None:

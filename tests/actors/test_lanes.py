@@ -1,0 +1,103 @@
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import xrl
+from tests.support import eventually
+
+
+@xrl.remote_class
+class Runner:
+    def __init__(self):
+        self.seen = []
+
+    def open(self, memory):
+        def run(data):
+            self.seen.append(data)
+            return eval(data, {"memory": memory, "np": np, "os": os, "time": time, "xrl": xrl})
+
+        return run
+
+    def note(self, item):
+        self.seen.append(item)
+
+    def descriptors(self):
+        return len(os.listdir("/proc/self/fd"))
+
+
+def call(lane, source):
+    lane.start(source.encode())
+    return lane.get()
+
+
+def test_there_is_no_lane_to_another_host_or_inline(each_box):
+    assert (xrl.lane(Runner().open) is None) == (os.environ["XRL_TRANSPORT"] == "tcp")
+    xrl.disconnect()
+    xrl.connect(inline=True)
+    assert xrl.lane(Runner().open) is None
+
+
+def test_lane_shares_memory_and_carries_results_and_errors_of_any_size(box):
+    lane = xrl.lane(Runner().open, 10)
+    lane.memory[:2] = b"hi"
+    assert call(lane, "bytes(memory[:2]), len(memory)") == (b"hi", 10)
+    assert call(lane, "np.ones(100_000)").sum() == lane.get().sum() == 100_000
+    with pytest.raises(ZeroDivisionError) as caught:
+        call(lane, "xrl.progress(4) or 1 / 0")
+    assert caught.value.progress == 4
+    assert call(lane, "1 + 1") == 2
+
+
+def test_lane_calls_keep_their_order_among_ordinary_ones(box):
+    actor = Runner()
+    lane = xrl.lane(actor.open)
+    for number in range(0, 900, 3):
+        actor.note.future(b"%d" % number)
+        lane.start(b"%d" % (number + 1))
+        actor.note.future(b"%d" % (number + 2))
+        assert lane.get() == number + 1
+    assert actor.seen == [b"%d" % number for number in range(900)]
+
+
+def test_misuse_is_refused_and_a_dropped_lane_frees_its_descriptors(box):
+    actor = Runner()
+    before = actor.descriptors()
+    lane = xrl.lane(actor.open)
+    lane.start(b"1")
+    with pytest.raises(RuntimeError, match="one call at a time"):
+        lane.start(b"2")
+    assert lane.get() == 1
+    with pytest.raises(ValueError, match="at most"):
+        lane.start(bytes(40_000))
+    del lane
+    eventually(lambda: actor.descriptors() == before)
+
+
+def test_death_and_restart_end_a_lane_with_an_error(box):
+    actor = xrl.options(Runner, max_restarts=1)()
+    lane = xrl.lane(actor.open)
+    with pytest.raises(xrl.ActorDiedError):
+        call(lane, "os._exit(3)")
+    assert actor.seen == []
+    with pytest.raises(xrl.ActorDiedError, match="Open another"):
+        call(lane, "1")
+    with pytest.raises(xrl.ActorDiedError, match="exited with code 3"):
+        call(xrl.lane(actor.open), "os._exit(3)")
+
+
+def test_result_survives_ctrl_c_and_the_lane_goes_on(box):
+    lane, gate = xrl.lane(Runner().open, 1), box.root / "gate"
+    os.mkfifo(gate)
+    lane.start(f"open({str(gate)!r}).read()".encode())
+    with open(gate, "w") as pipe:
+        with pytest.raises(KeyboardInterrupt):
+            main = threading.get_ident()
+            threading.Timer(0.05, signal.pthread_kill, (main, signal.SIGINT)).start()
+            lane.get()
+        pipe.write("late")
+    assert lane.get() == "late"
+    assert call(lane, "5") == 5

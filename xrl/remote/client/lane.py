@@ -1,0 +1,110 @@
+"""One call, repeated in lock step, with as little as possible between the caller and the actor.
+
+An ordinary call passes through futures, credits and an event loop that threads share. A lane has a
+socket of its own and one call at a time, so it needs none of them. Whatever is unusual (an error, a
+large result, a death, Ctrl-C) is left to an ordinary call that collects the outcome.
+"""
+
+import mmap
+import numbers
+import os
+import pickle
+import socket
+import struct
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from xrl.remote.client.future import Future
+from xrl.remote.client.handle import Method
+from xrl.remote.client.options import check
+from xrl.remote.wire import local, memory
+from xrl.remote.wire.channel import COLLECT, INLINE, OPEN_LANE
+
+_NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
+#: How often a waiting caller looks whether the actor has been given up.
+_LOOK_UP = struct.pack("ll", 0, 250_000)
+
+
+class Lane:
+    """Made by `xrl.lane`. Use it from one thread at a time."""
+
+    def __init__(self, method: Method, size: int) -> None:
+        self._handle, self._name = method._handle, method._name
+        self._link, self._key = self._handle._xrl_link, os.urandom(8)
+        file = memory.Descriptor(os.memfd_create("xrl-lane"))
+        os.ftruncate(file.fd, max(size, 1))
+        #: Shared with the actor, which may use it only between `start` and `get`.
+        self.memory = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+        self._sock, theirs = local.socket_pair()
+        local.keep_from_forks(self._sock).setblocking(True)
+        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LOOK_UP)
+        weakref.finalize(self, self._sock.close)
+        # The result in a list; else the call that collects it; else whether a reply is due.
+        self._outcome: list[Any] | Future[Any] | bool = [None]
+        request = pickle.dumps((self._name, self._key, size)), (), (file, theirs)
+        self._link.submit(OPEN_LANE, self._name, request, self._handle).get()
+        self._channel = self._link._calls.channel
+
+    def start(self, data: bytes = b"") -> None:
+        """Run the function once. Earlier calls from this process finish first."""
+        if type(self._outcome) is bool:
+            raise RuntimeError("A lane carries one call at a time. Call get() before start().")
+        if len(data) > INLINE:
+            raise ValueError(f"A lane takes {INLINE} bytes at most. Put more in its memory.")
+        calls = self._link._calls
+        if calls.sent or calls.unsent:
+            self._link.wait(lambda: not (calls.sent or calls.unsent), None)
+        if self._link.failure or not calls.window or calls.channel is not self._channel:
+            self._outcome = self._collect(b"")
+            return
+        if type(self._outcome) is not list:
+            self._discard_late_reply()
+        self._outcome = True
+        try:
+            self._sock.send(b"." + data, _NO_SIGPIPE)
+        except OSError:
+            self._outcome = self._collect(b"")
+
+    def get(self) -> Any:
+        """Wait for the latest `start`, and give its result or raise its error."""
+        if self._outcome is True:
+            self._outcome = False  # stays so if Ctrl-C lands, perhaps after the reply was read
+            if len(reply := self._receive()) > 1:
+                self._outcome = [pickle.loads(reply)]
+        outcome = self._outcome
+        if type(outcome) is list:
+            return outcome[0]
+        if not isinstance(outcome, Future):
+            outcome = self._outcome = self._collect(self._key)
+        return outcome.get()
+
+    def _receive(self) -> bytes:
+        while self._link._calls.channel is self._channel:
+            try:
+                return self._sock.recv(INLINE)
+            except BlockingIOError:
+                continue
+            except OSError:
+                break
+        return b""
+
+    def _discard_late_reply(self) -> None:
+        with suppress(OSError):  # there was none
+            self._sock.recv(INLINE, socket.MSG_DONTWAIT)
+
+    def _collect(self, key: bytes) -> Future[Any]:
+        return self._link.submit(COLLECT, self._name, (key, (), ()), self._handle)
+
+
+def lane(method: Any, size: int = 0) -> Lane | None:
+    """A quicker way to make one call over and over. None unless the actor is on this host.
+
+    `method(memory)` runs once in the actor, with `size` bytes that both sides share, and returns
+    a function. Each `lane.start(data)` calls that function with `data`; `lane.get()` is its result.
+    """
+    if not isinstance(method, Method):
+        raise TypeError(f"xrl.lane takes a method of an actor, not {method!r}.")
+    check("size", size, numbers.Integral, lambda n: 0 <= n <= 1 << 36, "a number of bytes")
+    link = method._handle._xrl_link
+    return Lane(method, int(size)) if link.is_on_this_host() else None

@@ -1,0 +1,90 @@
+"""The job's end of lanes. See client/lane.py."""
+
+import mmap
+import os
+import pickle
+import select
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from xrl.remote.exceptions import ActorDiedError
+from xrl.remote.hosting import Host, Reply
+from xrl.remote.wire import channel as kinds
+from xrl.remote.wire import failures, local, memory
+from xrl.remote.wire.channel import INLINE, RESULT
+from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.polling import Poller
+
+#: How long a job polls for its next call. It covers a caller's work between two steps.
+PATIENCE = 0.001
+_NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
+
+
+class _Lane:
+    def __init__(self, key: bytes, name: str, function: Any, file: Descriptor) -> None:
+        self.key, self.name, self.function = key, name, function
+        self.sock = local.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
+        self.sock.setblocking(True)
+        self.poller = Poller(PATIENCE)
+        self.poller.epoll.register(self.sock, select.EPOLLIN)
+        self.latest: Reply = RESULT, pickle.dumps(None), ()
+
+    def send(self, *reply: object) -> None:
+        """It stands in the queue where a caller's channel would, and has answered already."""
+
+
+class Lanes:
+    def __init__(self, hub: Hub, host: Host, queue: deque[Any], stop: Callable[[], object]) -> None:
+        self._hub, self._host, self._queue, self._stop = hub, host, queue, stop
+        self._lanes: dict[bytes, _Lane] = {}
+
+    def handle(self, caller: Any, kind: int, body: Bytes, blobs: Sequence[Any]) -> Reply:
+        if kind == kinds.OPEN_LANE:
+            return self._open(*pickle.loads(body), *blobs)
+        if kind == kinds.RIDE:
+            self._ride(caller)
+            return RESULT, b"", ()
+        if lane := self._lanes.get(bytes(body)):
+            return lane.latest
+        gone = "This lane has ended, with an earlier incarnation or connection. Open another."
+        return kinds.ERROR, failures.pack(ActorDiedError(gone)), ()
+
+    def _open(self, name: str, key: bytes, size: int, file: Descriptor, end: Descriptor) -> Reply:
+        def build(shared: memoryview) -> None:
+            function = getattr(self._host.instance, name)(shared)
+            if not callable(function):
+                raise TypeError(f"{name}() must return the function that the lane is to call.")
+            self._lanes[key] = lane = _Lane(key, getattr(function, "__name__", name), function, end)
+            self._watch(lane)
+
+        return self._host.run(name, build, memory.map_file(file.fd, mmap.MAP_SHARED)[:size])
+
+    def _watch(self, lane: _Lane) -> None:
+        def on_ready() -> None:
+            self._hub.forget(lane.sock.fileno())
+            # Ahead of any call that came with it, since that was sent later.
+            self._queue.appendleft((lane, kinds.RIDE, 0, b"", (), ()))
+
+        with self._hub.lock:
+            self._hub.watch(lane.sock.fileno(), on_ready)
+
+    def _ride(self, lane: _Lane) -> None:
+        """Serve `lane` for as long as it keeps us busy and nothing else waits."""
+        sock, run, queue, stop = lane.sock, self._host.run, self._queue, self._stop
+        poller = lane.poller
+        with suppress(OSError):
+            while request := sock.recv(INLINE + 1, _NOW):
+                kind, body, buffers = run(lane.name, lane.function, request[1:])
+                lane.latest = kind, body, buffers and [*map(memory.private_copy, buffers)]
+                simple = kind == RESULT and not buffers and len(body) <= INLINE
+                sock.send(body if simple else b".", _NO_SIGPIPE)
+                if queue or stop() or not poller.poll_briefly():
+                    self._watch(lane)
+                    return
+        sock.close()
+        poller.epoll.close()
+        del self._lanes[lane.key]
