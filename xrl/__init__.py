@@ -7,9 +7,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from xrl import algorithms as algorithms
     from xrl import env as env
     from xrl import remote as remote
     from xrl import utils as utils
+    from xrl.core import Agent as Agent
+    from xrl.core import Algorithm as Algorithm
+    from xrl.core import Model as Model
     from xrl.env import make_vec as make_vec
     from xrl.remote.client.decorator import options as options
     from xrl.remote.client.decorator import remote_class as remote_class
@@ -51,12 +55,14 @@ _NAMES = {
     "FutureObjectEmpty RemoteError ResourceError",
     "remote.hosting": "context progress",
     "env": "make_vec",
+    "core": "Agent Algorithm Model",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-_PACKAGES = ("env", "remote", "utils")
+_PACKAGES = ("algorithms", "env", "remote", "utils")
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
+    # `from xrl import *` must work without torch, and must not load it.
+    __all__ = sorted(name for name, home in _HOMES.items() if home != "core")
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
@@ -67,4 +73,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, *_PACKAGES, "__version__"]
+        return [*_HOMES, *_PACKAGES, "__version__"]

@@ -1,0 +1,31 @@
+"""Learning rules, one to a file. Only the names listed here are public."""
+
+import xrl.core  # noqa: F401  (first, for its error when torch is missing)
+from xrl.algorithms.a2c import A2C
+from xrl.algorithms.ddpg import DDPG
+from xrl.algorithms.ddqn import DDQN
+from xrl.algorithms.dqn import DQN
+from xrl.algorithms.impala import IMPALA
+from xrl.algorithms.layers import DuelingHead, NoisyLinear
+from xrl.algorithms.policy_gradient import PolicyGradient
+from xrl.algorithms.ppo import PPO
+from xrl.algorithms.qmix import QMIX
+from xrl.algorithms.rainbow import Rainbow
+from xrl.algorithms.sac import SAC
+from xrl.algorithms.td3 import TD3
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DDQN",
+    "DQN",
+    "IMPALA",
+    "PPO",
+    "QMIX",
+    "SAC",
+    "TD3",
+    "DuelingHead",
+    "NoisyLinear",
+    "PolicyGradient",
+    "Rainbow",
+]

@@ -1,0 +1,76 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xrl.algorithms._common import (
+    Transitions,
+    descend,
+    frozen_copy,
+    number,
+    place,
+    require,
+    transitions,
+    update,
+)
+from xrl.core import Algorithm
+from xrl.core.model import blend
+
+
+def bellman_loss(batch: Transitions, next_value: Tensor, *critics: Tensor) -> Tensor:
+    """The critics' mean squared errors from the one-step target, added up."""
+    target = batch.reward + batch.discount * next_value.detach().reshape(batch.reward.shape)
+    return sum((q.reshape(target.shape) - target).square().mean() for q in critics)
+
+
+class DDPG(Algorithm):
+    """A critic learns Q, and a deterministic actor climbs it.
+
+    The model has `policy(obs)`, `value(obs, action)`, `get_actor_params` and `get_critic_params`.
+    """
+
+    def __init__(
+        self, model: Any, gamma: float, tau: float, actor_lr: float, critic_lr: float
+    ) -> None:
+        super().__init__(model)
+        require(model, "policy", "value", "get_actor_params", "get_critic_params")
+        self.target_model = frozen_copy(model)
+        self.gamma = number("gamma", gamma, high=1)
+        self.tau = number("tau", tau, high=1)
+        adam = torch.optim.Adam
+        self.actor_optimizer = adam(model.get_actor_params(), number("actor_lr", actor_lr))
+        self.critic_optimizer = adam(model.get_critic_params(), number("critic_lr", critic_lr))
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Tensor:
+        """The policy's action."""
+        return self.model.policy(*place(self.model, obs))
+
+    def learn(
+        self, obs: Any, action: Any, reward: Any, next_obs: Any, terminal: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Step the critic, the actor and the target. Gives (critic_loss, actor_loss)."""
+        batch = transitions(self.model, obs, action, reward, next_obs, terminal, self.gamma)
+        with update(self):
+            critic_loss = self._critic_loss(batch)
+            descend(self.critic_optimizer, critic_loss)
+            actor_loss = self._improve_actor(batch.obs)
+        return critic_loss.detach(), actor_loss.detach()
+
+    def sync_target(self, decay: float | None = None) -> None:
+        """Move the target towards the model, keeping `decay` of it: by default, 1 - tau."""
+        blend(self.model, self.target_model, 1 - self.tau if decay is None else decay)
+
+    def _critic_loss(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            next_action = self.target_model.policy(batch.next_obs)
+            next_value = self.target_model.value(batch.next_obs, next_action)
+        return bellman_loss(batch, next_value, self.model.value(batch.obs, batch.action))
+
+    def _improve_actor(self, obs: Any) -> Tensor:
+        loss = -self.model.value(obs, self.model.policy(obs)).mean()
+        descend(self.actor_optimizer, loss)
+        self.sync_target()
+        return loss

@@ -1,0 +1,149 @@
+"""IMPALA: an actor-critic that corrects for stale actors with V-trace (Espeholt et al., 2018)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xrl.algorithms._common import (
+    descend,
+    distribution,
+    like,
+    log_prob,
+    number,
+    place,
+    require,
+    set_lr,
+    update,
+)
+from xrl.algorithms.a2c import value_loss
+from xrl.algorithms.policy_gradient import policy_gradient_loss
+from xrl.core import Algorithm
+
+
+@torch.no_grad()
+def vtrace(
+    log_ratios: Tensor,
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    discounts: Tensor,
+    continues: Tensor,
+    clip_rho: float = 1.0,
+    clip_c: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """The targets v_s, and the advantages r + gamma * v_{s+1} - V, not yet weighted by rho.
+
+    Time comes first. `discounts` is 0 at a terminal state. `continues` is 0 wherever an episode
+    ends, so a time limit cuts the trace and still bootstraps.
+    """
+    ratios = log_ratios.exp()
+    rhos, cs = ratios.clamp(max=clip_rho), ratios.clamp(max=clip_c)
+    deltas = rewards + discounts * next_values - values
+    targets, advantages = torch.empty_like(values), torch.empty_like(values)
+    correction = torch.zeros_like(values[0])  # v_{s+1} - V(x_{s+1})
+    for t in reversed(range(len(values))):
+        carried = discounts[t] * continues[t] * correction
+        advantages[t] = deltas[t] + carried
+        correction = rhos[t] * deltas[t] + cs[t] * carried
+        targets[t] = values[t] + correction
+    return targets, advantages
+
+
+class IMPALA(Algorithm):
+    """The model has `value`, and `policy`, which gives logits or (mean, std)."""
+
+    def __init__(
+        self,
+        model: Any,
+        gamma: float,
+        lr: float,
+        *,
+        value_loss_coef: float = 0.5,
+        entropy_coef: float = 0.01,
+        clip_rho: float = 1.0,
+        clip_c: float = 1.0,
+        max_grad_norm: float | None = 40.0,
+    ) -> None:
+        super().__init__(model)
+        require(model, "policy", "value")
+        self.gamma = number("gamma", gamma, high=1)
+        self.value_loss_coef = number("value_loss_coef", value_loss_coef)
+        self.entropy_coef = number("entropy_coef", entropy_coef)
+        self.clip_rho = number("clip_rho", clip_rho)
+        self.clip_c = number("clip_c", clip_c)
+        self.max_grad_norm = max_grad_norm
+        self.optimizer = torch.optim.Adam(model.parameters(), number("lr", lr))
+
+    @torch.no_grad()
+    def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
+        """Random actions, and the log-probabilities that `learn` takes back."""
+        policy = distribution(self.model.policy(*place(self.model, obs)))
+        action = policy.sample()
+        return action, policy.log_prob(action)
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Tensor:
+        """The likeliest actions."""
+        return distribution(self.model.policy(*place(self.model, obs))).mode
+
+    @torch.no_grad()
+    def value(self, obs: Any) -> Tensor:
+        """The states' values."""
+        return self.model.value(*place(self.model, obs))
+
+    def learn(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminal: Any,
+        truncated: Any,
+        behaviour_log_prob: Any,
+        lr: float | None = None,
+    ) -> tuple[float, float, float]:
+        """One step on trajectories [T, B, ...]. Gives the mean (value loss, action loss, entropy).
+
+        Where an episode ends, `next_obs` is its last observation, not the next episode's first.
+        """
+        obs, action, reward, next_obs = place(self.model, obs, action, reward, next_obs)
+        if reward.dim() != 2:
+            raise ValueError(f"reward must have shape [T, B], not {list(reward.shape)}.")
+        set_lr(self.optimizer, lr)
+        with update(self):
+            obs, next_obs = _merge_time(obs), _merge_time(next_obs)
+            policy = distribution(self.model.policy(obs))
+            log_probs = log_prob(policy, action).reshape(reward.shape)
+            log_ratios = log_probs - like(log_probs, behaviour_log_prob, "behaviour_log_prob")
+            values = self.model.value(obs).reshape(reward.shape)
+            targets, advantages = vtrace(
+                log_ratios,
+                like(values, reward, "reward"),
+                values,
+                next_values=self.value(next_obs).reshape(reward.shape),
+                discounts=self.gamma * (1 - like(values, terminal, "terminal")),
+                continues=1 - like(values, truncated, "truncated"),
+                clip_rho=self.clip_rho,
+                clip_c=self.clip_c,
+            )
+            pi = self._policy_loss(log_probs, log_ratios, advantages).mean()
+            vf = value_loss(values, targets).mean()
+            entropy = policy.entropy().mean()
+            loss = pi + self.value_loss_coef * vf - self.entropy_coef * entropy
+            descend(self.optimizer, loss, self.max_grad_norm)
+        return vf.item(), pi.item(), entropy.item()
+
+    def _policy_loss(self, log_probs: Tensor, log_ratios: Tensor, advantages: Tensor) -> Tensor:
+        # A method of its own, so that PPO's clipped surrogate can take its place.
+        rhos = log_ratios.exp().clamp(max=self.clip_rho)
+        return policy_gradient_loss(log_probs, rhos * advantages)
+
+
+def _merge_time(obs: Any) -> Any:
+    if isinstance(obs, Mapping):
+        return {key: _merge_time(item) for key, item in obs.items()}
+    if isinstance(obs, list):
+        return [_merge_time(item) for item in obs]
+    return obs.flatten(0, 1)

@@ -1,0 +1,40 @@
+"""REINFORCE (Williams, 1992)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Categorical, Distribution
+
+from xrl.algorithms._common import descend, like, log_prob, number, place, update
+from xrl.core import Algorithm
+
+
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """For each sample, the loss whose gradient is minus the policy gradient."""
+    return -log_probs * advantages.detach()
+
+
+class PolicyGradient(Algorithm):
+    """Makes each action likelier in proportion to its return. `model(obs)` gives probabilities."""
+
+    def __init__(self, model: Any, lr: float) -> None:
+        super().__init__(model)
+        self.optimizer = torch.optim.Adam(model.parameters(), lr=number("lr", lr))
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Tensor:
+        """The probability of each action."""
+        return self.model(*place(self.model, obs))
+
+    def learn(self, obs: Any, action: Any, reward: Any) -> Tensor:
+        """One step, where `reward` is the return that followed each action. Gives the loss."""
+        obs, action = place(self.model, obs, action)
+        with update(self):
+            policy = self.model(obs)
+            if not isinstance(policy, Distribution):
+                policy = Categorical(probs=policy)
+            log_probs = log_prob(policy, action)
+            loss = policy_gradient_loss(log_probs, like(log_probs, reward, "reward")).mean()
+            descend(self.optimizer, loss)
+        return loss.detach()

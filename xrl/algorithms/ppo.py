@@ -1,0 +1,120 @@
+"""Proximal policy optimization (Schulman et al., 2017)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from xrl.algorithms._common import (
+    descend,
+    distribution,
+    like,
+    log_prob,
+    number,
+    place,
+    require,
+    set_lr,
+    update,
+)
+from xrl.algorithms.a2c import value_loss
+from xrl.core import Algorithm
+
+
+def clipped_surrogate_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """Minus the paper's L^CLIP, for each sample."""
+    ratios = log_ratios.exp()
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+class PPO(Algorithm):
+    """A policy gradient that can reuse a batch, as it gains nothing by moving far from it.
+
+    The model has `value`, and `policy`, which gives logits or, with `continuous_action`,
+    (mean, std).
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        clip_param: float = 0.1,
+        value_loss_coef: float = 0.5,
+        entropy_coef: float = 0.01,
+        initial_lr: float = 2.5e-4,
+        eps: float = 1e-5,
+        max_grad_norm: float | None = 0.5,
+        use_clipped_value_loss: bool = True,
+        norm_adv: bool = True,
+        continuous_action: bool = False,
+    ) -> None:
+        super().__init__(model)
+        require(model, "policy", "value")
+        self.clip_param = number("clip_param", clip_param)
+        self.value_loss_coef = number("value_loss_coef", value_loss_coef)
+        self.entropy_coef = number("entropy_coef", entropy_coef)
+        self.max_grad_norm = max_grad_norm
+        self.use_clipped_value_loss = use_clipped_value_loss
+        self.norm_adv = norm_adv
+        self.continuous_action = continuous_action
+        lr = number("initial_lr", initial_lr)
+        self.optimizer = torch.optim.Adam(model.parameters(), lr, eps=number("eps", eps))
+
+    @torch.no_grad()
+    def sample(self, obs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """(value, action, log_prob, entropy), for random actions."""
+        (obs,) = place(self.model, obs)
+        policy = self._policy(obs)
+        action = policy.sample()
+        return self.model.value(obs), action, policy.log_prob(action), policy.entropy()
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Tensor:
+        """The likeliest actions."""
+        return self._policy(*place(self.model, obs)).mode
+
+    @torch.no_grad()
+    def value(self, obs: Any) -> Tensor:
+        """The states' values."""
+        return self.model.value(*place(self.model, obs))
+
+    def learn(
+        self,
+        batch_obs: Any,
+        batch_action: Any,
+        batch_value: Any,
+        batch_return: Any,
+        batch_logprob: Any,
+        batch_adv: Any,
+        lr: float | None = None,
+    ) -> tuple[float, float, float]:
+        """One step on a minibatch. Gives the mean (value loss, action loss, entropy)."""
+        obs, action = place(self.model, batch_obs, batch_action)
+        set_lr(self.optimizer, lr)
+        with update(self):
+            policy = self._policy(obs)
+            log_probs = log_prob(policy, action)
+            advantages = like(log_probs, batch_adv, "batch_adv")
+            if self.norm_adv and advantages.numel() > 1:  # one sample has no deviation
+                advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            log_ratios = log_probs - like(log_probs, batch_logprob, "batch_logprob")
+            pi = clipped_surrogate_loss(log_ratios, advantages, self.clip_param).mean()
+
+            values = self.model.value(obs)
+            returns = like(values, batch_return, "batch_return")
+            errors = value_loss(values, returns)
+            if self.use_clipped_value_loss:
+                old = like(values, batch_value, "batch_value")
+                near = old + (values - old).clamp(-self.clip_param, self.clip_param)
+                errors = torch.maximum(errors, value_loss(near, returns))
+            vf = errors.mean()
+
+            entropy = policy.entropy().mean()
+            loss = pi + self.value_loss_coef * vf - self.entropy_coef * entropy
+            descend(self.optimizer, loss, self.max_grad_norm)
+        return vf.item(), pi.item(), entropy.item()
+
+    def _policy(self, obs: Any) -> Distribution:
+        output = self.model.policy(obs)
+        if self.continuous_action and torch.is_tensor(output):
+            raise TypeError("With continuous_action=True, model.policy must give (mean, std).")
+        return distribution(output)

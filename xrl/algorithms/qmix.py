@@ -1,0 +1,131 @@
+"""QMIX: a team's value as a monotonic mix of its agents' values (Rashid et al., 2018)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xrl.algorithms._common import descend, frozen_copy, like, number, place, require, update
+from xrl.core import Algorithm, Model
+from xrl.core.model import blend
+
+
+class _Team(Model):
+    """Both networks as one model, so that they are saved and sent together."""
+
+    def __init__(self, agent_model: Any, qmixer_model: Any) -> None:
+        super().__init__()
+        self.agent_model, self.qmixer_model = agent_model, qmixer_model
+
+
+class QMIX(Algorithm):
+    """Q-learning for a team that shares one reward and one recurrent network.
+
+    `agent_model(obs [B * N, ...], hidden)` gives (q, hidden), and its `init_hidden()` one agent's
+    first state. `qmixer_model(q [B, T, N], state [B, T, ...])` gives [B, T, 1], and has `n_agents`.
+    """
+
+    def __init__(
+        self,
+        agent_model: Any,
+        qmixer_model: Any,
+        double_q: bool = True,
+        gamma: float = 0.99,
+        lr: float = 0.0005,
+        clip_grad_norm: float | None = None,
+    ) -> None:
+        require(agent_model, "init_hidden")
+        require(qmixer_model, "n_agents")
+        super().__init__(_Team(agent_model, qmixer_model))
+        self.agent_model, self.qmixer_model = agent_model, qmixer_model
+        self.target_agent_model = frozen_copy(agent_model)
+        self.target_qmixer_model = frozen_copy(qmixer_model)
+        self.n_agents = qmixer_model.n_agents
+        self.double_q = double_q
+        self.gamma = number("gamma", gamma, high=1)
+        self.clip_grad_norm = clip_grad_norm
+        self.optimizer = torch.optim.RMSprop(
+            self.model.parameters(), number("lr", lr), alpha=0.99, eps=1e-5
+        )
+        self.hidden_states: Any = None
+        self.target_hidden_states: Any = None
+
+    def _init_hidden_states(self, batch_size: int) -> None:
+        """Start `hidden_states` [B, N, H] for new episodes. Public despite its name, as in PARL."""
+        self.hidden_states = self._first_hidden(self.agent_model, batch_size)
+        self.target_hidden_states = self._first_hidden(self.target_agent_model, batch_size)
+
+    def predict_local_q(self, obs: Any, hidden_state: Any) -> Any:
+        """Each agent's action values, and its next hidden state."""
+        return self.agent_model(*place(self.model, obs, hidden_state))
+
+    def learn(
+        self,
+        state_batch: Any,
+        actions_batch: Any,
+        reward_batch: Any,
+        terminated_batch: Any,
+        obs_batch: Any,
+        available_actions_batch: Any,
+        filled_batch: Any,
+    ) -> tuple[float, float]:
+        """One step on padded episodes [B, T, ...]. Gives (loss, mean TD error).
+
+        `filled_batch` is 1 on padding. A step that is not terminal bootstraps from the next row,
+        and is left out if there is none or it has no available action. States, observations and
+        available actions may have T + 1 rows for that purpose.
+        """
+        state, actions, obs, available = place(
+            self.model, state_batch, actions_batch, obs_batch, available_actions_batch
+        )
+        episodes, steps = actions.shape[:2]
+        actions = actions.long().reshape(episodes, steps, self.n_agents, 1)
+        if obs.shape[1] == steps:
+            state, obs, available = (
+                torch.cat([x, torch.zeros_like(x[:, :1])], 1) for x in (state, obs, available)
+            )
+        allowed = available[:, 1:] != 0
+
+        with update(self):
+            q = self._unroll(self.agent_model, obs)
+            chosen = q[:, :-1].gather(3, actions).squeeze(3)
+            team_q = self.qmixer_model(chosen, state[:, :-1].contiguous()).reshape(episodes, steps)
+
+            with torch.no_grad():
+                next_q = self._unroll(self.target_agent_model, obs)[:, 1:]
+                chooser = q[:, 1:] if self.double_q else next_q
+                best = chooser.masked_fill(~allowed, -torch.inf).argmax(3, keepdim=True)
+                next_team_q = self.target_qmixer_model(
+                    next_q.gather(3, best).squeeze(3), state[:, 1:].contiguous()
+                ).reshape(episodes, steps)
+                terminal = like(team_q, terminated_batch, "terminated_batch") != 0
+                target = like(team_q, reward_batch, "reward_batch")
+                target = target + self.gamma * next_team_q.masked_fill(terminal, 0)
+
+            real = like(team_q, filled_batch, "filled_batch") == 0
+            errors = (team_q - target)[real & (terminal | allowed.flatten(2).any(2))]
+            if not len(errors):
+                raise ValueError(
+                    "The batch has no step to learn from: filled_batch is 1 on padding."
+                )
+            loss = errors.square().mean()
+            descend(self.optimizer, loss, self.clip_grad_norm)
+        return loss.item(), errors.mean().item()
+
+    def sync_target(self) -> None:
+        """Copy both networks to their targets."""
+        blend(self.agent_model, self.target_agent_model)
+        blend(self.qmixer_model, self.target_qmixer_model)
+
+    def _first_hidden(self, network: Any, episodes: int) -> Tensor:
+        (hidden,) = place(self.model, network.init_hidden())
+        return hidden.reshape(1, 1, -1).repeat(episodes, self.n_agents, 1)
+
+    def _unroll(self, network: Any, obs: Tensor) -> Tensor:
+        """Action values [B, T, N, actions]. `hidden_states` is left to the episode in play."""
+        hidden = self._first_hidden(network, len(obs)).flatten(0, 1)
+        values = []
+        for step in obs.unbind(1):
+            q, hidden = network(step.flatten(0, 1), hidden)
+            values.append(q.reshape(len(obs), self.n_agents, -1))
+        return torch.stack(values, 1)

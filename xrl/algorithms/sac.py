@@ -1,0 +1,91 @@
+"""Soft actor-critic, with a fixed or learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xrl.algorithms._common import Transitions, descend, number, place
+from xrl.algorithms.ddpg import DDPG, bellman_loss
+
+
+class SAC(DDPG):
+    """Maximises return plus `alpha` times entropy, with a Gaussian policy squashed to [-1, 1].
+
+    The model's `policy` gives (mean, log_std), and its `value` (q1, q2). With `learn_alpha`,
+    `alpha` is only the start: it moves to hold the entropy at `target_entropy`, which by default
+    is minus the number of action dimensions.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        gamma: float,
+        tau: float,
+        alpha: float,
+        actor_lr: float,
+        critic_lr: float,
+        *,
+        learn_alpha: bool = False,
+        target_entropy: float | None = None,
+        alpha_lr: float | None = None,
+    ) -> None:
+        super().__init__(model, gamma, tau, actor_lr, critic_lr)
+        self._alpha = number("alpha", alpha)
+        self.target_entropy = target_entropy
+        self.log_alpha = self.alpha_optimizer = None
+        if learn_alpha:
+            if not alpha:
+                raise ValueError("A learned alpha must start above 0.")
+            self.log_alpha = nn.Parameter(*place(model, math.log(alpha)))
+            lr = number("alpha_lr", actor_lr if alpha_lr is None else alpha_lr)
+            self.alpha_optimizer = torch.optim.Adam([self.log_alpha], lr)
+        elif target_entropy is not None or alpha_lr is not None:
+            raise ValueError("target_entropy and alpha_lr need learn_alpha=True.")
+
+    @property
+    def alpha(self) -> float:
+        """The present temperature."""
+        return self._alpha if self.log_alpha is None else math.exp(self.log_alpha.item())
+
+    @alpha.setter
+    def alpha(self, value: float) -> None:
+        self._alpha = number("alpha", value)
+        if self.log_alpha is not None:
+            self.log_alpha.detach().fill_(math.log(value))
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Tensor:
+        """The squashed mean action."""
+        mean, _ = self.model.policy(*place(self.model, obs))
+        return mean.tanh()
+
+    def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
+        """A random action and its log-probability [B, 1]. Gradients flow through both."""
+        mean, log_std = self.model.policy(*place(self.model, obs))
+        noise = torch.randn_like(mean)
+        raw = mean + log_std.exp() * noise
+        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        # log(1 - tanh(raw)**2), in a form that stays finite where tanh rounds to 1.
+        squash = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
+        return raw.tanh(), (gaussian - squash).sum(-1, keepdim=True)
+
+    def _critic_loss(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            action, log_prob = self.sample(batch.next_obs)
+            q = torch.minimum(*self.target_model.value(batch.next_obs, action))
+            next_value = q.flatten() - self.alpha * log_prob.flatten()
+        return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
+
+    def _improve_actor(self, obs: Any) -> Tensor:
+        action, log_prob = self.sample(obs)
+        q = torch.minimum(*self.model.value(obs, action))
+        loss = (self.alpha * log_prob.flatten() - q.flatten()).mean()
+        descend(self.actor_optimizer, loss)
+        if self.log_alpha is not None:
+            goal = -action.shape[-1] if self.target_entropy is None else self.target_entropy
+            surplus = -log_prob.mean().item() - goal
+            descend(self.alpha_optimizer, self.log_alpha * surplus)
+        self.sync_target()
+        return loss

@@ -1,0 +1,50 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xrl.algorithms._common import Transitions, descend, number, require
+from xrl.algorithms.ddpg import DDPG, bellman_loss
+
+
+class TD3(DDPG):
+    """DDPG with two critics, a smoothed target action, and an actor that steps less often.
+
+    The model's `value` gives (q1, q2), and `Q1` the first alone. Actions lie in [-1, 1].
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        gamma: float,
+        tau: float,
+        actor_lr: float,
+        critic_lr: float,
+        policy_noise: float = 0.2,
+        noise_clip: float = 0.5,
+        policy_freq: int = 2,
+    ) -> None:
+        super().__init__(model, gamma, tau, actor_lr, critic_lr)
+        require(model, "Q1")
+        self.policy_noise = number("policy_noise", policy_noise)
+        self.noise_clip = number("noise_clip", noise_clip)
+        self.policy_freq = int(number("policy_freq", policy_freq, low=1))
+
+    def _critic_loss(self, batch: Transitions) -> Tensor:
+        with torch.no_grad():
+            action = self.target_model.policy(batch.next_obs)
+            noise = torch.randn_like(action) * self.policy_noise
+            action = (action + noise.clamp(-self.noise_clip, self.noise_clip)).clamp(-1, 1)
+            next_value = torch.minimum(*self.target_model.value(batch.next_obs, action))
+        return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
+
+    def _improve_actor(self, obs: Any) -> Tensor:
+        due = (self._updates + 1) % self.policy_freq == 0
+        with torch.set_grad_enabled(due):  # between steps, the loss is only reported
+            loss = -self.model.Q1(obs, self.model.policy(obs)).mean()
+        if due:
+            descend(self.actor_optimizer, loss)
+            self.sync_target()
+        return loss
