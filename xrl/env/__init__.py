@@ -1,8 +1,19 @@
-"""Parallel environments, and adapters for them."""
+"""Parallel environments, adapters for them, and PARL's wrappers."""
 
+from xrl.env.compat_wrappers import CompatWrapper
+from xrl.env.continuous_wrappers import ActionMappingWrapper
 from xrl.env.errors import EnvError
 from xrl.env.making import make_vec
 from xrl.env.sb3 import to_sb3
 from xrl.env.vector import ActorVectorEnv
+from xrl.env.vector_env import VectorEnv
 
-__all__ = ["ActorVectorEnv", "EnvError", "make_vec", "to_sb3"]
+__all__ = [
+    "ActionMappingWrapper",
+    "ActorVectorEnv",
+    "CompatWrapper",
+    "EnvError",
+    "VectorEnv",
+    "make_vec",
+    "to_sb3",
+]

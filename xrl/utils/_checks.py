@@ -1,0 +1,57 @@
+"""Checks on arguments, whose errors name the argument."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int. A whole float passes, since sizes are often written as `1e6`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not math.isfinite(value) or value % 1 or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return math.floor(value)
+
+
+def fraction(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def numeric(name: str, value: Any) -> Array:
+    if hasattr(value, "detach"):  # a tensor, on any device
+        value = value.detach().cpu().numpy()
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {value!r:.80}.")
+    return array
+
+
+def fitted(name: str, value: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """`value` in that shape and dtype. Unlike assignment, it neither broadcasts nor wraps."""
+    array = numeric(name, value)
+    if array.shape != shape:
+        if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
+            raise ValueError(f"{name} has shape {array.shape}, but this memory takes {shape}.")
+        array = array.reshape(shape)
+    if array.dtype == dtype:
+        return array
+    if np.dtype(dtype).kind == "f":
+        return array.astype(dtype)
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    if (cast != array).any():
+        raise ValueError(f"{name} has values that this memory's {cast.dtype} cannot hold.")
+    return cast
+
+
+def storage_dtype(obs: Array) -> np.dtype[Any]:
+    """Images stay bytes, at a quarter of the size. The rest becomes what networks take."""
+    return np.dtype(np.uint8 if obs.dtype == np.uint8 else np.float32)

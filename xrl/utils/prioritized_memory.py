@@ -1,0 +1,93 @@
+"""Proportional prioritized replay (Schaul et al., 2016)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xrl.utils._checks import Array, fraction, numeric
+from xrl.utils._memory_file import Contents
+from xrl.utils._sum_tree import SumTree
+from xrl.utils.replay_memory import Batch, ReplayMemory
+
+__all__ = ["PrioritizedMemory"]
+
+_FLOOR = 1e-6  # so that a transition with no error can still be drawn
+
+
+class PrioritizedMemory(ReplayMemory):
+    """Draws a transition in proportion to `priority ** alpha`.
+
+    A new transition gets the highest priority so far.
+    """
+
+    _KIND = "prioritized"
+
+    def __init__(
+        self,
+        max_size: int,
+        obs_dim: int | Sequence[int],
+        act_dim: int | Sequence[int],
+        *,
+        alpha: float = 0.6,
+        obs_dtype: DTypeLike | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(max_size, obs_dim, act_dim, obs_dtype=obs_dtype, seed=seed)
+        self._alpha = fraction("alpha", alpha)
+        self._priorities = np.zeros(self.max_size)  # without alpha, so that any alpha loads them
+        self._tree = SumTree(self.max_size)
+        self._highest = 1.0
+
+    def make_index(self, batch_size: int) -> Array:
+        """One index from each of `batch_size` equal shares of the total priority."""
+        n = self._checked_batch_size(batch_size)
+        # Shuffled, so that any slice of a batch is a fair sample too.
+        shares = self._rng.permutation(n) + self._rng.random(n)
+        return self._tree.find(shares * (self._tree.total / n))
+
+    def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
+        """A batch whose largest importance weight is 1. `beta=1` undoes all of the bias."""
+        beta = fraction("beta", beta)
+        batch = super().sample(batch_size)
+        mass = self._tree.get(batch.indices)
+        return batch._replace(weights=((mass.min() / mass) ** beta).astype(np.float32))
+
+    def update_priorities(self, indices: Any, td_errors: Any) -> None:
+        """Set the priorities at `indices` to the size of their errors."""
+        indices = self._checked_indices(indices).reshape(-1)
+        priorities = np.abs(numeric("td_errors", td_errors).astype(float)).reshape(-1) + _FLOOR
+        if len(priorities) != len(indices):
+            raise ValueError(f"There are {len(indices)} indices but {len(priorities)} td_errors.")
+        if not np.isfinite(priorities).all():
+            raise ValueError("td_errors has a NaN or an infinity. Has the loss diverged?")
+        self._highest = max(self._highest, float(priorities.max()))
+        self._set(indices, priorities)
+
+    def _set(self, indices: Array, priorities: Array | float) -> None:
+        self._priorities[indices] = priorities
+        # Read back, so that both agree on an index that was given twice.
+        self._tree.set(indices, self._priorities[indices] ** self._alpha)
+
+    def _store(self, rows: tuple[int, ...], values: tuple[Any, ...]) -> Array:
+        indices = super()._store(rows, values)
+        self._set(indices, self._highest)
+        return indices
+
+    def _contents(self) -> Contents:
+        contents = super()._contents()
+        contents.header["max_priority"] = self._highest
+        contents.arrays["priority"] = self._priorities[: self._size]
+        return contents
+
+    def _restored(self, saved: Contents) -> dict[str, Any]:
+        restored = super()._restored(saved)
+        size, highest = restored["_size"], float(saved.header["max_priority"])
+        found = self._ordered(saved, saved.array("priority", (size,), np.float64))
+        if not (0 < highest < np.inf and ((found > 0) & (found <= highest)).all()):
+            raise ValueError("its priorities are not all positive and finite")
+        priorities, tree = np.zeros(self.max_size), SumTree(self.max_size)
+        priorities[:size] = found
+        tree.set(np.arange(size), found**self._alpha)
+        return restored | {"_priorities": priorities, "_tree": tree, "_highest": highest}

@@ -1,0 +1,29 @@
+"""Statistics of the latest values."""
+
+from collections import deque
+
+from xrl.utils._checks import count
+
+__all__ = ["WindowStat"]
+
+
+class WindowStat:
+    """The `mean`, `min` and `max` of the last `window_size` values, or None before the first."""
+
+    def __init__(self, window_size: int) -> None:
+        self._values: deque[float] = deque(maxlen=count("window_size", window_size))
+
+    def add(self, obj: float) -> None:
+        self._values.append(float(obj))
+
+    @property
+    def mean(self) -> float | None:
+        return sum(self._values) / len(self._values) if self._values else None
+
+    @property
+    def min(self) -> float | None:
+        return min(self._values, default=None)
+
+    @property
+    def max(self) -> float | None:
+        return max(self._values, default=None)
