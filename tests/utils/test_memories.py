@@ -86,6 +86,15 @@ def test_empty_memory_says_so(memory):
         memory.sample_batch(1)
 
 
+def test_global_seed_repeats_the_samples():
+    before, draws = np.random.get_state(), []
+    for seed in 1, 1, 2:
+        np.random.seed(seed)
+        draws.append(fill(ReplayMemory(9, 2, 0), range(9)).make_index(50).tolist())
+    np.random.set_state(before)
+    assert draws[0] == draws[1] != draws[2]
+
+
 @given(st.sampled_from([1, 31, 32, 33, 1024, 1025]), st.integers(0, 2**32))
 def test_tree_finds_what_a_running_sum_finds(size, seed):
     rng, tree, weights = np.random.default_rng(seed), SumTree(size), np.zeros(size)

@@ -16,7 +16,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if not math.isfinite(value) or value % 1 or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return math.floor(value)
+    return int(float(value))
 
 
 def fraction(name: str, value: float) -> float:

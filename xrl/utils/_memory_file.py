@@ -44,6 +44,8 @@ class Contents:
 
 
 def new_generator(seed: int | None) -> np.random.Generator:
+    if seed is None:  # so that a script which calls `np.random.seed` repeats
+        seed = int.from_bytes(np.random.bytes(16), "little")
     # Named, because the file holds its state and numpy's default may change.
     return np.random.Generator(np.random.PCG64(seed))
 

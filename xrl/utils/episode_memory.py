@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xrl.utils import _memory_file
 from xrl.utils._checks import Array, count, fitted, numeric, storage_dtype
@@ -27,7 +28,7 @@ def _episode(given: dict[str, Any], like: _Episode | None) -> _Episode:
                 f"{name} has shape {arrays[name].shape}, but {steps} rewards need "
                 f"{steps + extra} rows{', the last for after the final step' * extra}."
             )
-    layout: dict[str, tuple[tuple[int, ...], Any]]
+    layout: dict[str, tuple[tuple[int, ...], DTypeLike]]
     if like:
         layout = {name: (field.shape[1:], field.dtype) for name, field in like.items()}
     elif available.ndim != 3:
@@ -44,10 +45,11 @@ def _episode(given: dict[str, Any], like: _Episode | None) -> _Episode:
             "obs": ((agents, *obs.shape[2:]), storage_dtype(obs)),
             "available_actions": (available.shape[1:], np.bool_),
         }
-    return {
-        name: fitted(name, arrays[name], (steps + _EXTRA[name], *shape), dtype).copy()
-        for name, (shape, dtype) in layout.items()
-    }
+    episode = {}
+    for name, extra in _EXTRA.items():
+        shape, dtype = layout[name]
+        episode[name] = fitted(name, arrays[name], (steps + extra, *shape), dtype).copy()
+    return episode
 
 
 class EpisodeMemory:

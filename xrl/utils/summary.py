@@ -69,8 +69,8 @@ def close() -> None:
 def _write(value: dict[str, Any], step: int | None, walltime: float | None) -> None:
     global _writer, _owner
     try:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
+        from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
+        from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
@@ -82,7 +82,7 @@ def _write(value: dict[str, Any], step: int | None, walltime: float | None) -> N
         folder = logger._folder()
         if _owner != (os.getpid(), folder):
             name = f"events.out.tfevents.{time.time():.6f}.{secrets.token_hex(4)}"
-            previous, _writer = _writer, RecordWriter((folder / name).open("xb"))
+            previous, _writer = _writer, record_writer.RecordWriter((folder / name).open("xb"))
             _owner = os.getpid(), folder
             if previous:
                 previous.close()
