@@ -21,8 +21,10 @@ endef
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
+# The learning tests run apart: once torch is imported, every later cluster loads it too.
 test: .venv/installed
-	.venv/bin/python -m pytest -q -n 3 --dist loadfile $(ARGS)
+	.venv/bin/python -m pytest -q -n 3 --dist loadfile --ignore=tests/learning $(ARGS)
+	.venv/bin/python -m pytest -q tests/learning
 
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed

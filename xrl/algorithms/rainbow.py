@@ -15,7 +15,7 @@ from xrl.algorithms.dqn import DQN
 
 
 def project(probs: Tensor, reward: Tensor, discount: Tensor, v_min: float, v_max: float) -> Tensor:
-    """The distribution of `reward + discount * z`, put back on the atoms z. `probs` is [B, atoms]."""
+    """The distribution of `reward + discount * z`, put back on the atoms z: [B, atoms]."""
     last = probs.shape[1] - 1
     atoms = torch.linspace(v_min, v_max, last + 1).to(probs)
     moved = reward[:, None] + discount[:, None] * atoms

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from xrl.utils.storage import atomic_write
+
 StrPath = str | os.PathLike[str]
 
 
 def write(path: StrPath, state: Any) -> None:
-    from xrl.utils.storage import atomic_write
-
     # torch's writer turns a full disk into an obscure RuntimeError, so we do the writing.
     buffer = io.BytesIO()
     torch.save(state, buffer)
@@ -26,7 +26,6 @@ def write(path: StrPath, state: Any) -> None:
             f"{path} was not saved, since it could not be restored: a state may hold only "
             "tensors and plain Python values, and no numpy values or other objects."
         ) from error
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(buffer.getbuffer())
 
