@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support import ROOT
+from tests.test_examples import final_return
+
+
+@pytest.mark.parametrize("name", ["policy_gradient", "a2c"])
+def test_example_solves_cartpole(box, name):
+    assert final_return(box.python(ROOT / f"examples/{name}.py")) >= 475
