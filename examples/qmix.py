@@ -83,7 +83,7 @@ def evaluate(weights, epsilon, episodes):
 
 
 torch.set_num_threads(1)  # more only slow a network this small
-alg = xrl.algorithms.QMIX(AgentNetwork(), Mixer(), gamma=0.9, lr=1e-3, clip_grad_norm=10)
+alg = xrl.algorithms.QMIX(AgentNetwork(), Mixer(), gamma=0.8, lr=2e-3, clip_grad_norm=10)
 memory, runners = EpisodeMemory(2000), xrl.spawn(Runner, RUNNERS)
 weights = xrl.put(alg.agent_model.get_weights())
 chance = evaluate(weights, epsilon=1, episodes=300)
@@ -97,13 +97,12 @@ with Progress() as progress:
         done, _ = xrl.wait(list(playing))
         memory.append(**done[0].get())
         runner = playing.pop(done[0])
-        playing[runner.play(weights, max(0.1, 1 - episodes / 500))] = runner
+        playing[runner.play(weights, max(0.2, 1 - episodes / 300))] = runner
 
         if len(memory) >= 32:
             alg.learn(*memory.sample_batch(32))
         if episodes % 10 == 0:
             weights = xrl.put(alg.agent_model.get_weights())
-        if episodes % 25 == 0:
             alg.sync_target()
         progress.update(bar, completed=episodes)
         if episodes % 250 == 0:
