@@ -61,8 +61,8 @@ _HOMES = {name: module for module, names in _NAMES.items() for name in names.spl
 _PACKAGES = ("algorithms", "env", "remote", "utils")
 
 if not TYPE_CHECKING:
-    # `from xrl import *` must work without torch, and must not load it.
-    __all__ = sorted(name for name, home in _HOMES.items() if home != "core")
+    # `from xrl import *` gives the actor API. The other names would load Gymnasium or torch.
+    __all__ = sorted(name for name, home in _HOMES.items() if home.startswith("remote."))
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:

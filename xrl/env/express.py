@@ -38,7 +38,7 @@ class Express:
             lane = xrl.lane(actor.open_lane, 2 * size if size >= LARGE else 0)
         except xrl.ActorDiedError:  # the ordinary call that follows fails too, and is mended
             return None
-        return lane and cls(lane)
+        return cls(lane) if lane else None
 
     def start(self, dtype: str, actions: bytes) -> None:
         self._half ^= self._succeeded

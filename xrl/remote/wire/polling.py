@@ -48,7 +48,8 @@ class Poller:
         return events
 
     def poll_briefly(self, until: float = inf) -> Events:
-        poll, now, events = self.epoll.poll, monotonic(), []
+        events: Events = []
+        poll, now = self.epoll.poll, monotonic()
         stop = min(now + self.patience, until) if now > self._calm_until else now
         while now < stop and not events:
             sched_yield()

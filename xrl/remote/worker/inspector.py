@@ -104,7 +104,7 @@ def _describe(job: Job) -> _Past:
 
 def _users_frames(dump: str) -> str:
     """Each thread's calls down to where xrl made them. xrl's own threads are left out."""
-    threads = []
+    threads: list[str] = []
     for title, *frames in (part.splitlines() for part in dump.split("\n\n") if part.strip()):
         ours = [index for index, frame in enumerate(frames) if frame.startswith(OUR_FRAME)]
         # An actor that waits for another one has xrl's frames on top of its own, too.
