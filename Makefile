@@ -22,9 +22,11 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
 # The learning tests run apart: once torch is imported, every later cluster loads it too.
+# The learning tests have a process of their own: with torch loaded, every cluster would load it too.
 test: .venv/installed
-	.venv/bin/python -m pytest -q -n 3 --dist loadfile --ignore=tests/learning $(ARGS)
-	.venv/bin/python -m pytest -q tests/learning
+	.venv/bin/python -m pytest -q tests/learning & learning=$$!; \
+	.venv/bin/python -m pytest -q -n 4 --dist loadfile --ignore=tests/learning $(ARGS); \
+	rest=$$?; wait $$learning && exit $$rest
 
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed

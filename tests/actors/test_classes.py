@@ -33,7 +33,9 @@ def test_original_is_a_plain_class():
     ("settings", "kind", "words"),
     [
         ({"n_cpus": 1}, TypeError, "Did you mean n_cpu"),
-        ({"max_restarts": 1}, TypeError, "not an option"),
+        ({"max_retries": 1}, TypeError, "not an option"),
+        ({"max_restarts": -2}, ValueError, "-1 for always"),
+        ({"checkpoint_every": 0}, ValueError, "seconds"),
         ({"wait": 0}, TypeError, "True or False"),
         ({"n_cpu": "2"}, TypeError, "n_cpu"),
         ({"n_cpu": True}, TypeError, "n_cpu"),

@@ -68,6 +68,8 @@ def test_actor_appears_is_killed_and_shows_its_cause_and_log(page, dashboard):
     page.get_by_role("searchbox").fill("SECOND")
     page.keyboard.press("Enter")
     expect(page.locator("#matches")).to_have_text("second line")
+    with pytest.raises(xrl.ActorDiedError):
+        actor.pid()
     page.goto(dashboard.base)
     expect(page.locator("#news")).to_contain_text("was killed by SIGKILL")
 

@@ -50,7 +50,8 @@ def test_restarted_master_relearns_everything_and_calls_never_notice(each_box):
     with pytest.raises(xrl.ActorDiedError):
         doomed.get()
     eventually(lambda: len(found := actors().keys() - {None}) == 2 and len(found & pids) == 1)
-    assert actors()[named.pid()] == before[named.pid()]
+    measured = dict.fromkeys(("cpu_percent", "memory", "calls", "busy", "method", "running_s"))
+    assert actors()[named.pid()] | measured == before[named.pid()] | measured
     assert (crashing.value, crashing.incarnation()) == (9, 1)
     assert xrl.get_actor("kept").add() == 3
     with pytest.raises(ValueError, match="in use"):

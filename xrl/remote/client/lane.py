@@ -43,7 +43,7 @@ class Lane:
         # The result in a list; else the call that collects it; else whether a reply is due.
         self._outcome: list[Any] | Future[Any] | bool = [None]
         request = pickle.dumps((self._name, self._key, size)), (), (file, theirs)
-        self._link.submit(OPEN_LANE, self._name, request, self._handle).get()
+        self._name = self._link.submit(OPEN_LANE, self._name, request, self._handle).get()
         self._channel = self._link._calls.channel
 
     def start(self, data: bytes = b"") -> None:

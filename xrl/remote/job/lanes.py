@@ -54,12 +54,13 @@ class Lanes:
         return kinds.ERROR, failures.pack(ActorDiedError(gone)), ()
 
     def _open(self, name: str, key: bytes, size: int, file: Descriptor, end: Descriptor) -> Reply:
-        def build(shared: memoryview) -> None:
+        def build(shared: memoryview) -> str:
             function = getattr(self._host.instance, name)(shared)
             if not callable(function):
                 raise TypeError(f"{name}() must return the function that the lane is to call.")
             self._lanes[key] = lane = _Lane(key, getattr(function, "__name__", name), function, end)
             self._watch(lane)
+            return lane.name
 
         return self._host.run(name, build, memory.map_file(file.fd, mmap.MAP_SHARED)[:size])
 

@@ -17,7 +17,7 @@ _LONGEST_LINE = 8 << 10
 _TAIL = 32 << 10  # room for a whole crash report
 #: What faulthandler writes: a stack, innermost call first, and a list of modules.
 _CRASH_REPORT = re.compile(
-    r"\n+Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n?)?"
+    r"\n*Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n?)?"
 )
 OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
 STDOUT, STDERR = 1, 2
