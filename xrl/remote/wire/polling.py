@@ -14,6 +14,10 @@ _BATCH = 64
 _SLICE = 0.0015
 #: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall.
 _CROWDED = 16
+#: A yield that lasts this long let another thread run.
+_SWITCH = 5e-6
+_TAKING_TURNS = 8
+_REST = 0.01
 _FORGIVEN = 12
 
 
@@ -51,6 +55,7 @@ class Poller:
         events: Events = []
         poll, now = self.epoll.poll, monotonic()
         stop = min(now + self.patience, until) if now > self._calm_until else now
+        switches = 0
         while now < stop and not events:
             sched_yield()
             events = poll(0, _BATCH)
@@ -58,6 +63,10 @@ class Poller:
             self._quick_yields += 1
             if now - before > _SLICE:
                 self._give_way(now)
+            elif now - before > _SWITCH and (switches := switches + 1) == _TAKING_TURNS:
+                # Several pollers on one core mostly hand it to each other.
+                self._calm_until = now + _REST
+                break
         return events
 
     def _give_way(self, now: float) -> None:
