@@ -49,6 +49,8 @@ def test_lane_shares_memory_and_carries_results_and_errors_of_any_size(box):
     with pytest.raises(ZeroDivisionError) as caught:
         call(lane, "xrl.progress(4) or 1 / 0")
     assert caught.value.progress == 4
+    with pytest.raises(xrl.remote.exceptions.RemoteDeserializeError):
+        call(lane, "type('Bad', (), {'__reduce__': lambda self: (int, ('x',))})()")
     assert call(lane, "1 + 1") == 2
 
 
@@ -80,8 +82,10 @@ def test_misuse_is_refused_and_a_dropped_lane_frees_its_descriptors(box):
 def test_death_and_restart_end_a_lane_with_an_error(box):
     actor = xrl.options(Runner, max_restarts=1)()
     lane = xrl.lane(actor.open)
-    with pytest.raises(xrl.ActorDiedError):
-        call(lane, "os._exit(3)")
+    lane.start(b"os._exit(4)")
+    eventually(lambda: xrl.cluster_status()["actors"][0]["restarts"])
+    with pytest.raises(xrl.ActorDiedError, match=r"exited with code 4 during run\(\)"):
+        lane.get()
     assert actor.seen == []
     with pytest.raises(xrl.ActorDiedError, match="Open another"):
         call(lane, "1")

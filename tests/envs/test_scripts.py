@@ -64,3 +64,29 @@ def test_actors_are_sized_to_the_free_cores(box):
 def test_example_learns_acrobot(box):
     output = box.python(ROOT / "examples/vector_envs.py").stdout
     assert int(re.search(r"Mean return over \d+ episodes: (-?\d+)", output)[1]) >= -100
+
+
+def test_vector_env_works_again_after_ctrl_c_at_any_moment(each_box):
+    result = each_box.script("""
+        import random, signal
+        import xrl
+
+        def interrupt(*_):
+            signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGALRM, interrupt)
+        rng, actions = random.Random(0), [0, 1, 0, 1]
+        with xrl.make_vec("CartPole-v1", 4, num_actors=2) as envs:
+            envs.reset(seed=0)
+            expected = envs.step(actions)[0]
+            for _ in range(200):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.002))
+                    while True:
+                        envs.step(actions)
+                except KeyboardInterrupt:
+                    envs.reset(seed=0)
+                    assert (envs.step(actions)[0] == expected).all()
+        print("done")
+    """)
+    assert result.stdout == "done\n"

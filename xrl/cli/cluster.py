@@ -77,7 +77,8 @@ class _Launch:
         role = "monitor"
         while role == "monitor":  # the cluster does not need it
             pid, status = os.wait()
-            role = next(record.role for daemon, record in self._started if daemon.pid == pid)
+            # As a container's first process, we also inherit children that are not ours.
+            role = next((r.role for daemon, r in self._started if daemon.pid == pid), role)
         if status:
             raise click.ClickException(f"The {role} has died.")
 

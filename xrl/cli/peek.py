@@ -3,7 +3,7 @@
 import codecs
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -41,7 +41,6 @@ class _Reader:
     """Follows one actor's log, across its restarts."""
 
     def __init__(self, prefix: str, offset: int) -> None:
-        self.finished = False
         self._prefix, self._offset, self._incarnation = prefix, offset, -1
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._mid_line = False
@@ -79,7 +78,7 @@ class _Reader:
 @target.flags
 def logs(actor: str | None, follow: bool, address: str | None, port: int | None) -> None:
     """Print the log of ACTOR (a number, name or class), or the end of every actor's log."""
-    from xrl.remote.wire.inquiry import Unavailable
+    from xrl.remote.wire.inquiry import Silent, Unavailable, visible
 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with target.inquiry(address, port) as inquiry:
@@ -90,37 +89,41 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
             click.echo(
                 "There are no actors. A dead one's log can be asked for by number.", err=True
             )
+        # Of the dead, only the recent crashes are news. Actors born from now on are read whole.
+        old = {each["id"] for each in (*report["actors"], *report["dead"])}
+        skipped = {a["id"] for a in report["dead"]} - {a["id"] for a in report["recent_deaths"]}
+        reported: set[str] = set()
         while True:
-            for each in _chosen(report, wanted, readers):
-                new = _Reader("", 0) if wanted else _Reader(f"({_title(each)}) ", -_TAIL)
-                reader = readers.setdefault(each["id"], new)
+            silent: set[str] = set()
+            for each in (*report["dead"], *report["actors"]):
+                key = each["id"]
+                if (key != wanted["id"] if wanted else key in skipped) or each["worker"] in silent:
+                    continue
+                prefix = "" if wanted else f"({_title(each)}) "
+                start = -_TAIL if key in old and not wanted else 0
                 try:
-                    reader.catch_up(inquiry, report, each)
+                    readers.setdefault(key, _Reader(prefix, start)).catch_up(inquiry, report, each)
                 except Unavailable as error:
                     if wanted and (each["state"] == "dead" or not follow):
-                        where = (
-                            f" It was at {each['log']} on {each['hostname']}."
-                            if each["log"]
-                            else ""
-                        )
-                        raise click.ClickException(
-                            f"No log of {_title(each)}. {error}{where}"
-                        ) from None
-                reader.finished = each["state"] == "dead"
-            if not follow or (wanted and readers[wanted["id"]].finished):
+                        raise _no_log(each, error) from None
+                    if isinstance(error, Silent):  # each of its actors would cost the same wait
+                        silent.add(each["worker"])
+                        if each["worker"] not in reported:
+                            click.echo(visible(error), err=True)
+                if each["state"] == "dead":
+                    if wanted:
+                        return
+                    skipped.add(key)
+            reported |= silent
+            if not follow:
                 return
             time.sleep(0.5)
             report = inquiry.status(detail=True)
 
 
-def _chosen(report: "Report", wanted: Any, readers: dict[str, _Reader]) -> list["Report"]:
-    ids = (
-        {wanted["id"]}
-        if wanted
-        else {a["id"] for a in (*report["actors"], *report["recent_deaths"])}
-    )
-    ids = (ids | readers.keys()) - {key for key, reader in readers.items() if reader.finished}
-    return [actor for actor in (*report["dead"], *report["actors"]) if actor["id"] in ids]
+def _no_log(actor: "Report", error: Exception) -> click.ClickException:
+    where = f" It was at {actor['log']} on {actor['hostname']}." if actor["log"] else ""
+    return click.ClickException(f"No log of {_title(actor)}. {error}{where}")
 
 
 @click.command()

@@ -25,7 +25,7 @@ class Express:
 
     def __init__(self, lane: Any) -> None:
         middle = len(lane.memory) // 2
-        self._lane, self._half, self._succeeded = lane, 0, False
+        self._lane, self._half, self._succeeded = lane, 0, True
         self._observations = [(lane.memory[:middle],), (lane.memory[middle:],)] if middle else None
 
     @classmethod
@@ -51,4 +51,5 @@ class Express:
         return block + self._observations[self._half] if self._observations else block
 
     def done(self) -> bool:
-        return True  # asked only once `get` has returned or raised
+        """Whether its latest step gave a block."""
+        return self._succeeded

@@ -180,6 +180,8 @@ class Runner:
 
     def start_afresh(self) -> None:
         """Before a full reset: drop open calls, and rebuild whatever has failed."""
+        if self._express is not None and not self._express.done():
+            self._express_to = None  # Ctrl-C may have left it half-started
         while self.tickets:
             # The reset would queue behind these anyway, and they may hold faults not yet seen.
             try:

@@ -15,6 +15,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from xrl.remote.client import obituary
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.options import check
@@ -44,7 +45,7 @@ class Lane:
         self._outcome: list[Any] | Future[Any] | bool = [None]
         request = pickle.dumps((self._name, self._key, size)), (), (file, theirs)
         self._name = self._link.submit(OPEN_LANE, self._name, request, self._handle).get()
-        self._channel = self._link._calls.channel
+        self._channel, self._incarnation = self._link._calls.channel, self._link.view.incarnation
 
     def start(self, data: bytes = b"") -> None:
         """Run the function once. Earlier calls from this process finish first."""
@@ -71,7 +72,8 @@ class Lane:
         if self._outcome is True:
             self._outcome = False  # stays so if Ctrl-C lands, perhaps after the reply was read
             if len(reply := self._receive()) > 1:
-                self._outcome = [pickle.loads(reply)]
+                with suppress(Exception):  # collecting it raises the proper error
+                    self._outcome = [pickle.loads(reply)]
         outcome = self._outcome
         if type(outcome) is list:
             return outcome[0]
@@ -94,7 +96,12 @@ class Lane:
             self._sock.recv(INLINE, socket.MSG_DONTWAIT)
 
     def _collect(self, key: bytes) -> Future[Any]:
-        return self._link.submit(COLLECT, self._name, (key, (), ()), self._handle)
+        link = self._link
+        if key and link.view.incarnation > self._incarnation and link.view.death:
+            lost: Future[Any] = Future(link, self._name, None)
+            lost._settle(obituary.write(link.label, link.view.death, self._name, restarted=True))
+            return lost
+        return link.submit(COLLECT, self._name, (key, (), ()), self._handle)
 
 
 def lane(method: Any, size: int = 0) -> Lane | None:

@@ -64,14 +64,19 @@ class Lanes:
 
         return self._host.run(name, build, memory.map_file(file.fd, mmap.MAP_SHARED)[:size])
 
-    def _watch(self, lane: _Lane) -> None:
+    def _watch(self, lane: _Lane, ahead: int = 0) -> None:
+        """Only `ahead` of the queued calls can have been sent before the lane's next one."""
+        ride = lane, kinds.RIDE, 0, b"", (), ()
+
         def on_ready() -> None:
             self._hub.forget(lane.sock.fileno())
-            # Ahead of any call that came with it, since that was sent later.
-            self._queue.appendleft((lane, kinds.RIDE, 0, b"", (), ()))
+            self._queue.appendleft(ride)
 
         with self._hub.lock:
-            self._hub.watch(lane.sock.fileno(), on_ready)
+            if lane.poller.epoll.poll(0):
+                self._queue.insert(ahead, ride)
+            else:
+                self._hub.watch(lane.sock.fileno(), on_ready)
 
     def _ride(self, lane: _Lane) -> None:
         """Serve `lane` for as long as it keeps us busy and nothing else waits."""
@@ -82,9 +87,10 @@ class Lanes:
                 kind, body, buffers = run(lane.name, lane.function, request[1:])
                 lane.latest = kind, body, buffers and [*map(memory.private_copy, buffers)]
                 simple = kind == RESULT and not buffers and len(body) <= INLINE
+                ahead = len(queue)
                 sock.send(body if simple else b".", _NO_SIGPIPE)
                 if queue or stop() or not poller.poll_briefly():
-                    self._watch(lane)
+                    self._watch(lane, ahead)
                     return
         sock.close()
         poller.epoll.close()

@@ -20,6 +20,10 @@ class Unavailable(OSError):
     """A worker cannot answer. The message says why."""
 
 
+class Silent(Unavailable):
+    """It does not answer at all."""
+
+
 class Inquiry:
     def __init__(self, address: str, token: str | None = None) -> None:
         private = address.startswith("ipc://")
@@ -77,8 +81,9 @@ class Inquiry:
                 answer = self._answers.pop(number)
         if isinstance(answer, expected):
             return answer
-        silent = f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`."
-        raise Unavailable(answer.reason if isinstance(answer, notes.Sorry) else silent)
+        if isinstance(answer, notes.Sorry):
+            raise Unavailable(answer.reason)
+        raise Silent(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
 
     def _channel_to(self, worker: Report) -> Channel:
         channel = self._channels.pop(worker["id"], None)
