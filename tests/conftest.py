@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import threading
 from contextlib import contextmanager
 
@@ -8,6 +9,9 @@ from hypothesis import settings
 
 import xrl
 from tests.support import TRANSPORTS, Sandbox, eventually
+
+# A run in the background inherits an ignored Ctrl-C, and so would the scripts that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
