@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test matrix chaos lint bench
+.PHONY: demo test test-slow matrix chaos lint bench
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -21,12 +21,18 @@ endef
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
-# The learning tests run apart: once torch is imported, every later cluster loads it too.
 # The learning tests have a process of their own: with torch loaded, every cluster would load it too.
-test: .venv/installed
-	.venv/bin/python -m pytest -q tests/learning & learning=$$!; \
-	.venv/bin/python -m pytest -q -n 4 --dist loadfile --ignore=tests/learning $(ARGS); \
+define pytest
+	.venv/bin/python -m pytest -q -m "$(1)" tests/learning $(ARGS) & learning=$$!; \
+	.venv/bin/python -m pytest -q -m "$(1)" -n $(2) --dist loadfile --ignore=tests/learning $(ARGS); \
 	rest=$$?; wait $$learning && exit $$rest
+endef
+
+test: .venv/installed
+	$(call pytest,not slow and not matrix,4)
+
+test-slow: .venv/installed
+	$(call pytest,slow and not matrix,3)
 
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed
