@@ -115,6 +115,14 @@ class Sandbox:
                     found.append(process)
         return found
 
+    def ask_processes(self, question):
+        """`question(process)` for each of them. One that ends meanwhile has no answer."""
+        answers = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                answers.append(question(process))
+        return answers
+
     def leftovers(self):
         return [*self.processes(), *self.tmp.glob("xrl-*")]
 

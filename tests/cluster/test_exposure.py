@@ -8,10 +8,15 @@ import psutil
 
 import xrl
 from tests.cluster.probes import Probe
+from tests.support import eventually
 
 
-def listening(processes):
-    sockets = (c for process in processes for c in process.net_connections("inet"))
+def network_sockets(box):
+    return box.ask_processes(lambda process: process.net_connections("inet"))
+
+
+def listening(box):
+    sockets = (c for held in network_sockets(box) for c in held)
     return {tuple(c.laddr) for c in sockets if c.status == psutil.CONN_LISTEN}
 
 
@@ -19,8 +24,8 @@ def test_private_cluster_opens_no_network_port(box):
     before = psutil.Process().net_connections("inet")
     actor = Probe()
     assert actor.run(lambda: Probe().eval("1")) == 1
-    assert len(box.processes()) >= 4
-    assert not [c for process in box.processes() for c in process.net_connections("inet")]
+    held = network_sockets(box)
+    assert len(held) >= 4 and not any(held)
     assert psutil.Process().net_connections("inet") == before
 
 
@@ -30,7 +35,8 @@ def test_token_is_in_no_command_line_log_or_status(box):
     xrl.connect(address)
     forked, spawned = Probe(), xrl.options(Probe, env_vars={"A": "b"})()
     forked.run(print, "something to log")
-    texts = [" ".join(process.cmdline()) for process in box.processes()]
+    eventually(lambda: len(box.processes()) == 6)  # a job's go-between is slow to exit at times
+    texts = box.ask_processes(lambda process: " ".join(process.cmdline()))
     assert len(texts) == 6
     texts += [box.xrl("status", "--json").stdout, repr(xrl.connect()), repr(spawned)]
     files = [path for path in box.root.rglob("*") if path.is_file() and path.name != "token"]
@@ -51,7 +57,7 @@ def test_garbage_on_every_port_leaves_the_cluster_working(each_box):
     xrl.connect(each_box.start("--cpu-num", 2))
     actor = Probe()
     job = actor.eval("os.getpid()")
-    ports = listening(each_box.processes())
+    ports = listening(each_box)
     assert [ip for ip, _ in ports] == ["127.0.0.1"] * 3  # master, worker and job
     paths = [str(path) for path in each_box.tmp.glob("xrl-*/*") if path.is_socket()]
     assert len(paths) == 2
