@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from xrl import algorithms as algorithms
     from xrl import env as env
+    from xrl import launch as launch
     from xrl import remote as remote
+    from xrl import train as train
     from xrl import utils as utils
     from xrl.core import Agent as Agent
     from xrl.core import Algorithm as Algorithm
@@ -58,7 +60,7 @@ _NAMES = {
     "core": "Agent Algorithm Model",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-_PACKAGES = ("algorithms", "env", "remote", "utils")
+_PACKAGES = ("algorithms", "env", "launch", "remote", "train", "utils")
 
 if not TYPE_CHECKING:
     # `from xrl import *` gives the actor API. The other names would load Gymnasium or torch.

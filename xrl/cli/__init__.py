@@ -7,8 +7,10 @@ import click
 import xrl
 from xrl.cli.cluster import connect, start, stop
 from xrl.cli.doctor import doctor
+from xrl.cli.launch import launch
 from xrl.cli.peek import logs, stack
 from xrl.cli.status import status
+from xrl.cli.train import evaluate, train
 
 
 class _Group(click.Group):
@@ -23,7 +25,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[start, connect, status, logs, stack, doctor, stop],
+    commands=[start, connect, launch, status, logs, stack, doctor, stop, train, evaluate],
     context_settings={
         "token_normalize_func": lambda flag: flag.replace("_", "-"),
         "help_option_names": ["-h", "--help"],

@@ -3,9 +3,11 @@
 import os
 import signal
 import socket
+import stat
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +56,7 @@ class _Launch:
                 "Choose another --monitor-port, or pass --no-monitor."
             ) from None
 
-    def start_worker(self, address: str, cpus: int, flags: dict[str, Any]) -> None:
+    def start_worker(self, address: str, cpus: int, flags: dict[str, Any], **more: Any) -> None:
         config = WorkerConfig(
             address,
             self._token,
@@ -64,6 +66,7 @@ class _Launch:
             flags["bind"],
             flags["advertise"] or "",
             flags["port_range"],
+            **more,
         )
         self.start("worker", address, worker=config)
 
@@ -189,11 +192,51 @@ def start(
     "--cpu-num", type=click.IntRange(0, 1 << 20), default=0, help="CPUs to offer. [default: all]"
 )
 @params.worker_flags
-def connect(address: str, cpu_num: int, block: bool, **flags: Any) -> None:
+@click.option(
+    "--exit-after",
+    metavar="SECONDS",
+    callback=params.seconds,
+    help="End once the master has been gone this long. [default: wait for it for ever]",
+)
+@click.option(
+    "--heartbeat-file",
+    type=click.Path(dir_okay=False, resolve_path=True),
+    help="A file to touch while the worker runs, for a container's probes.",
+)
+# From `xrl.launch`: the id to take, and the client's Python.
+@click.option("--launched", nargs=2, hidden=True)
+def connect(
+    address: str, cpu_num: int, block: bool, launched: tuple[str, str] | None, **flags: Any
+) -> None:
     """Add this host to a cluster, as a worker."""
-    with _launch(settings.read_token(), block) as launch:
-        launch.start_worker(address, cpu_num, flags)
+    more = {name: flags[name] for name in ("exit_after", "heartbeat_file")}
+    if launched:
+        more["launch_id"], python = launched
+        if python != settings.python_version():
+            raise click.ClickException(
+                f"{sys.executable} is Python {settings.python_version()}, and the client runs "
+                f"Python {python}. Name an interpreter of that version with `python`."
+            )
+    with _launch(_launchers_token() if launched else settings.read_token(), block) as launch:
+        if launched and not stat.S_ISREG(os.fstat(0).st_mode):
+            threading.Thread(target=_end_with_input, daemon=True).start()
+        launch.start_worker(address, cpu_num, flags, **more)
         click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
+
+
+def _launchers_token() -> str:
+    """It comes by standard input, which no listing shows."""
+    if not (token := sys.stdin.buffer.readline().strip()):
+        raise click.ClickException("The launcher has gone, or its token did not arrive.")
+    return token.decode()
+
+
+def _end_with_input() -> None:
+    """A launcher holds our input open for as long as it wants this worker."""
+    with suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 @click.command()

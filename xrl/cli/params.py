@@ -29,7 +29,7 @@ def address(text: str) -> str:
 
 
 @_reader
-def _port_range(text: str) -> tuple[int, int]:
+def port_range(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", text)
     if not match or not 0 < int(match[1]) <= int(match[2]) < 65536:
         raise ValueError(f"{text!r} is not a range of ports. Write FIRST-LAST, such as 9000-9100.")
@@ -45,7 +45,7 @@ def _gpus(text: str) -> list[str]:
 
 
 @_reader
-def _host(text: str) -> str:
+def host(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+", text):
         raise ValueError(f"{text!r} is not a host name or an IPv4 address. Leave any port out.")
     return text
@@ -75,6 +75,13 @@ def liveness(text: str) -> float:
     return float(text)
 
 
+@_reader
+def seconds(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(f"{text} is not a positive number of seconds.")
+    return float(text)
+
+
 def worker_flags(command: F) -> F:
     flags = [
         click.option(
@@ -91,12 +98,12 @@ def worker_flags(command: F) -> F:
             help="Listen on this address only.",
         ),
         click.option(
-            "--advertise", metavar="HOST", callback=_host, help="How other hosts reach this one."
+            "--advertise", metavar="HOST", callback=host, help="How other hosts reach this one."
         ),
         click.option(
             "--port-range",
             metavar="A-B",
-            callback=_port_range,
+            callback=port_range,
             help="Ports for the worker and its actors, one each.",
         ),
         click.option(
@@ -104,7 +111,7 @@ def worker_flags(command: F) -> F:
         ),
         # PARL's. xrl needs no log server: logs travel on the worker's own port.
         click.option(
-            "--log-server-port-range", hidden=True, expose_value=False, callback=_port_range
+            "--log-server-port-range", hidden=True, expose_value=False, callback=port_range
         ),
     ]
     for flag in reversed(flags):

@@ -11,7 +11,7 @@ from xrl.remote.wire import processes, settings
 
 
 class Record(NamedTuple):
-    role: str  # "master", "monitor" or "worker"
+    role: str  # "master", "monitor", "worker" or "launcher"
     address: str  # the master's
     pid: int
     started: int | None

@@ -49,7 +49,7 @@ class Daemon:
         self.started = processes.started_at(self.pid)
 
     def await_ready(self) -> str:
-        """Returns what the process said on becoming ready: a monitor's link."""
+        """Returns what the process said on becoming ready: a monitor's link, or a master's port."""
         with open(self._ready, "rb", 0) as pipe:
             poll = select.poll()
             poll.register(pipe)
@@ -141,7 +141,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: endings.append(_STOPPED))
-    starter = Starter(hub)
+    starter = Starter(hub, shielded=bool(config and config.launch_id))
     if config and config.session:
         starter.fork(config.session, config.preload, [])
 
@@ -149,8 +149,9 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     from xrl.remote.wire import interrupts, sockets
 
     interrupts.disable()
+    port = None
     if plan["listen"]:
-        MasterServer(hub, plan["listen"], plan["token"], plan["liveness"])
+        port = MasterServer(hub, plan["listen"], plan["token"], plan["liveness"]).chosen_port
     worker = None
     if config and lifeline is not None:
         from xrl.remote.worker.worker import Worker
@@ -168,10 +169,18 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
         if not is_running(*plan["parent"]):
             endings.append("ended with the process that started it")
 
+    def check_master() -> None:
+        if worker and config and config.exit_after and worker.master_absence() > config.exit_after:
+            endings.append(f"had no master for {config.exit_after:g} s")
+            with suppress(OSError):
+                print(f"The worker {endings[-1]}, so it ends.", file=sys.stderr, flush=True)
+
     hub.watch(signals, on_signal)
+    if config and config.exit_after:
+        hub.every(0.25, check_master)
     if plan["parent"]:
         hub.every(0.25, check_parent)
-    report_ready()
+    report_ready(str(port or ""))
     hub.wait(lambda: endings, background=True)
     if worker is not None:
         if endings[0] == _STOPPED and not plan["listen"]:

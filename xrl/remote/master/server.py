@@ -30,7 +30,12 @@ class MasterServer:
             backlog=4096,
             **control.heartbeat_options(liveness),
         )
-        self._sock.bind(endpoint, token)
+        #: The port that was free, if the endpoint's is 0.
+        self.chosen_port: int | None = None
+        if endpoint.startswith("tcp://") and endpoint.endswith(":0"):
+            self.chosen_port = self._sock.bind_port(endpoint[len("tcp://") : -2], None, token)
+        else:
+            self._sock.bind(endpoint, token)
         hub.every(liveness * TICK, self._tick)
 
     def _on_frames(self, frames: list[Any]) -> None:

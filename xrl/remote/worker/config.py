@@ -15,3 +15,9 @@ class WorkerConfig(NamedTuple):
     #: Set for a private cluster: its client, and the libraries to start loading for it.
     session: str = ""
     preload: list[str] = []  # noqa: RUF012
+    #: Seconds without a master after which the worker ends. None: it waits for ever.
+    exit_after: float | None = None
+    #: A file to touch at each heartbeat, for a container's probes.
+    heartbeat_file: str | None = None
+    #: Set by `xrl.launch`, which finds the worker in a status by this id.
+    launch_id: str = ""

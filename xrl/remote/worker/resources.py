@@ -7,6 +7,10 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
+import psutil
+
+_CGROUPS, _OWN_CGROUP = "/sys/fs/cgroup", "/proc/self/cgroup"
+
 
 def cpu_count() -> int:
     """The least of the affinity mask, the cgroup quota and the Slurm allocation."""
@@ -17,24 +21,50 @@ def cpu_count() -> int:
     return max(min(limits), 1)
 
 
-def cgroup_cpu_limits(
-    root: str = "/sys/fs/cgroup", own: str = "/proc/self/cgroup"
-) -> Iterator[int]:
-    """The quota of our cgroup and of each one above it, in either version's layout."""
+def _cgroups(controller: str, root: str, own: str) -> Iterator[tuple[Path, bool]]:
+    """The folder of our cgroup and of each one above it, and whether it has version 1's layout."""
     try:
         lines = Path(own).read_text().splitlines()
     except OSError:
         return
     for _, controllers, group in (line.split(":", 2) for line in lines):
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        for level in (Path(group), *Path(group).parents):
-            folder = Path(root, controllers, *level.parts[1:])
+        if not controllers or controller in controllers.split(","):
+            for level in (Path(group), *Path(group).parents):
+                yield Path(root, controllers, *level.parts[1:]), bool(controllers)
+
+
+def cgroup_cpu_limits(root: str = _CGROUPS, own: str = _OWN_CGROUP) -> Iterator[int]:
+    for folder, is_old in _cgroups("cpu", root, own):
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_old else ("cpu.max",)
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+            if quota > 0:
+                yield quota // period
+
+
+class Memory:
+    """That of the tightest cgroup, such as a container's, or else the host's."""
+
+    def __init__(self, root: str = _CGROUPS, own: str = _OWN_CGROUP) -> None:
+        self.total: int = psutil.virtual_memory().total
+        self._cgroup: tuple[Path, bool] | None = None
+        for folder, is_old in _cgroups("memory", root, own):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-                if quota > 0:
-                    yield quota // period
+                name = "memory.limit_in_bytes" if is_old else "memory.max"
+                if (limit := int((folder / name).read_text())) < self.total:
+                    self.total, self._cgroup = limit, (folder, is_old)
+
+    def used(self) -> int:
+        """Without the file cache that the kernel would give up."""
+        if self._cgroup is not None:
+            folder, is_old = self._cgroup
+            with suppress(OSError, ValueError, KeyError):
+                name = "memory.usage_in_bytes" if is_old else "memory.current"
+                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                cache = stat["total_inactive_file" if is_old else "inactive_file"]
+                return max(int((folder / name).read_text()) - int(cache), 0)
+        host = psutil.virtual_memory()
+        return min(host.total - host.available, self.total)
 
 
 def gpu_ids() -> list[str]:

@@ -21,8 +21,8 @@ class Template:
 
 
 class Starter:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, hub: Hub, shielded: bool = False) -> None:
+        self._hub, self._shielded = hub, shielded
         self._null = os.open(os.devnull, os.O_RDWR)
         self._env = {**os.environ, **thread_variables(1), "CUDA_VISIBLE_DEVICES": ""}
         self.templates: dict[str, Template] = {}
@@ -33,7 +33,7 @@ class Starter:
         if template is None or template.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
-            pid = processes.spawn("xrl.remote.job.template", own_files, self._env, "xrl-job")
+            pid = self._run("xrl.remote.job.template", own_files, self._env)
             template = self.templates[session] = Template(pid, LocalChannel(self._hub, ours))
         template.channel.send(NOTE, 0, " ".join(preload).encode(), (), files)
 
@@ -45,7 +45,12 @@ class Starter:
             **job.spec.env_vars,
         }
         fds = [self._null, *(file.fd for file in files)]
-        return processes.spawn("xrl.remote.job.main", fds, env, "xrl-job")
+        return self._run("xrl.remote.job.main", fds, env)
+
+    def _run(self, module: str, files: list[int], env: dict[str, str]) -> int:
+        if self._shielded:
+            return processes.spawn("xrl.remote.worker.shield", files, env, "xrl-job", module)
+        return processes.spawn(module, files, env, "xrl-job")
 
     def pids(self) -> set[int]:
         return {template.pid for template in self.templates.values()}

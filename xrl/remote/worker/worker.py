@@ -32,7 +32,7 @@ _CAP_LOGS_EVERY = 60.0
 class Worker:
     def __init__(self, hub: Hub, config: WorkerConfig, starter: Starter) -> None:
         self._hub, self._config, self._starter = hub, config, starter
-        self._id, self._hostname = settings.new_id(), socket.gethostname()
+        self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
         self._inspector = Inspector(hub)
         self._desk = Desk(self._inspector.answer)
         self._past_calls, self._counted = 0, (monotonic(), 0)
@@ -44,6 +44,7 @@ class Worker:
         self._inspections = 0
         self._logs_grew = self._leaving = False
         self._info: m.WorkerInfo | None = None
+        self._memory, self._master_seen = resources.Memory(), monotonic()
         self._master = MasterLink(
             hub, config.master, config.token, self._id, self._enlist, self._from_master
         )
@@ -75,7 +76,7 @@ class Worker:
             settings.python_version(),
             (config.cpus or resources.cpu_count()) * m.UNIT,
             resources.gpu_ids() if config.gpus is None else config.gpus,
-            psutil.virtual_memory().total,
+            self._memory.total,
             elastic=bool(config.session) and not config.cpus,
         )
 
@@ -91,19 +92,28 @@ class Worker:
         self._beat()
 
     def _beat(self) -> None:
-        memory, now = psutil.virtual_memory(), monotonic()
+        now = monotonic()
         samples = [job.meter.sample for job in self._jobs.values()]
         calls = self._past_calls + sum(sample.calls for sample in samples)
         (before, calls_before), self._counted = self._counted, (now, calls)
         self._master.send(
             m.Heartbeat(
-                memory.total - memory.available,
+                self._memory.used(),
                 psutil.cpu_percent(),
                 calls,
                 (calls - calls_before) / max(now - before, 0.1),
                 msgspec.msgpack.encode(samples),
             )
         )
+        if self._config.heartbeat_file:
+            with suppress(OSError):  # the probe that reads it will tell
+                Path(self._config.heartbeat_file).touch()
+
+    def master_absence(self) -> float:
+        """Seconds since a call of this last found the master connected."""
+        if self._master.connected:
+            self._master_seen = monotonic()
+        return monotonic() - self._master_seen
 
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.StartJob):

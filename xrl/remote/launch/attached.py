@@ -1,0 +1,86 @@
+"""Back ends that reach each of a list of hosts through a local process, such as `ssh`."""
+
+import os
+import subprocess
+import tempfile
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+from typing import IO
+
+from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, State, quote
+
+
+@dataclass
+class _Child:
+    host: str
+    process: "subprocess.Popen[bytes]"
+    line: IO[bytes]  # its input. However the keeper ends, this closes, and the worker leaves
+    output: IO[bytes]
+    deadline: float = inf
+
+
+class Attached(Backend):
+    def __init__(self, hosts: list[str]) -> None:
+        self.capacity = len(hosts), "one on each host"
+        self._free = list(hosts)
+        self._children: dict[str, _Child] = {}
+
+    @abstractmethod
+    def reach(self, host: str, worker: str) -> list[str]:
+        """The local command that runs this worker on that host, and passes its input on."""
+
+    def has_room(self) -> bool:
+        return bool(self._free)
+
+    def start(self, worker: str) -> State:
+        host = self._free[0]
+        command = self.reach(host, worker)
+        # Not a pipe: nobody need read it meanwhile, and ssh's ControlPersist may keep it open.
+        output = tempfile.TemporaryFile()  # noqa: SIM115
+        theirs, ours = os.pipe()
+        line = open(ours, "wb", 0)  # noqa: SIM115
+        try:
+            line.write(self.command.token.encode() + b"\n")
+            process = subprocess.Popen(command, stdin=theirs, stdout=output, stderr=output)
+        finally:
+            os.close(theirs)
+        self._children[worker] = _Child(self._free.pop(0), process, line, output)
+        return State(Stage.RUNNING, f"the worker on {host}")
+
+    def states(self) -> dict[str, State]:
+        return {worker: self._state(worker) for worker in list(self._children)}
+
+    def _state(self, worker: str) -> State:
+        child = self._children[worker]
+        label = f"the worker on {child.host}"
+        if monotonic() > child.deadline:
+            child.process.kill()
+        if child.process.poll() is None:
+            return State(Stage.RUNNING, label)
+        del self._children[worker]
+        self._free.append(child.host)  # last, so that a spare host is tried before a broken one
+        with child.line, child.output as output:
+            output.seek(max(output.seek(0, os.SEEK_END) - 4000, 0))
+            said = output.read() or f"It exited with code {child.process.returncode}."
+        return State(Stage.ENDED, label, quote(said))
+
+    def stop(self, workers: list[str]) -> None:
+        for worker in workers:
+            child = self._children[worker]
+            child.line.close()
+            child.deadline = min(child.deadline, monotonic() + STOP_LIMIT)
+
+    def abort(self, workers: list[str]) -> None:
+        # A login that hangs would never notice that its input has closed.
+        for worker in workers:
+            self._children[worker].process.terminate()
+        self.stop(workers)
+
+    def close(self) -> None:
+        for child in self._children.values():
+            child.process.kill()
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(1)

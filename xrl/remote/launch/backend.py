@@ -1,0 +1,120 @@
+"""What a back end does: start, list and stop `xrl connect --block` processes."""
+
+import enum
+import importlib.util
+import shlex
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xrl.remote.exceptions import ResourceError
+from xrl.remote.wire import settings
+from xrl.remote.wire.inquiry import visible
+
+#: Seconds that a stopped worker gets to leave, before it is ended by force.
+STOP_LIMIT = settings.LEAVING + 10
+_TOOL_LIMIT = 60
+# `-m xrl` would take a checkout named xrl in the working directory for the package.
+_ENTRY = "import sys; sys.path[:] = filter(None, sys.path); from xrl.cli import main; main()"
+
+
+class LaunchError(ResourceError):
+    """A scheduler or a host did not give a worker. The message holds its own words."""
+
+
+class Stage(enum.Enum):
+    QUEUED = enum.auto()
+    RUNNING = enum.auto()
+    ENDING = enum.auto()
+    ENDED = enum.auto()
+
+
+class State(NamedTuple):
+    stage: Stage
+    label: str  # such as "Slurm job 12 on node-7"
+    detail: str = ""  # why it is queued, or its last output
+
+
+@dataclass(frozen=True)
+class Command:
+    """How a worker is run. It reads the token from its input, and leaves if that pipe closes."""
+
+    host: str  # the master's. Empty for this host, under whatever name suits the back end
+    port: int
+    flags: list[str]
+    token: str = field(repr=False)
+
+    def line(self, python: str, worker: str, this_host: str) -> list[str]:
+        address = f"{self.host or this_host}:{self.port}"
+        launched = ["--launched", worker, settings.python_version()]
+        connect = ["connect", "--block", "--address", address, *launched, *self.flags]
+        return [python, "-c", _ENTRY, *connect]
+
+
+class Backend(ABC):
+    """Made in the client, where it checks its arguments, and used in the keeper."""
+
+    #: The most workers that it can run at once, and why.
+    capacity: tuple[int, str] | None = None
+    #: The longest wait between two listings, in seconds.
+    interval = 1.0
+
+    def open(self, command: Command) -> None:
+        self.command = command
+
+    def has_room(self) -> bool:
+        """False while every place is taken, by a worker that may be leaving."""
+        return True
+
+    @abstractmethod
+    def start(self, worker: str) -> State:
+        """Ask for a worker that has this id, without waiting for it."""
+
+    @abstractmethod
+    def states(self) -> dict[str, State]:
+        """Every worker, by id. One that has ended is listed once."""
+
+    @abstractmethod
+    def stop(self, workers: list[str]) -> None:
+        """Tell these to leave, without waiting for them."""
+
+    def abort(self, workers: list[str]) -> None:
+        """As `stop`, for workers that have not joined, and so have no actors to move."""
+        self.stop(workers)
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give back whatever is left. The client calls its own copy's if the keeper has died."""
+
+
+def need_program(name: str, cure: str) -> None:
+    if not shutil.which(name):
+        raise LaunchError(f"There is no `{name}` on this host's PATH. {cure}")
+
+
+def need_extra(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ImportError(f"xrl.launch.{extra} needs {module}. Install xrl's `{extra}` extra.")
+
+
+def run(*command: str, env: Mapping[str, str] | None = None) -> str:
+    """The output of one of the scheduler's tools."""
+    try:
+        done = subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TOOL_LIMIT
+        )
+    except subprocess.TimeoutExpired:
+        raise LaunchError(f"`{shlex.join(command)}` gave no answer in {_TOOL_LIMIT} s.") from None
+    if done.returncode:
+        raise LaunchError(f"`{shlex.join(command)}` failed:\n{quote(done.stderr)}")
+    return done.stdout.decode(errors="replace")
+
+
+def quote(output: bytes | str) -> str:
+    """The end of a program's output, indented for a message."""
+    text = output if isinstance(output, str) else output.decode(errors="replace")
+    lines = [line for line in text[-4000:].splitlines() if line.strip()]
+    return "\n".join(f"    {visible(line)}" for line in lines[-12:])

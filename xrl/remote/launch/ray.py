@@ -1,0 +1,146 @@
+"""Workers that each run under a Ray actor, which holds their resources."""
+
+import socket
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+from typing import Any
+
+from xrl.remote.launch.backend import (
+    STOP_LIMIT,
+    Backend,
+    Command,
+    LaunchError,
+    Stage,
+    State,
+    need_extra,
+    quote,
+)
+
+
+def _holder_class() -> type:
+    """Made in a function, so that it travels by value and a node without xrl can say so."""
+
+    class XrlWorker:
+        process: Any
+
+        def start(self, line: list[str], token: str) -> str:
+            import subprocess
+            import sys
+
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = [line[0] or sys.executable, *line[1:]]
+            try:
+                self.process = subprocess.Popen(
+                    command, bufsize=0, stderr=subprocess.STDOUT, **pipes
+                )
+                self.process.stdin.write(token.encode() + b"\n")
+                self.failure = b""
+            except OSError as error:
+                self.failure = str(error).encode()
+            return socket.gethostname()
+
+        def output(self) -> bytes:
+            """Returns when the worker has ended."""
+            tail = self.failure
+            while not self.failure and (more := self.process.stdout.read(4096)):
+                tail = (tail + more)[-4096:]
+            return tail
+
+        def stop(self) -> None:
+            self.process.stdin.close()
+
+    return XrlWorker
+
+
+@dataclass
+class _Hold:
+    actor: Any
+    started: Any
+    ended: Any = None
+    host: str = ""
+    deadline: float = inf
+
+
+class Ray(Backend):
+    def __init__(
+        self, address: str | None, cpus: int, options: dict[str, Any], python: str
+    ) -> None:
+        need_extra("ray", "ray")
+        self._address, self._cpus, self._options, self._python = address, cpus, options, python
+        self._holds: dict[str, _Hold] = {}
+        self._ray: Any = None
+
+    def open(self, command: Command) -> None:
+        import ray
+
+        super().open(command)
+        self._probe()
+        try:
+            # Unlike None, "auto" never starts a Ray of its own.
+            ray.init(self._address or "auto", log_to_driver=False, logging_level="ERROR")
+            self._ray = ray
+            # Pods and cloud machines seldom know each other's names.
+            self._here = ray.util.get_node_ip_address()
+            ours = {"num_cpus": self._cpus, "max_concurrency": 2, "max_restarts": 0}
+            self._class = ray.remote(**self._options, **ours)(_holder_class())
+        except Exception as error:  # Ray raises many types
+            place = self._address or socket.gethostname()
+            raise LaunchError(f"Ray at {place} cannot be used:\n{quote(str(error))}") from None
+
+    def _probe(self) -> None:
+        """Ray itself would go on trying a dead address for minutes."""
+        host, _, port = (self._address or "").removeprefix("ray://").rpartition(":")
+        if port.isdigit():
+            try:
+                socket.create_connection((host.strip("[]"), int(port)), 10).close()
+            except (OSError, OverflowError, UnicodeError) as error:
+                raise LaunchError(
+                    f"No Ray answers at {self._address} ({error}). "
+                    "Give the address that `ray start --head` printed."
+                ) from None
+
+    def start(self, worker: str) -> State:
+        line = self.command.line(self._python, worker, self._here)
+        line += ["--cpu-num", str(self._cpus)]
+        if not self._options["num_gpus"]:  # else Ray names ours in CUDA_VISIBLE_DEVICES
+            line += ["--gpu", ""]
+        actor = self._class.remote()
+        self._holds[worker] = _Hold(actor, actor.start.remote(line, self.command.token))
+        return State(Stage.QUEUED, "a Ray actor")
+
+    def states(self) -> dict[str, State]:
+        found = {worker: self._state(hold) for worker, hold in self._holds.items()}
+        for worker, state in found.items():
+            if state.stage is Stage.ENDED:
+                self._ray.kill(self._holds.pop(worker).actor)
+        return found
+
+    def _state(self, hold: _Hold) -> State:
+        stage, detail = Stage.RUNNING, ""
+        try:
+            if hold.ended is None and self._is_ready(hold.started):
+                hold.host = self._ray.get(hold.started)
+                hold.ended = hold.actor.output.remote()
+            if monotonic() >= hold.deadline:
+                stage = Stage.ENDED
+            elif hold.ended is None:
+                stage, detail = Stage.QUEUED, "waiting for Ray's resources"
+            elif self._is_ready(hold.ended):
+                stage, detail = Stage.ENDED, quote(self._ray.get(hold.ended))
+        except self._ray.exceptions.RayError as error:
+            stage, detail = Stage.ENDED, quote(str(error))
+        return State(stage, f"the Ray actor on {hold.host}" if hold.host else "a Ray actor", detail)
+
+    def _is_ready(self, result: Any) -> bool:
+        return bool(self._ray.wait([result], timeout=0)[0])
+
+    def stop(self, workers: list[str]) -> None:
+        for worker in workers:
+            hold = self._holds[worker]
+            hold.deadline = min(hold.deadline, monotonic() + (STOP_LIMIT if hold.host else 0))
+            hold.actor.stop.remote()
+
+    def close(self) -> None:
+        if self._ray is not None:
+            self._ray.shutdown()  # Ray ends a driver's actors with it

@@ -1,0 +1,141 @@
+"""Workers as Slurm jobs, one each, submitted through submitit."""
+
+import os
+import shlex
+import shutil
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+from xrl.remote.launch import sbatch
+from xrl.remote.launch.backend import (
+    Backend,
+    Command,
+    LaunchError,
+    Stage,
+    State,
+    need_extra,
+    need_program,
+    quote,
+    run,
+)
+from xrl.remote.wire import settings
+
+_ENDS = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+_GONE = "no longer listed"
+#: In any other state, a job is waiting for something.
+_STAGES = {
+    **dict.fromkeys((*_ENDS.split(), _GONE), Stage.ENDED),
+    "RUNNING": Stage.RUNNING,
+    "COMPLETING": Stage.ENDING,
+}
+
+
+class Slurm(Backend):
+    interval = 10.0  # the controller is shared with everybody
+
+    def __init__(
+        self,
+        cpus: int,
+        options: Mapping[str, sbatch.Value],
+        setup: list[str],
+        python: str,
+        folder: str | os.PathLike[str] | None,
+    ) -> None:
+        self._options = {**sbatch.check_options(options), "cpus-per-task": cpus}
+        self._cpus, self._setup, self._python = cpus, setup, os.path.expanduser(python)
+        # All the jobs share a name, so that even one whose number never came back is cancelled.
+        self._name = f"xrl-{settings.new_id()}"
+        base = Path(folder or Path(settings.home(), "launch")).expanduser().absolute()
+        if {"%", "\\"} & {*str(base)} or not str(base).isprintable():
+            raise ValueError(
+                f"Slurm would read {str(base)!r} as a pattern. "
+                "Choose a `folder` with no %, backslash or line break in its path."
+            )
+        self._folder = base / self._name
+        self._jobs: dict[str, str] = {}
+        need_extra("submitit", "slurm")
+        need_program("sbatch", "Run this on a login node, or load your site's Slurm module.")
+
+    def open(self, command: Command) -> None:
+        import submitit
+
+        super().open(command)
+        env = sbatch.environment(self._options)
+        os.environ.clear()  # submitit gives sbatch the keeper's own
+        os.environ.update(env)
+        self._folder.mkdir(0o700, parents=True)
+        # Not in the job's environment, which Slurm's accounting can keep and show.
+        token = self._folder / "token"
+        token.touch(0o600)
+        token.write_text(command.token + "\n", "utf-8")
+        # The worker becomes the batch script's own process. On SIGTERM, a shell would end the job
+        # and an srun would kill its task, before any actor had moved.
+        python = f"exec {shlex.quote(self._python)}"
+        self._executor = submitit.SlurmExecutor(self._folder, python=python)
+        self._executor.update_parameters(
+            job_name=self._name,
+            time=None,
+            wckey=None,
+            use_srun=False,
+            stderr_to_stdout=True,
+            setup=[
+                *self._setup,
+                'export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-}"',  # none, unless granted
+                f"exec < {shlex.quote(str(token))}",
+            ],
+            additional_parameters={**self._options, "no-requeue": True, "signal": "B:TERM@30"},
+        )
+
+    def start(self, worker: str) -> State:
+        from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+        line = self.command.line(self._python, worker, socket.gethostname())
+        try:
+            job = self._executor.submit(os.execvp, line[0], [*line, "--cpu-num", str(self._cpus)])
+        except (FailedJobError, FailedSubmissionError) as error:
+            host = socket.gethostname()
+            raise LaunchError(f"sbatch on {host} refused the job:\n{quote(str(error))}") from None
+        self._jobs[worker] = job.job_id
+        return State(Stage.QUEUED, f"Slurm job {job.job_id}")
+
+    def _ask(self, tool: str, *arguments: str) -> str:
+        ours = f"--name={self._name}", f"--user={os.getuid()}"
+        return run(tool, *ours, *arguments, env=sbatch.environment({}))
+
+    def states(self) -> dict[str, State]:
+        if not self._jobs:
+            return {}
+        # Not submitit's own listing, which needs an accounting database and gives no reasons.
+        listing = self._ask("squeue", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%r")
+        rows = {row[0]: row[1:] for row in (line.split("|", 3) for line in listing.splitlines())}
+        found = {
+            worker: self._state(job, *rows.get(job, (_GONE, "", "")))
+            for worker, job in self._jobs.items()
+        }
+        self._jobs = {w: job for w, job in self._jobs.items() if found[w].stage is not Stage.ENDED}
+        return found
+
+    def _state(self, job: str, state: str, node: str, reason: str) -> State:
+        stage = _STAGES.get(state, Stage.QUEUED)
+        label = f"Slurm job {job}" + (f" on {node}" if node else "")
+        if stage is not Stage.ENDED:
+            return State(stage, label, "" if reason == "None" else reason)
+        try:
+            output = quote((self._folder / f"{job}_0_log.out").read_bytes())
+        except OSError:
+            cure = f"It left no log. Can {node} write to {self._folder}? If not, set `folder`."
+            output = quote(cure) if state == "FAILED" else ""
+        return State(stage, f"{label} ({state})", output)
+
+    def stop(self, workers: list[str]) -> None:
+        run("scancel", "--quiet", *(self._jobs[worker] for worker in workers))
+
+    def close(self) -> None:
+        if not self._folder.exists():
+            return
+        # A job that cannot be cancelled ends by itself, once its folder or its master is gone.
+        try:
+            self._ask("scancel", "--quiet")
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
