@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-slow matrix chaos lint bench
+.PHONY: demo test test-slow matrix chaos lint bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -50,3 +50,6 @@ lint: .venv/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m compileall -q xrl benchmarks
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+bench-learning:
+	$(MAKE) bench ARGS="learning ppo"

@@ -10,11 +10,12 @@ from importlib import metadata
 
 from benchmarks.isolation import ROOT
 
-SUITES = ("actors", "envs", "scale", "dashboard")
+USUAL = ("actors", "envs", "scale", "dashboard")
+SUITES = (*USUAL, "learning", "ppo")
 
 
 def main() -> None:
-    chosen = sys.argv[1:] or SUITES
+    chosen = sys.argv[1:] or USUAL
     if unknown := set(chosen) - set(SUITES):
         raise SystemExit(f"There is no suite {unknown.pop()!r}. There are: {', '.join(SUITES)}.")
     setting = {

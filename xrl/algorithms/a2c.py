@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from xrl.algorithms._common import (
+    adam,
     descend,
     distribution,
     like,
@@ -43,7 +44,7 @@ class A2C(Algorithm):
         self.vf_loss_coeff = number("vf_loss_coeff", config["vf_loss_coeff"])
         self.max_grad_norm = max_grad_norm
         lr = number("learning_rate", config["learning_rate"])
-        self.optimizer = torch.optim.Adam(model.parameters(), lr)
+        self.optimizer = adam(model.parameters(), lr)
 
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:

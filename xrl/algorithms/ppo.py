@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from xrl.algorithms._common import (
+    adam,
     descend,
     distribution,
     like,
@@ -57,7 +58,7 @@ class PPO(Algorithm):
         self.norm_adv = norm_adv
         self.continuous_action = continuous_action
         lr = number("initial_lr", initial_lr)
-        self.optimizer = torch.optim.Adam(model.parameters(), lr, eps=number("eps", eps))
+        self.optimizer = adam(model.parameters(), lr, eps=number("eps", eps))
 
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -77,16 +77,20 @@ def registered_here() -> dict[str, bytes]:
     return found
 
 
-def build(factory: Factory, wrappers: Sequence[Any], registered: dict[str, bytes]) -> Any:
+def make(factory: Factory, registered: dict[str, bytes]) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Overriding environment")
         try:
-            env = factory()
+            return factory()
         except gym.error.UnregisteredEnv:  # only now, since loading a spec may import a simulator
             for name in registered.keys() - gym.registry.keys():
                 with suppress(Exception):
                     gym.registry[name] = pickle.loads(registered[name])
-            env = factory()
+            return factory()
+
+
+def build(factory: Factory, wrappers: Sequence[Any], registered: dict[str, bytes]) -> Any:
+    env = make(factory, registered)
     for wrapper in wrappers:
         env = wrapper(env)
     if not isinstance(env, gym.Env):

@@ -1,20 +1,19 @@
 """TensorBoard events, written into the logger's folder."""
 
 import os
-import secrets
 import threading
-import time
 from typing import Any
 
 import numpy as np
 
 from xrl.utils import logger
 from xrl.utils._checks import numeric
+from xrl.utils.events import EventFile
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]
 
 _lock = threading.Lock()
-_writer: Any = None
+_writer: EventFile | None = None
 _owner: object = None  # the process and folder that the writer is for
 
 
@@ -68,24 +67,10 @@ def close() -> None:
 
 def _write(value: dict[str, Any], step: int | None, walltime: float | None) -> None:
     global _writer, _owner
-    try:
-        from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
-        from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
-        ) from None
-    now = time.time()
-    when = now if walltime is None else walltime
-    event = Event(wall_time=when, step=int(step or 0), summary={"value": [value]})
     with _lock:
         folder = logger._folder()
-        if _owner != (os.getpid(), folder):
-            name = f"events.out.tfevents.{time.time():.6f}.{secrets.token_hex(4)}"
-            previous, _writer = _writer, record_writer.RecordWriter((folder / name).open("xb"))
-            _owner = os.getpid(), folder
+        if not _writer or _owner != (os.getpid(), folder):
+            previous, _writer, _owner = _writer, EventFile(folder), (os.getpid(), folder)
             if previous:
                 previous.close()
-            _writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-        _writer.write(event.SerializeToString())
-        _writer.flush()
+        _writer.write([value], int(step or 0), walltime)

@@ -1,0 +1,74 @@
+"""Rules that follow the returns of perturbed weights. For `xrl.train`.
+
+`learn` takes directions in the space of `get_vector`, and returns [directions, 2] from adding and
+from subtracting each.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xrl.algorithms._common import adam, set_lr
+from xrl.core import Algorithm
+
+
+def get_vector(model: nn.Module) -> Tensor:
+    return torch.cat([weight.detach().flatten() for weight in _weights(model)])
+
+
+def set_vector(model: nn.Module, vector: Tensor) -> None:
+    for weight, piece in _pieces(model, vector):
+        weight.detach().copy_(piece)
+
+
+def _weights(model: nn.Module) -> list[Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def _pieces(model: nn.Module, vector: Tensor) -> list[tuple[Tensor, Tensor]]:
+    weights = _weights(model)
+    pieces = vector.split([weight.numel() for weight in weights])
+    return [(w, piece.reshape(w.shape).to(w)) for w, piece in zip(weights, pieces, strict=True)]
+
+
+def _combine(scores: Any, directions: Sequence[Any]) -> Tensor:
+    return torch.as_tensor(sum(s * d for s, d in zip(scores, directions, strict=True)))
+
+
+class ES(Algorithm):
+    """Evolution strategies (Salimans et al., 2017): Adam on a gradient estimated from ranks."""
+
+    def __init__(self, model: Any, lr: float) -> None:
+        super().__init__(model)
+        self.optimizer = adam(model.parameters(), lr)
+
+    def learn(self, directions: Sequence[Any], returns: Any, lr: float) -> None:
+        ordered = np.sort(returns, axis=None)
+        # Equal returns share a rank, or ties would push the weights at random.
+        ranks = ordered.searchsorted(returns) + ordered.searchsorted(returns, "right")
+        scores = (ranks[:, 0] - ranks[:, 1]) / (2 * returns.size**2)
+        for weight, piece in _pieces(self.model, _combine(scores, directions)):
+            weight.grad = -piece
+        set_lr(self.optimizer, lr)
+        self.optimizer.step()
+
+
+class ARS(Algorithm):
+    """Augmented random search (Mania et al., 2018): the best directions, scaled by their spread."""
+
+    def __init__(self, model: Any, top_fraction: float) -> None:
+        super().__init__(model)
+        self.top_fraction = top_fraction
+
+    def learn(self, directions: Sequence[Any], returns: Any, lr: float) -> None:
+        count = max(round(len(returns) * self.top_fraction), 1)
+        best = np.argsort(-returns.max(1), kind="stable")[:count]
+        if spread := returns[best].std():
+            scores = (returns[best, 0] - returns[best, 1]) * lr / (count * spread)
+            vector = get_vector(self.model)
+            set_vector(
+                self.model, vector + _combine(scores, [directions[i] for i in best]).to(vector)
+            )

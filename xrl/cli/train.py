@@ -1,0 +1,168 @@
+"""`xrl train` and `xrl eval`. They import torch only once they run."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xrl.cli import params
+
+_NUMBER: dict[str, Any] = {"metavar": "N", "type": float}
+_set = click.option(
+    "--set", "changes", metavar="KEY=VALUE", multiple=True, help="One setting, such as lr=3e-4."
+)
+_model = click.option("--model", metavar="MODULE:NAME", help="Your own network.")
+_address = click.option(
+    "--address", metavar="HOST:PORT", callback=params.address, help="A cluster for the actors."
+)
+
+
+@click.command()
+@click.argument("algo")
+@click.argument("env")
+@click.option("--steps", **_NUMBER, help="Stop at this many env steps in all, such as 1e5.")
+@click.option("--seconds", **_NUMBER, help="Stop after this long.")
+@click.option("--reward", **_NUMBER, help="Stop when an evaluation's mean return reaches this.")
+@click.option("--config", type=click.Path(dir_okay=False), help="Settings, in YAML or JSON.")
+@_set
+@_model
+@click.option("--run-dir", type=click.Path(), help="[default: runs/ALGO-ENV-TIME]")
+@click.option("--resume", is_flag=True, help="Go on from the run folder's latest checkpoint.")
+@_address
+@click.option("--seeds", type=click.IntRange(1), help="Sweep over this many seeds.")
+@click.option("--grid", metavar="KEY=A,B", multiple=True, help="Sweep over these values.")
+def train(
+    algo: str,
+    env: str,
+    config: str | None,
+    changes: tuple[str, ...],
+    model: str | None,
+    run_dir: str | None,
+    resume: bool,
+    address: str | None,
+    seeds: int | None,
+    grid: tuple[str, ...],
+    **limits: float | None,
+) -> None:
+    """Train ALGO, such as ppo, on ENV: a Gymnasium id, or MODULE:NAME for your own."""
+    if all(limit is None for limit in limits.values()):
+        raise click.UsageError("Say when to stop, with --steps, --seconds or --reward.")
+    if resume and not run_dir:
+        raise click.UsageError("--resume needs --run-dir.")
+    with _training(address):
+        from xrl.cli import progress
+        from xrl.train import Trainer, config_file, settings, sweep
+
+        values = settings.merged({}, config_file.read_config(config) if config else {})
+        values = settings.merged(values, _pairs("--set", changes, "{}"))
+        label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env}")
+        run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+        options: dict[str, Any] = {"model": model, "run_dir": run_dir, "resume": resume}
+        if seeds or grid:
+            options |= {"grid": _pairs("--grid", grid, "[{}]"), "seeds": seeds or 1, **limits}
+            with progress.Bars(limits["steps"]) as bars:
+                rows = sweep(algo, env, values, on_result=bars.show, **options)
+            progress.print_table(rows)
+            click.echo(f"The trials and results.csv are in {run_dir}")
+            sys.exit(any(row["error"] for row in rows))
+        bars = progress.Bars(limits["steps"])
+        with Trainer(algo, env, values, hooks=[bars], **options) as trainer, bars:
+            result = trainer.fit(**limits)
+        click.echo(f"{progress.describe(result)}\nThe run is in {run_dir}")
+
+
+@click.command("eval")
+@click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--checkpoint", metavar="NAME", help="best, latest or step_N. [default: latest]")
+@click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Write a GIF here.")
+@click.option("--env", metavar="ENV", help="In place of the run's own.")
+@_model
+@_set
+@_address
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def evaluate(
+    path: Path,
+    checkpoint: str | None,
+    episodes: int,
+    video: Path | None,
+    env: str | None,
+    model: str | None,
+    changes: tuple[str, ...],
+    address: str | None,
+    as_json: bool,
+) -> None:
+    """Evaluate the policy in PATH, a run folder or a checkpoint. The run is left as it is."""
+    if video and video.suffix.lower() != ".gif":
+        raise click.UsageError("--video writes a GIF, so give a name that ends in .gif.")
+    with _training(address):
+        from xrl.train import Trainer, pictures
+
+        overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
+        if not address:  # the run may have had a cluster's worth of samplers
+            overrides |= {"num_workers": 0, "step_timeout": None}
+        overrides |= {"env": env, "eval_env": None} if env else {}
+        overrides |= {"model": model} if model else {}
+        overrides |= _pairs("--set", changes, "{}")
+        if checkpoint and checkpoint != "latest":
+            path = path / "checkpoints" / checkpoint
+        with Trainer.load(path, **overrides) as trainer:
+            result = trainer.evaluate(episodes)
+            if video:
+                pictures.film(video, trainer._training.plan, trainer._training.nets)
+    lines = [f"{key}: {'-' if value is None else f'{value:g}'}" for key, value in result.items()]
+    click.echo(json.dumps(result) if as_json else "\n".join(lines))
+
+
+@contextmanager
+def _training(address: str | None) -> Iterator[None]:
+    sys.path.insert(0, os.getcwd())  # as for `python -m`, so that MODULE:NAME finds the user's own
+    try:
+        import gymnasium
+
+        import xrl.train  # before connecting, so that actors start with torch loaded
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"Training needs pip install 'xrl[train]'. {error}") from None
+    try:
+        if address:
+            xrl.connect(address)
+        yield
+    except KeyboardInterrupt:
+        click.echo("Interrupted. To go on, repeat the command with --resume.", err=True)
+        sys.exit(130)
+    except Exception as error:
+        expected = ValueError, TypeError, ImportError, FloatingPointError, gymnasium.error.Error
+        if isinstance(error, xrl.RemoteError | xrl.ResourceError) or (
+            isinstance(error, expected) and _is_from_a_library(error)
+        ):
+            raise click.ClickException(str(error)) from None
+        raise
+
+
+def _is_from_a_library(error: Exception) -> bool:
+    """An error that passed through the user's own code needs its traceback."""
+    trace = error.__traceback__
+    while trace:
+        package = trace.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in {"xrl", "gymnasium", *sys.stdlib_module_names}:
+            return False
+        trace = trace.tb_next
+    return True
+
+
+def _pairs(flag: str, texts: tuple[str, ...], form: str) -> dict[str, Any]:
+    from xrl.train.config_file import parse
+
+    values = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not key or not equals or key in values:
+            raise click.UsageError(f"{flag} takes KEY=VALUE, once for each key, not {text!r}.")
+        values[key] = parse(form.format(value), f"{flag} {key}")
+    return values

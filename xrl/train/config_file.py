@@ -1,0 +1,60 @@
+"""Reads YAML and JSON as people write them."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from xrl.train.extras import need
+
+_MOST_BYTES, _MOST_VALUES = 100_000, 50_000
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    name = os.fspath(path)
+    with open(path, "rb") as file:
+        data = file.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"{name} is over {_MOST_BYTES // 1000} KB, the limit for a config file.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    values = parse(text, name)
+    if not isinstance(values, dict | None):
+        raise ValueError(f"{name} must hold settings such as 'lr: 3e-4', not {values!r:.60}.")
+    return values or {}
+
+
+def parse(text: str, source: str) -> Any:
+    """JSON, or else YAML 1.2, in which `3e-4` is a number and `no` is a word."""
+    yaml = need("ruamel.yaml")
+    try:
+        with suppress(json.JSONDecodeError):
+            return json.loads(text, object_pairs_hook=_without_duplicates)
+        value = yaml.YAML(typ="safe", pure=True).load(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        raise ValueError(f"{where}: {getattr(error, 'problem', None) or error}.") from None
+    except RecursionError:
+        raise ValueError(f"{source} is nested too deeply.") from None
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{source}: {error}.") from None
+    # Aliases let a few lines stand for a huge or endless value.
+    pending = [value]
+    for item in pending:
+        if isinstance(item, dict | list | tuple):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+        if len(pending) > _MOST_VALUES:
+            raise ValueError(f"{source} has over {_MOST_VALUES:,} values, which is the limit.")
+    return value
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f'found duplicate key "{key}"')
+        values[key] = value
+    return values

@@ -1,0 +1,52 @@
+"""Distributions over actions. With small networks, torch's own cost as much as the network."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+class Choices(Distribution):
+    """One choice from logits [B, options], or several from [B, choices, options]."""
+
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits.shape[:1], logits.shape[1:-1], validate_args=False)
+        self.logits = logits.log_softmax(-1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    def sample(self) -> Tensor:
+        return (self.logits.exp() / torch.empty_like(self.logits).exponential_()).argmax(-1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.logits.gather(-1, action.unsqueeze(-1)).flatten(1).sum(1)
+
+    def entropy(self) -> Tensor:
+        return -(self.logits.exp() * self.logits).flatten(1).sum(1)
+
+
+class Gaussian(Distribution):
+    """Independent normals, with a mean [B, D] and a deviation [B, D] or [D]."""
+
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__(mean.shape[:1], mean.shape[1:], validate_args=False)
+        self._mean, self._std = mean, std
+        self._log_scale = std.log().sum(-1) + _HALF_LOG_TAU * mean.shape[1]
+
+    @property
+    def mode(self) -> Tensor:
+        return self._mean
+
+    def sample(self) -> Tensor:
+        return torch.addcmul(self._mean, self._std, torch.randn_like(self._mean))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return -0.5 * ((action - self._mean) / self._std).square().sum(1) - self._log_scale
+
+    def entropy(self) -> Tensor:
+        return (self._log_scale + 0.5 * self._mean.shape[1]).expand(len(self._mean))

@@ -1,0 +1,48 @@
+"""Turns what `Trainer` was given as an env into something that builds it in any process."""
+
+import importlib
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+
+from xrl.env import recipes
+from xrl.train import names
+from xrl.train.config import RunConfig
+from xrl.train.games import Game, as_game
+from xrl.train.team import TeamGame
+
+
+class EnvMaker:
+    def __init__(self, env: Any, config: RunConfig, as_team: bool) -> None:
+        self._given = env
+        if names.is_name(env):
+            with suppress(ValueError):  # or else it is Gymnasium's `module:Id`
+                env = names.resolve(env)
+        if not (isinstance(env, str) or callable(env)) or isinstance(env, gym.Env):
+            raise TypeError(
+                f"env is an id, a class or a function that makes an env, not {env!r:.80}. "
+                "Each sampler builds its own."
+            )
+        kwargs, self.is_atari = config.env_config, False
+        if isinstance(env, str):
+            if env.startswith("ALE/"):
+                importlib.import_module("ale_py")  # which registers its games
+            spec = recipes.find_spec(env)
+            shows_screen = {**spec.kwargs, **kwargs}.get("obs_type") != "ram"
+            self.is_atari = config.atari and shows_screen and "ale_py" in str(spec.entry_point)
+        if self.is_atari:  # the wrapper skips frames, and takes the maximum of the last two
+            kwargs = {"frameskip": 1, **kwargs}
+        (self._factory,) = recipes.factories(env, 1, kwargs)
+        self._registered = {} if isinstance(env, str) else recipes.registered_here()
+        self._as_team = as_team
+
+    def with_config(self, config: RunConfig) -> "EnvMaker":
+        return EnvMaker(self._given, config, self._as_team)
+
+    def __call__(self, limit: int | None) -> Game:
+        env = recipes.make(self._factory, self._registered)
+        if self.is_atari:
+            env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
+        game = as_game(env, limit)
+        return TeamGame(game) if self._as_team else game

@@ -1,0 +1,1 @@
+"""A flow is one way to spread training over actors."""

@@ -1,0 +1,68 @@
+"""ES and ARS: a perturbation is named by its place in a noise table that all samplers share."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from xrl.algorithms.evolution import get_vector, set_vector
+from xrl.train.config import at
+from xrl.train.flows.base import Flow
+from xrl.train.learners.base import finite
+from xrl.train.results import Episode, Round
+from xrl.train.sampler import LONGEST_TRIAL, Moment, Sample, Sampler, Weights
+from xrl.utils._checks import Array
+
+
+class SearchSampler(Sampler):
+    def try_out(self, weights: Weights, noise: Array, trials: list[tuple[int, int]]) -> Sample:
+        """For each (place, seed), the returns with that noise added and subtracted."""
+        self._prepare(weights, 0)
+        (name,) = self.plan.trained
+        net, arena = self.nets[name], self._new_arena([name])
+        episodes: list[Episode] = []
+        limit = self.plan.config.max_episode_len or LONGEST_TRIAL
+        tables, centre = self._open("trial", 1, self.plan.env, limit), get_vector(net)
+        try:
+            for place, seed in trials:
+                step = net.config.sigma * torch.tensor(noise[place : place + len(centre)]).to(
+                    centre
+                )
+                for vector in (centre + step, centre - step):  # the same seed makes them comparable
+                    set_vector(net, vector)
+                    episodes += self._play(arena, tables, {seed: seed}, explore=False).values()
+                if not net.config.normalize_obs:
+                    arena.collect([])  # nothing needs the observations
+        finally:
+            set_vector(net, centre)
+        returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
+        steps, moments = sum(e.length for e in episodes), self._moments(arena.collect([]))
+        return Sample(steps, episodes, moments, returns, self.incarnation)
+
+
+class Search(Flow):
+    SAMPLER = SearchSampler
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        ((self._name, self._learner),) = self.learners.items()
+        self._size = len(get_vector(self._learner.net))
+        length = self._learner.config.noise_size + self._size
+        self._noise = np.random.default_rng(self.config.seed).standard_normal(length, np.float32)
+        self._shared = self.samplers.share(self._noise)
+
+    def round(self, now: Moment) -> Round:
+        config, weights = self._learner.config, self.weights()
+        rng = np.random.default_rng([config.seed, now.steps, 1])
+        trials = rng.integers([config.noise_size, 2**31], size=(config.batch_size, 2))
+        shares = np.array_split(trials, min(len(self.samplers), len(trials)))
+        calls = [
+            self.samplers.call(index, "try_out", weights, self._shared, share.tolist())
+            for index, share in enumerate(shares)
+        ]
+        samples = {call.index: call.get() for call in calls}
+        returns = np.concatenate([sample.data for sample in samples.values()])
+        stats = finite(return_std=returns.std())
+        directions = [self._noise[place : place + self._size] for place, _ in trials]
+        self._learner.alg.learn(directions, returns, at(config.lr, now.steps))
+        return self._report(samples, {self._name: [stats]})

@@ -1,0 +1,123 @@
+"""Gymnasium's envs and both kinds of PettingZoo's, behind one interface."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from xrl.train.layout import MASK
+from xrl.train.spaces import Space
+
+#: What an agent is told: (agent, obs, reward since its last action, terminated, truncated).
+#: It acts next unless one of those flags is set. A list in which nobody acts ends the episode.
+Sight = tuple[Any, Any, float, bool, bool]
+
+
+class Game:
+    """A Gymnasium env, whose one agent is `None`."""
+
+    def __init__(self, env: Any, limit: int | None) -> None:
+        self.env, self.limit, self.length = env, limit or math.inf, 0
+
+    def spaces(self) -> dict[Any, tuple[Space, Space]]:
+        """Each agent's observation and action spaces."""
+        return {None: (self.env.observation_space, self.env.action_space)}
+
+    def reset(self, seed: int | None) -> list[Sight]:
+        self.length = 0
+        return [(None, self.env.reset(seed=seed)[0], 0.0, False, False)]
+
+    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+        obs, reward, terminated, truncated, _ = self.env.step(actions[None])
+        self.length += 1
+        return [(None, obs, reward, terminated, truncated or self.length >= self.limit)]
+
+
+class ParallelGame(Game):
+    """Agents that act at once. A mask that comes in `info` joins the observation."""
+
+    def spaces(self) -> dict[Any, tuple[Space, Space]]:
+        self.reset(0)
+        in_info, found = any(MASK in info for info in self._infos.values()), {}
+        for agent in self.env.possible_agents:
+            obs, actions = self.env.observation_space(agent), self.env.action_space(agent)
+            if in_info and not (isinstance(obs, spaces.Dict) and MASK in obs.keys()):  # noqa: SIM118
+                mask = spaces.MultiBinary(spaces.flatdim(actions))
+                obs = spaces.Dict({"observation": obs, MASK: mask})
+            found[agent] = obs, actions
+        return found
+
+    def reset(self, seed: int | None) -> list[Sight]:
+        obs, infos = self.env.reset(seed=seed)
+        self._begin(infos)
+        return [
+            (agent, self._seen(agent, obs[agent]), 0, False, False) for agent in self.env.agents
+        ]
+
+    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+        obs, rewards, terminated, truncated, self._infos = self.env.step(actions)
+        self.length += 1
+        playing = self.env.agents if self.length < self.limit else ()
+        return [
+            (
+                agent,
+                self._seen(agent, obs.get(agent)),
+                rewards.get(agent, 0),
+                terminated.get(agent, False),
+                truncated.get(agent, False) or agent not in playing,
+            )
+            for agent in dict.fromkeys([*actions, *playing])
+        ]
+
+    def _begin(self, infos: dict[Any, Any]) -> None:
+        self.length, self._infos = 0, infos
+        self._mask_in_info = any(MASK in info for info in infos.values())
+
+    def _seen(self, agent: Any, obs: Any) -> Any:
+        if not self._mask_in_info or obs is None or (isinstance(obs, Mapping) and MASK in obs):
+            return obs
+        mask = self._infos.get(agent, {}).get(MASK)
+        if mask is None:
+            mask = [1] * spaces.flatdim(self.env.action_space(agent))
+        return {"observation": obs, MASK: mask}
+
+
+class TurnGame(ParallelGame):
+    """Agents that take turns."""
+
+    def reset(self, seed: int | None) -> list[Sight]:
+        self.env.reset(seed=seed)
+        self._begin(self.env.infos)
+        return self._next_turn()
+
+    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+        self.env.step(*actions.values())
+        self.length += 1
+        return self._next_turn()
+
+    def _next_turn(self) -> list[Sight]:
+        env = self.env
+        sights: list[Sight] = []
+        while env.agents:
+            if self.length >= self.limit:
+                return sights + [(*self._sight(agent)[:4], True) for agent in env.agents]
+            sights.append(self._sight(env.agent_selection))
+            if not any(sights[-1][3:]):
+                break
+            env.step(None)  # how an agent that is done leaves
+        return sights
+
+    def _sight(self, agent: Any) -> Sight:
+        env, self._infos = self.env, self.env.infos
+        obs, reward = self._seen(agent, env.observe(agent)), env._cumulative_rewards[agent]
+        return agent, obs, reward, env.terminations[agent], env.truncations[agent]
+
+
+def as_game(env: Any, limit: int | None) -> Game:
+    if isinstance(env, gym.Env):
+        return Game(env, limit)
+    if hasattr(env, "possible_agents"):
+        return (TurnGame if hasattr(env, "agent_iter") else ParallelGame)(env, limit)
+    raise TypeError(f"The env is {env!r:.80}, which is not one Gymnasium or PettingZoo env.")

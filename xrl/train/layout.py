@@ -1,0 +1,120 @@
+"""Any observation as one flat row, so that rollouts and memories need know no spaces."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from xrl.train.spaces import Space, describe
+from xrl.utils._checks import Array
+
+MASK = "action_mask"
+Path = tuple[Any, ...]
+
+
+class _Part(NamedTuple):
+    space: Space
+    is_bytes: bool
+    place: slice  # among the row's floats, or among its bytes
+
+
+def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield path, space
+        return
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        yield from leaves(part, (*path, key))
+
+
+def pick(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+class Layout:
+    """A row is float32, with discrete values one-hot.
+
+    If there are `uint8` images the row is `uint8`: the floats' own bytes, and then the images.
+    """
+
+    def __init__(self, space: Space) -> None:
+        describe(space)  # refuses the spaces that we cannot store
+        self.space, self.parts = space, {}
+        ends = [0, 0]
+        for path, leaf in sorted(leaves(space), key=lambda item: item[0] == (MASK,)):
+            is_bytes = leaf.dtype == np.uint8 and len(leaf.shape or ()) > 1 and path != (MASK,)
+            start = ends[is_bytes]
+            ends[is_bytes] += spaces.flatdim(leaf)
+            self.parts[path] = _Part(leaf, is_bytes, slice(start, ends[is_bytes]))
+        self.floats, self.bytes = ends
+        self.mask = self.parts[(MASK,)].place if (MASK,) in self.parts else None
+        self.features = self.mask.start if self.mask else self.floats  # the floats before the mask
+        self.size = 4 * self.floats + self.bytes if self.bytes else self.floats
+        self.dtype = np.uint8 if self.bytes else np.float32
+        self._is_box = isinstance(space, spaces.Box)
+        self._shape = space.shape
+
+    def pack(self, obs: Any) -> Array:
+        """A new row, since an env may reuse its arrays."""
+        try:
+            if not self._is_box:
+                return self._pack_parts(obs)
+            row = np.array(obs, self.dtype)
+            if row.shape != self._shape and row.squeeze().shape != _squeezed(self._shape):
+                raise ValueError(f"it has shape {row.shape}")
+            return row.ravel()
+        except (ValueError, TypeError, LookupError) as error:
+            raise ValueError(f"An observation does not fit {self.space}: {error!r}.") from None
+
+    def float_part(self, rows: Tensor) -> Tensor:
+        if not self.bytes:
+            return rows
+        if not self.floats:
+            return rows.new_zeros((len(rows), 0), dtype=torch.float32)
+        flat = rows[:, : 4 * self.floats].flatten().clone()  # cloned, to be aligned
+        return flat.view(torch.float32).reshape(len(rows), -1)
+
+    def unpack(self, rows: Tensor, floats: Tensor) -> Any:
+        """A batch in the space's own structure. `floats` stands for the rows' float part."""
+        if self._is_box:
+            batch, shape = rows if self.bytes else floats, self._shape or (1,)
+            return batch if len(shape) == 1 else batch.reshape(-1, *shape)
+
+        def leaf(path: Path) -> Tensor:
+            space, is_bytes, place = self.parts[path]
+            batch = (rows[:, 4 * self.floats :] if is_bytes else floats)[:, place]
+            has_shape = isinstance(space, spaces.Box | spaces.MultiBinary) and space.shape
+            return batch.reshape(-1, *space.shape or ()) if has_shape else batch
+
+        return _assemble(self.space, leaf, ())
+
+    def _pack_parts(self, obs: Any) -> Array:
+        row = np.empty(self.size, self.dtype)
+        floats = row[: 4 * self.floats].view(np.float32) if self.bytes else row
+        for path, (space, is_bytes, place) in self.parts.items():
+            value = pick(obs, path)
+            if isinstance(space, spaces.Discrete) and not 0 <= value - space.start < space.n:
+                raise ValueError(f"{value} is outside {space}")
+            flat: Any = spaces.flatten(space, value)
+            if len(flat) != place.stop - place.start:
+                raise ValueError(f"{list(path)} has shape {np.shape(value)}")
+            (row[4 * self.floats :] if is_bytes else floats)[place] = flat
+        if self.mask and not floats[self.mask].any():  # as at a game's end; values must stay finite
+            floats[self.mask] = 1
+        return row
+
+
+def _squeezed(shape: tuple[int, ...] | None) -> tuple[int, ...]:
+    return tuple(n for n in shape or () if n != 1)
+
+
+def _assemble(space: Space, leaf: Callable[[Path], Tensor], path: Path) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(part, leaf, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(part, leaf, (*path, i)) for i, part in enumerate(space))
+    return leaf(path)

@@ -1,0 +1,105 @@
+"""A trained policy, by itself."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from xrl.core import files
+from xrl.train import catalog, checkpoints, names
+from xrl.train.nets.base import Net
+from xrl.train.settings import as_dict, make_config, nearest
+from xrl.train.spaces import describe, rebuild
+from xrl.train.team import Team
+
+FILE = "policies.pt"
+
+
+class Policy:
+    """Gives actions for one observation at a time, with the run's normalisation and masks."""
+
+    def __init__(self, net: Net, team: Team | None) -> None:
+        self._net, self._team = net, team
+
+    @property
+    def model(self) -> Any:
+        """The network."""
+        return self._net.model
+
+    def act(self, obs: Any, state: Any = None, explore: bool = False) -> tuple[Any, Any]:
+        """(action, state). Pass the state back in, and None at the start of each episode.
+
+        For qmix, `obs` and the action are dicts by agent.
+        """
+        net = self._net
+        row = net.layout.pack(self._team.join(obs) if self._team else obs)
+        memory = np.zeros(net.state_size) if state is None else np.asarray(state)
+        if memory.shape != (net.state_size,):
+            raise ValueError("state must be what this policy's last act() gave, or None.")
+        with net.acting(explore):
+            actions, _, states = net.act(row[None], memory[None].astype(np.float32), explore)
+        (action,) = net.for_env(actions)
+        action = self._team.split(action, obs) if self._team else action
+        return action, states[0] if net.state_size else None
+
+    def get_weights(self) -> dict[str, Any]:
+        """The model's weights and the normalisation, as numpy arrays by name."""
+        return self._net.get_weights()
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        """Take what `get_weights` gave. For a trainer's policy, training goes on from these."""
+        self._net.set_weights(weights)
+
+
+def choose(name: str | None, trained: list[str], known: Any) -> str:
+    if name is None and len(trained) > 1:
+        raise ValueError(f"There are several policies, so name one of {trained}.")
+    if name is not None and name not in known:
+        raise ValueError(nearest("policy", name, known))
+    return trained[0] if name is None else name
+
+
+def write(folder: Path, nets: dict[str, Net], trained: list[str], team: Team | None) -> None:
+    members = team and {agent: [*map(describe, each)] for agent, each in team.members.items()}
+    policies = {
+        name: {
+            "spaces": [describe(net.layout.space), describe(net.action_space)],
+            "config": {**as_dict(net.config), "env_config": {}, "worker_options": {}},
+            "weights": net.state_dict(),
+        }
+        for name, net in nets.items()
+    }
+    saved_team = team and {"members": members, "state_size": team.state_size}
+    files.write(folder / FILE, {"policies": policies, "trained": trained, "team": saved_team})
+
+
+def load_policy(
+    path: str | os.PathLike[str], name: str | None = None, *, model: Any = None
+) -> Policy:
+    """A policy from a checkpoint, or from a run folder's latest. It needs no env or cluster.
+
+    `model` is the user's own, if the run had one that is not an importable class.
+    """
+
+    def load(checkpoint: checkpoints.Checkpoint) -> Policy:
+        about, maker = checkpoint.trainer_about(), model
+        saved, recipe = checkpoint.read(FILE), catalog.find(about["algo"])
+        if isinstance(maker, str):
+            maker = names.resolve(maker)
+        elif maker is None and about["model"]:
+            maker = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
+        policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
+        with torch.random.fork_rng([]):
+            config = make_config(recipe.config, policy["config"])
+            obs, actions = map(rebuild, policy["spaces"])
+            net = recipe.net(obs, actions, config, maker)
+        net.set_weights(policy["weights"])
+        net.schedule(checkpoint.counters["steps"])
+        if not (team := saved["team"]):
+            return Policy(net, None)
+        members: Any = {agent: (*map(rebuild, each),) for agent, each in team["members"].items()}
+        return Policy(net, Team(members, team["state_size"]))
+
+    return checkpoints.load(path, load)

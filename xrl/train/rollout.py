@@ -1,0 +1,88 @@
+"""One policy's experience, and the arithmetic that learners do on it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xrl.utils._checks import Array
+
+
+class Rollout(NamedTuple):
+    """One row for each action. An agent's consecutive actions, a trail, are consecutive rows."""
+
+    obs: Array
+    state: Array  # a recurrent net's, before `obs`
+    action: Array
+    log_prob: Array
+    reward: Array
+    next_obs: Array  # at an episode's end, its last observation
+    next_state: Array
+    terminal: Array  # no value follows; false at a time limit
+    last: Array  # of its trail, for whatever reason
+
+    @classmethod
+    def of(cls, trails: list[list[tuple[Any, ...]]]) -> "Rollout":
+        columns = zip(*(row for trail in trails for row in trail), strict=True)
+        ends = np.cumsum([len(trail) for trail in trails])
+        last = np.zeros(ends[-1], bool)
+        last[ends - 1] = True
+        return cls._make([*map(np.array, columns), last])
+
+    @classmethod
+    def join(cls, rollouts: list["Rollout"]) -> "Rollout":
+        if len(rollouts) == 1:
+            return rollouts[0]
+        return cls._make(map(np.concatenate, zip(*rollouts, strict=True)))
+
+    def discounted(self, values: Array, discount: float) -> Array:
+        """For each row, the discounted sum of `values` to the end of its trail."""
+        sums, total = [], 0.0
+        for value, last in zip(values[::-1].tolist(), self.last[::-1].tolist(), strict=True):
+            total = value if last else value + discount * total
+            sums.append(total)
+        return np.array(sums[::-1], np.float32)
+
+    def n_step(self, n: int, gamma: float) -> tuple[Array, ...]:
+        """The arguments of a memory's `extend`, with returns of up to `n` steps."""
+        start = np.arange(len(self.last))
+        end, reward = start.copy(), self.reward.astype(np.float32)
+        for k in range(1, n):
+            going = ~self.last[end]
+            if not going.any():
+                break
+            end += going
+            reward += going * gamma**k * self.reward[end]
+        return (
+            self.obs,
+            self.action,
+            reward,
+            self.next_obs[end],
+            self.terminal[end],
+            end - start + 1,
+        )
+
+    def grid(self, length: int) -> Array:
+        """Row numbers [length, sequences]. The first rows fill up the last sequence."""
+        rows = len(self.last)
+        length = min(length, rows)
+        return (np.arange(-(-rows // length) * length) % rows).reshape(-1, length).T
+
+    def inputs(self, grid: Array, after: bool = False) -> Any:
+        """What a net takes for the rows of a grid, or with `after` for their next observations.
+
+        A recurrent net carries its state down each sequence, and where a row does not follow
+        from the one before, takes the state that the sampler had.
+        """
+        rows, state = (self.next_obs, self.next_state) if after else (self.obs, self.state)
+        if not state.shape[1]:
+            return rows[grid]
+        time = np.indices(grid.shape)[0] * (not after)
+        follows = (time > 0) & ~self.last[grid - 1]
+        return {"rows": rows[grid], "state": state[grid], "time": time, "follows": follows}
+
+
+def merge_time(inputs: Any) -> Any:
+    """[T, B, ...] as [T * B, ...]."""
+    if isinstance(inputs, dict):
+        return {key: merge_time(value) for key, value in inputs.items()}
+    return inputs.reshape(-1, *inputs.shape[2:])

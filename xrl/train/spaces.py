@@ -1,0 +1,44 @@
+"""Spaces as plain values, so that a checkpoint can hold them without pickling."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+
+Space = spaces.Space[Any]
+
+
+def describe(space: Space) -> list[Any]:
+    if isinstance(space, spaces.Box):
+        return ["Box", torch.tensor(space.low), torch.tensor(space.high)]
+    if isinstance(space, spaces.Discrete):
+        return ["Discrete", int(space.n), int(space.start)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist()]
+    if isinstance(space, spaces.MultiBinary):
+        return ["MultiBinary", list(space.shape)]
+    if isinstance(space, spaces.Dict):
+        return ["Dict", *([key, describe(part)] for key, part in space.items())]
+    if isinstance(space, spaces.Tuple):
+        return ["Tuple", *map(describe, space)]
+    raise ValueError(
+        f"The trainer cannot use the space {space}. Wrap the env to give Box, Discrete, "
+        "MultiDiscrete or MultiBinary values, alone or in a Dict or Tuple."
+    )
+
+
+def rebuild(description: list[Any]) -> Space:
+    match description:
+        case ["Box", low, high]:
+            return spaces.Box(low.numpy(), high.numpy(), dtype=low.numpy().dtype)
+        case ["Discrete", n, start]:
+            return spaces.Discrete(n, start=start)
+        case ["MultiDiscrete", nvec, start]:
+            return spaces.MultiDiscrete(nvec, start=start)
+        case ["MultiBinary", shape]:
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case ["Dict", *parts]:
+            return spaces.Dict([(key, rebuild(part)) for key, part in parts])
+        case ["Tuple", *parts]:
+            return spaces.Tuple(map(rebuild, parts))
+    raise ValueError(f"{description!r:.80} does not describe a space.")

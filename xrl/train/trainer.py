@@ -1,0 +1,203 @@
+"""The public face of a training run."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from xrl.train import checkpoints, names
+from xrl.train.policy import Policy, choose
+from xrl.train.results import Result
+from xrl.train.run import EVENTS, Run
+from xrl.train.run_folder import RunFolder
+from xrl.train.settings import as_dict, merged
+from xrl.train.training import Training, prepare
+
+StrPath = str | os.PathLike[str]
+_PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")
+
+
+class Trainer:
+    """Trains policies for an env. Close it, or use it in a `with` block, to end its actors.
+
+    Args:
+        algo: The algorithm's name, such as "ppo".
+        env: A Gymnasium id, or a class or function (or its `module:name`) that makes a Gymnasium
+            or PettingZoo env.
+        config: A dict of settings, or the algorithm's config dataclass.
+        model: Makes your own network from `(observation_space, action_space)`.
+        policies: Each policy's name, and the settings in which it differs. `{"train": False}`
+            keeps one fixed.
+        policy_for: Gives a policy's name for `(agent_id, episode)`.
+        eval_env: What evaluations play, if not `env`.
+        hooks: Objects with any of `on_episode`, `on_iteration`, `on_evaluation` and
+            `on_checkpoint`, which are called with `(trainer, result)`.
+        run_dir: A folder for metrics and checkpoints. Without one, nothing is written.
+        resume: Go on from the latest checkpoint in `run_dir`, if there is one.
+    """
+
+    def __init__(
+        self,
+        algo: str,
+        env: Any,
+        config: Any = None,
+        *,
+        model: Any = None,
+        policies: Mapping[str, Any] | None = None,
+        policy_for: Callable[[Any, int], str] | None = None,
+        eval_env: Any = None,
+        hooks: Iterable[Any] = (),
+        run_dir: StrPath | None = None,
+        resume: bool = False,
+    ) -> None:
+        self._hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+        for hook in self._hooks:
+            if not any(hasattr(hook, event) for event in EVENTS):
+                raise TypeError(f"The hook {hook!r:.80} has none of {', '.join(EVENTS)}.")
+        if resume and run_dir is None:
+            raise ValueError("resume=True needs a run_dir.")
+        folder = None if run_dir is None else RunFolder(run_dir, resume)
+        plan, about = prepare(
+            algo,
+            env,
+            config,
+            model=model,
+            policies=policies,
+            policy_for=policy_for,
+            eval_env=eval_env,
+        )
+        #: The settings in force, as the algorithm's config dataclass.
+        self.config = plan.config
+        self._training, self._is_closed = Training(plan, about), False
+        self._run = Run(self._training, plan.config, folder, self._emit)
+        try:
+            self._run.resume() if resume else self._run.open()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def load(cls, path: StrPath, **overrides: Any) -> "Trainer":
+        """A trainer as it was at a checkpoint, or at a run folder's latest.
+
+        Given a run folder, it goes on in that folder. `overrides` are settings, or arguments of
+        `Trainer`. Functions, and classes that cannot be imported, have to be passed again.
+        """
+        checkpoint = checkpoints.load(path, lambda found: found)
+        about = checkpoint.trainer_about()
+        parts = {key: overrides.pop(key) for key in _PARTS if key in overrides}
+        changes = {**as_dict(overrides.pop("config", None)), **overrides}
+        for key in about["not_stored"]:
+            if key not in changes:
+                raise ValueError(f"{key} held objects, which are not stored. Pass it again.")
+        for key in ("env", "eval_env", "model", "policy_for"):
+            if key not in parts:
+                parts[key] = about[key] and _recall(key, about[key], checkpoint.path)
+        parts.setdefault("policies", about["policies"])
+        run_dir = parts.pop("run_dir", None)
+        trainer = cls(about["algo"], config=merged(about["config"], changes), **parts)
+        try:
+            home = Path(path).expanduser()
+            if run_dir is None and checkpoint.path != home:
+                run_dir = home
+            if run_dir is not None:
+                is_own = checkpoint.path.resolve().is_relative_to(Path(run_dir).resolve())
+                trainer._run.folder = RunFolder(run_dir, resume=is_own)
+            trainer.restore(path)
+        except BaseException:
+            trainer.close()
+            raise
+        return trainer
+
+    def train(self) -> Result:
+        """One iteration, of at least `steps_per_iteration` steps."""
+        return self._open_run().iterate()
+
+    def fit(
+        self, steps: float | None = None, seconds: float | None = None, reward: float | None = None
+    ) -> Result:
+        """Train until the first limit, and give the latest result.
+
+        `steps` is the run's total, `seconds` counts from this call, and `reward` is met by an
+        evaluation. With a `run_dir` it saves at the end, and on a signal or an exception.
+        """
+        return self._open_run().fit(steps, seconds, reward)
+
+    def evaluate(self, episodes: int = 10, explore: bool = False) -> Result:
+        """Play whole episodes in envs of their own. Training is not affected."""
+        return self._open_run().evaluate(episodes, explore)
+
+    def compute_action(self, obs: Any, *, policy: str | None = None, explore: bool = False) -> Any:
+        """The action for one observation."""
+        chosen = self.get_policy(policy)
+        if chosen._net.state_size:
+            raise ValueError(
+                "This policy is recurrent, so its state has to be carried along. Use Policy.act: "
+                "action, state = trainer.get_policy().act(obs, state)."
+            )
+        return chosen.act(obs, explore=explore)[0]
+
+    def get_policy(self, name: str | None = None) -> Policy:
+        """The policy itself, not a copy: it changes as training goes on."""
+        plan, nets = self._training.plan, self._training.nets
+        return Policy(nets[choose(name, plan.trained, nets)], plan.team)
+
+    def save(self, path: StrPath | None = None) -> str:
+        """Write a checkpoint, as the folder `path` or in the run's own. Gives its path."""
+        return str(self._open_run().save(None if path is None else Path(path).expanduser()))
+
+    def restore(self, path: StrPath) -> None:
+        """Go back to a checkpoint, or to a run folder's latest. On an error nothing changes."""
+        checkpoints.load(path, self._open_run().restore)
+
+    def save_to_object(self) -> bytes:
+        """A checkpoint as bytes."""
+        return checkpoints.packed(self._open_run().write)
+
+    def restore_from_object(self, data: bytes) -> None:
+        """Go back to what `save_to_object` gave."""
+        with checkpoints.unpacked(data) as folder:
+            self.restore(folder)
+
+    def close(self) -> None:
+        """End the actors and close the envs. Its policies still act."""
+        if not self._is_closed:
+            self._is_closed = True
+            try:
+                self._training.close()
+            finally:
+                self._run.close()
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open_run(self) -> Run:
+        if self._is_closed:
+            raise RuntimeError("This trainer is closed. Trainer.load(run_dir) makes another.")
+        return self._run
+
+    def _emit(self, event: str, result: Result) -> None:
+        for hook in self._hooks:
+            if method := getattr(hook, event, None):
+                method(self, result)
+
+
+def _recall(key: str, name: str, checkpoint: Path) -> Any:
+    if key == "policy_for":
+        raise ValueError(f"The run used the function {name}. Pass it again, with policy_for=.")
+    if key == "model":
+        return names.recall(name, (torch.nn.Module,), key, checkpoint)
+    if ":" not in name and not name.startswith("<"):
+        return name  # a Gymnasium id
+    kinds: tuple[type, ...] = (gym.Env,)
+    with suppress(ImportError):
+        zoo = __import__("pettingzoo")
+        kinds += (zoo.AECEnv, zoo.ParallelEnv)
+    return names.recall(name, kinds, key, checkpoint)

@@ -1,0 +1,38 @@
+"""One of TensorBoard's event files. Private."""
+
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+
+class EventFile:
+    """Each event is written at once, so a killed run loses none."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
+            from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
+            ) from None
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"events.out.tfevents.{time.time():.6f}.{secrets.token_hex(4)}"
+        self._event, self._writer = Event, record_writer.RecordWriter((folder / name).open("xb"))
+        self._add(None, file_version="brain.Event:2")
+
+    def write(self, values: list[dict[str, Any]], step: int, walltime: float | None = None) -> None:
+        self._add(walltime, step=step, summary={"value": values})
+
+    def forget_after(self, step: int) -> None:
+        """Have TensorBoard drop what earlier files in the folder hold for later steps."""
+        self._add(None, step=step + 1, session_log={"status": "START"})
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _add(self, walltime: float | None, **fields: Any) -> None:
+        event = self._event(wall_time=time.time() if walltime is None else walltime, **fields)
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()
