@@ -62,7 +62,8 @@ class Attached(Backend):
             return State(Stage.RUNNING, label)
         del self._children[worker]
         self._free.append(child.host)  # last, so that a spare host is tried before a broken one
-        with child.line, child.output as output:
+        child.line.close()
+        with child.output as output:
             output.seek(max(output.seek(0, os.SEEK_END) - 4000, 0))
             said = output.read() or f"It exited with code {child.process.returncode}."
         return State(Stage.ENDED, label, quote(said))
