@@ -122,6 +122,12 @@ def test_refused_login_names_the_host_and_frees_the_others(site):
     assert "stranger@b: Permission denied (publickey)" in message
 
 
+def test_host_that_cannot_reach_the_master_says_so(site):
+    message = refusal(site.head, "ssh", "--hosts", "a", "--advertise", "b")
+    assert "The worker on a" in message and "No xrl master answers at b:" in message
+    assert "launch with `advertise`" in message
+
+
 def test_host_without_xrl_says_so(site):
     venv.create(site.folder / "bare", symlinks=True)
     message = refusal(site.head, "ssh", "--hosts", "b", "--python", site.folder / "bare/bin/python")

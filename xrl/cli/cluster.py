@@ -3,11 +3,9 @@
 import os
 import signal
 import socket
-import stat
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import click
 from xrl.cli import params, records, target
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.launch import lifeline
 from xrl.remote.wire import settings
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.guardian import new_folder_path, sweep
@@ -210,33 +209,19 @@ def connect(
 ) -> None:
     """Add this host to a cluster, as a worker."""
     more = {name: flags[name] for name in ("exit_after", "heartbeat_file")}
-    if launched:
-        more["launch_id"], python = launched
-        if python != settings.python_version():
+    if launched is None:
+        with _launch(settings.read_token(), block) as launch:
+            launch.start_worker(address, cpu_num, flags, **more)
+            click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
+        return
+    with _launch(lifeline.accept(python=launched[1]), block) as launch:
+        lifeline.watch()
+        try:
+            launch.start_worker(address, cpu_num, flags, launch_id=launched[0], **more)
+        except ClusterConnectionError as error:
             raise click.ClickException(
-                f"{sys.executable} is Python {settings.python_version()}, and the client runs "
-                f"Python {python}. Name an interpreter of that version with `python`."
-            )
-    with _launch(_launchers_token() if launched else settings.read_token(), block) as launch:
-        if launched and not stat.S_ISREG(os.fstat(0).st_mode):
-            threading.Thread(target=_end_with_input, daemon=True).start()
-        launch.start_worker(address, cpu_num, flags, **more)
-        click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
-
-
-def _launchers_token() -> str:
-    """It comes by standard input, which no listing shows."""
-    if not (token := sys.stdin.buffer.readline().strip()):
-        raise click.ClickException("The launcher has gone, or its token did not arrive.")
-    return token.decode()
-
-
-def _end_with_input() -> None:
-    """A launcher holds our input open for as long as it wants this worker."""
-    with suppress(OSError):
-        while os.read(0, 4096):
-            pass
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                f"{error}\nIf this host knows the master by another name, launch with `advertise`."
+            ) from None
 
 
 @click.command()

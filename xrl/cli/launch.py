@@ -22,7 +22,7 @@ _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 _GPUS = click.option("--gpus", type=click.IntRange(0), default=0, help="GPUs for each worker.")
 
 
-@click.group()
+@click.group(subcommand_metavar="BACKEND [FLAGS] [-- COMMAND...]")
 def launch() -> None:
     """Borrow workers from Slurm, SSH hosts or Ray.
 

@@ -107,7 +107,8 @@ class Pool:
             return
         if member.joined and state.stage in (Stage.ENDING, Stage.ENDED):
             member.written_off = True
-            self._losses.append(f"{_subject(state)} has ended, and is being replaced.")
+            news = f"{_subject(state)} has ended, and is being replaced."
+            self._losses.append(f"{news}\n{state.detail}".rstrip())
         elif state.stage is Stage.ENDED:
             words = f":\n{state.detail}" if state.detail else "."
             self._fail(f"{_subject(state)} ended before it joined{words}", now)

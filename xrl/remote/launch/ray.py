@@ -23,6 +23,7 @@ def _holder_class() -> type:
 
     class XrlWorker:
         process: Any
+        failure = b""
 
         def start(self, line: list[str], token: str) -> str:
             import subprocess
@@ -35,7 +36,8 @@ def _holder_class() -> type:
                     command, bufsize=0, stderr=subprocess.STDOUT, **pipes
                 )
                 self.process.stdin.write(token.encode() + b"\n")
-                self.failure = b""
+            except BrokenPipeError:
+                pass  # it has ended already, and its output says why
             except OSError as error:
                 self.failure = str(error).encode()
             return socket.gethostname()

@@ -63,8 +63,13 @@ class Slurm(Backend):
         super().open(command)
         env = sbatch.environment(self._options)
         os.environ.clear()  # submitit gives sbatch the keeper's own
-        os.environ.update(env)
-        self._folder.mkdir(0o700, parents=True)
+        os.environ.update(env, SUBMITIT_LOG_LEVEL="WARNING")
+        try:
+            self._folder.mkdir(0o700, parents=True)
+        except OSError as error:
+            raise LaunchError(
+                f"{self._folder} cannot be made ({error.strerror}). Choose another `folder`."
+            ) from None
         # Not in the job's environment, which Slurm's accounting can keep and show.
         token = self._folder / "token"
         token.touch(0o600)
@@ -119,14 +124,14 @@ class Slurm(Backend):
     def _state(self, job: str, state: str, node: str, reason: str) -> State:
         stage = _STAGES.get(state, Stage.QUEUED)
         label = f"Slurm job {job}" + (f" on {node}" if node else "")
-        if stage is not Stage.ENDED:
+        if stage in (Stage.QUEUED, Stage.RUNNING):
             return State(stage, label, "" if reason == "None" else reason)
         try:
             output = quote((self._folder / f"{job}_0_log.out").read_bytes())
         except OSError:
             cure = f"It left no log. Can {node} write to {self._folder}? If not, set `folder`."
             output = quote(cure) if state == "FAILED" else ""
-        return State(stage, f"{label} ({state})", output)
+        return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:
         run("scancel", "--quiet", *(self._jobs[worker] for worker in workers))
