@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
+from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import Algorithm
 
 
@@ -100,16 +101,6 @@ def log_prob(policy: Distribution, action: Tensor) -> Tensor:
     return policy.log_prob(action.reshape(policy.batch_shape + policy.event_shape))
 
 
-def adam(parameters: Iterable[Tensor], lr: float, eps: float = 1e-8) -> torch.optim.Adam:
-    """Fused where torch can, since a small network's step is mostly Python otherwise."""
-    weights = list(parameters)
-    can_fuse = all(
-        torch.is_tensor(w) and w.is_floating_point() and w.device.type in ("cpu", "cuda")
-        for w in weights
-    )
-    return torch.optim.Adam(weights, lr, eps=eps, fused=can_fuse or None)
-
-
 def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
     if lr is not None:
         for group in optimizer.param_groups:
@@ -118,16 +109,12 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
     """One gradient step."""
+    if isinstance(optimizer, FlatAdam):
+        optimizer.follow(optimizer.gradient(loss), max_norm)
+        return
     parameters = [p for g in optimizer.param_groups for p in g["params"] if p.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=parameters)  # so an actor's loss spends nothing on the critic's weights
-    step(optimizer, parameters, max_norm)
-
-
-def step(
-    optimizer: torch.optim.Optimizer, parameters: list[Tensor], max_norm: float | None
-) -> None:
-    """Follow the gradients that the parameters hold."""
     if max_norm:
         nn.utils.clip_grad_norm_(parameters, max_norm)
     optimizer.step()

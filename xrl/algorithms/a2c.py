@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from xrl.algorithms._common import (
-    adam,
     descend,
     distribution,
     like,
@@ -44,7 +43,7 @@ class A2C(Algorithm):
         self.vf_loss_coeff = number("vf_loss_coeff", config["vf_loss_coeff"])
         self.max_grad_norm = max_grad_norm
         lr = number("learning_rate", config["learning_rate"])
-        self.optimizer = adam(model.parameters(), lr)
+        self.optimizer = torch.optim.Adam(model.parameters(), lr)
 
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:

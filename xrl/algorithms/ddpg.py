@@ -7,7 +7,6 @@ from torch import Tensor
 
 from xrl.algorithms._common import (
     Transitions,
-    adam,
     descend,
     frozen_copy,
     number,
@@ -40,6 +39,7 @@ class DDPG(Algorithm):
         self.target_model = frozen_copy(model)
         self.gamma = number("gamma", gamma, high=1)
         self.tau = number("tau", tau, high=1)
+        adam = torch.optim.Adam
         self.actor_optimizer = adam(model.get_actor_params(), number("actor_lr", actor_lr))
         self.critic_optimizer = adam(model.get_critic_params(), number("critic_lr", critic_lr))
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from xrl.algorithms._common import (
     Transitions,
-    adam,
     descend,
     frozen_copy,
     like,
@@ -31,7 +30,7 @@ class DQN(Algorithm):
         self.target_model = frozen_copy(model)
         self.gamma = number("gamma", gamma, high=1)
         self.max_grad_norm = max_grad_norm
-        self.optimizer = adam(model.parameters(), lr=number("lr", lr))
+        self.optimizer = torch.optim.Adam(model.parameters(), lr=number("lr", lr))
         self.td_errors: Any = np.zeros(0, np.float32)
 
     @torch.no_grad()

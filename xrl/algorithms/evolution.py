@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xrl.algorithms._common import adam, set_lr
+from xrl.algorithms._common import set_lr
+from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import Algorithm
 
 
@@ -20,18 +21,13 @@ def get_vector(model: nn.Module) -> Tensor:
 
 
 def set_vector(model: nn.Module, vector: Tensor) -> None:
-    for weight, piece in _pieces(model, vector):
-        weight.detach().copy_(piece)
+    weights = _weights(model)
+    for weight, piece in zip(weights, vector.split([w.numel() for w in weights]), strict=True):
+        weight.detach().copy_(piece.reshape(weight.shape))
 
 
 def _weights(model: nn.Module) -> list[Tensor]:
     return [weight for weight in model.parameters() if weight.requires_grad]
-
-
-def _pieces(model: nn.Module, vector: Tensor) -> list[tuple[Tensor, Tensor]]:
-    weights = _weights(model)
-    pieces = vector.split([weight.numel() for weight in weights])
-    return [(w, piece.reshape(w.shape).to(w)) for w, piece in zip(weights, pieces, strict=True)]
 
 
 def _combine(scores: Any, directions: Sequence[Any]) -> Tensor:
@@ -43,17 +39,15 @@ class ES(Algorithm):
 
     def __init__(self, model: Any, lr: float) -> None:
         super().__init__(model)
-        self.optimizer = adam(model.parameters(), lr)
+        self.optimizer = FlatAdam(model.parameters(), lr)
 
     def learn(self, directions: Sequence[Any], returns: Any, lr: float) -> None:
         ordered = np.sort(returns, axis=None)
         # Equal returns share a rank, or ties would push the weights at random.
         ranks = ordered.searchsorted(returns) + ordered.searchsorted(returns, "right")
         scores = (ranks[:, 0] - ranks[:, 1]) / (2 * returns.size**2)
-        for weight, piece in _pieces(self.model, _combine(scores, directions)):
-            weight.grad = -piece
         set_lr(self.optimizer, lr)
-        self.optimizer.step()
+        self.optimizer.follow(-_combine(scores, directions))
 
 
 class ARS(Algorithm):

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from xrl.algorithms._common import (
-    adam,
     descend,
     distribution,
     like,
@@ -75,7 +74,7 @@ class IMPALA(Algorithm):
         self.clip_rho = number("clip_rho", clip_rho)
         self.clip_c = number("clip_c", clip_c)
         self.max_grad_norm = max_grad_norm
-        self.optimizer = adam(model.parameters(), number("lr", lr))
+        self.optimizer = torch.optim.Adam(model.parameters(), number("lr", lr))
 
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from xrl.algorithms._common import adam, descend, like, log_prob, number, place, update
+from xrl.algorithms._common import descend, like, log_prob, number, place, update
 from xrl.core import Algorithm
 
 
@@ -20,7 +20,7 @@ class PolicyGradient(Algorithm):
 
     def __init__(self, model: Any, lr: float) -> None:
         super().__init__(model)
-        self.optimizer = adam(model.parameters(), lr=number("lr", lr))
+        self.optimizer = torch.optim.Adam(model.parameters(), lr=number("lr", lr))
 
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from xrl.algorithms._common import (
-    adam,
     descend,
     distribution,
     like,
@@ -58,7 +57,7 @@ class PPO(Algorithm):
         self.norm_adv = norm_adv
         self.continuous_action = continuous_action
         lr = number("initial_lr", initial_lr)
-        self.optimizer = adam(model.parameters(), lr, eps=number("eps", eps))
+        self.optimizer = torch.optim.Adam(model.parameters(), lr, eps=number("eps", eps))
 
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -109,8 +108,9 @@ class PPO(Algorithm):
                 errors = torch.maximum(errors, value_loss(near, returns))
             vf = errors.mean()
 
-            entropy = policy.entropy().mean()
-            loss = pi + self.value_loss_coef * vf - self.entropy_coef * entropy
+            with torch.set_grad_enabled(bool(self.entropy_coef)):  # else it is only reported
+                entropy = policy.entropy().mean()
+            loss = pi.add(vf, alpha=self.value_loss_coef).sub(entropy, alpha=self.entropy_coef)
             descend(self.optimizer, loss, self.max_grad_norm)
         return vf.item(), pi.item(), entropy.item()
 

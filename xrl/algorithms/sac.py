@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xrl.algorithms._common import Transitions, adam, descend, number, place
+from xrl.algorithms._common import Transitions, descend, number, place
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 
@@ -40,7 +40,7 @@ class SAC(DDPG):
                 raise ValueError("A learned alpha must start above 0.")
             self.log_alpha = nn.Parameter(*place(model, math.log(alpha)))
             lr = number("alpha_lr", actor_lr if alpha_lr is None else alpha_lr)
-            self.alpha_optimizer = adam([self.log_alpha], lr)
+            self.alpha_optimizer = torch.optim.Adam([self.log_alpha], lr)
         elif target_entropy is not None or alpha_lr is not None:
             raise ValueError("target_entropy and alpha_lr need learn_alpha=True.")
 

@@ -24,7 +24,8 @@ class Choices(Distribution):
         return (self.logits.exp() / torch.empty_like(self.logits).exponential_()).argmax(-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return self.logits.gather(-1, action.unsqueeze(-1)).flatten(1).sum(1)
+        each = self.logits.gather(-1, action.unsqueeze(-1))
+        return each.sum((1, 2)) if self.event_shape else each.squeeze(1)
 
     def entropy(self) -> Tensor:
         return -(self.logits.exp() * self.logits).flatten(1).sum(1)
@@ -46,7 +47,8 @@ class Gaussian(Distribution):
         return torch.addcmul(self._mean, self._std, torch.randn_like(self._mean))
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return -0.5 * ((action - self._mean) / self._std).square().sum(1) - self._log_scale
+        distance = (action - self._mean) / self._std
+        return torch.sub(-self._log_scale, (distance * distance).sum(1), alpha=0.5)
 
     def entropy(self) -> Tensor:
         return (self._log_scale + 0.5 * self._mean.shape[1]).expand(len(self._mean))

@@ -3,22 +3,40 @@
 import math
 from typing import Any
 
+import torch
+
+from xrl.algorithms._common import set_lr
+from xrl.algorithms._flat_adam import FlatAdam
+from xrl.train.config import at
 from xrl.train.results import Stats
 from xrl.train.rollout import Rollout
 
 
 class Learner:
-    alg: Any
-    memory: Any = None
-
     def __init__(self, net: Any) -> None:
         self.net, self.config = net, net.config
+        self.alg = self._rule(at(self.config.lr, 0))
+        for name, part in [*vars(self.alg).items()]:
+            if type(part) is torch.optim.Adam:
+                (group,) = part.param_groups
+                setattr(self.alg, name, FlatAdam(group["params"], group["lr"], group["eps"]))
+        self.memory = self.new_memory()
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
         """Learn from what was sampled as the run's steps went from `before` to `steps`."""
         raise NotImplementedError
 
     def new_memory(self) -> Any:
+        return None
+
+    def _schedule(self, steps: int) -> None:
+        for part in vars(self.alg).values():
+            if isinstance(part, torch.optim.Optimizer):
+                set_lr(part, at(self.config.lr, steps))
+        if hasattr(self.alg, "entropy_coef"):
+            self.alg.entropy_coef = at(self.config.entropy_coeff, steps)
+
+    def _rule(self, lr: float) -> Any:
         raise NotImplementedError
 
 

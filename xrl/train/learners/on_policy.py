@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from xrl.algorithms import IMPALA, PPO, PolicyGradient
-from xrl.algorithms._common import place, set_lr
+from xrl.algorithms._common import place
 from xrl.algorithms.a3c import A3C
 from xrl.algorithms.appo import APPO
 from xrl.train.config import at
@@ -55,12 +55,11 @@ class _OnPolicy(Learner):
 
 
 class PGLearner(_OnPolicy):
-    def __init__(self, net: Any) -> None:
-        super().__init__(net)
-        self.alg = PolicyGradient(net, at(self.config.lr, 0))
+    def _rule(self, lr: float) -> Any:
+        return PolicyGradient(self.net, lr)
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
-        set_lr(self.alg.optimizer, at(self.config.lr, before))
+        self._schedule(before)
         returns = rollout.discounted(rollout.reward, self.config.gamma)
         returns = (returns - returns.mean()) / (returns.std() + 1e-8)
         batches = self._batches(rollout, steps, returns)
@@ -68,66 +67,58 @@ class PGLearner(_OnPolicy):
 
 
 class A2CLearner(_OnPolicy):
-    """The rule's losses are sums. Here they are reported, and clipped, as means."""
-
-    def __init__(self, net: Any) -> None:
-        super().__init__(net)
-        lr = at(self.config.lr, 0)
-        self.alg = A3C(net, {"vf_loss_coeff": self.config.vf_coeff, "learning_rate": lr})
-        self.alg.max_grad_norm = self.config.max_grad_norm
+    def _rule(self, lr: float) -> Any:
+        return A3C(self.net, self.config.vf_coeff, lr, self.config.max_grad_norm)
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
         return [self.apply(*each, before) for each in self.gradients(rollout, before)]
 
-    def gradients(self, rollout: Rollout, steps: int) -> Iterator[tuple[list[Any], Stats]]:
+    def gradients(self, rollout: Rollout, steps: int) -> Iterator[tuple[Array, Stats]]:
         advantages, values = self._advantages(rollout)
         for batch in self._batches(rollout, steps, advantages, advantages + values):
-            gradients, (pi, vf, entropy) = self.alg.gradients(
+            gradient, (pi, vf, entropy) = self.alg.gradient(
                 *batch, -at(self.config.entropy_coeff, steps)
             )
-            yield gradients, {"policy_loss": pi, "value_loss": vf, "entropy": entropy}
+            yield gradient, {"policy_loss": pi, "value_loss": vf, "entropy": entropy}
 
-    def apply(self, gradients: list[Any], stats: Stats, steps: int) -> Stats:
+    def apply(self, gradient: Array, stats: Stats, steps: int) -> Stats:
         stats = finite(**stats)
-        self.alg.apply(gradients, at(self.config.lr, steps))
+        self.alg.apply(gradient, at(self.config.lr, steps))
         return stats
 
 
 class PPOLearner(_OnPolicy):
-    def __init__(self, net: Any) -> None:
-        super().__init__(net)
-        self.alg = PPO(
-            net,
+    def _rule(self, lr: float) -> Any:
+        return PPO(
+            self.net,
             clip_param=self.config.clip,
             value_loss_coef=self.config.vf_coeff,
-            initial_lr=at(self.config.lr, 0),
+            initial_lr=lr,
             max_grad_norm=self.config.max_grad_norm,
             use_clipped_value_loss=False,
         )
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
-        set_lr(self.alg.optimizer, at(self.config.lr, before))
-        self.alg.entropy_coef = at(self.config.entropy_coeff, before)
+        self._schedule(before)
         advantages, values = self._advantages(rollout)
         columns = values, advantages + values, rollout.log_prob, advantages
         return [_named(self.alg.learn(*batch)) for batch in self._batches(rollout, steps, *columns)]
 
 
 class IMPALALearner(_OnPolicy):
-    def __init__(self, net: Any) -> None:
-        super().__init__(net)
-        config = self.config
-        self.alg = self._rule(
-            net,
-            config.gamma,
-            at(config.lr, 0),
-            value_loss_coef=config.vf_coeff,
-            max_grad_norm=config.max_grad_norm,
+    def _rule(self, lr: float, kind: type = IMPALA, **options: Any) -> Any:
+        c = self.config
+        return kind(
+            self.net,
+            c.gamma,
+            lr,
+            value_loss_coef=c.vf_coeff,
+            max_grad_norm=c.max_grad_norm,
+            **options,
         )
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
-        set_lr(self.alg.optimizer, at(self.config.lr, before))
-        self.alg.entropy_coef = at(self.config.entropy_coeff, before)
+        self._schedule(before)
         stats = []
         for grid in self._grids(rollout, steps, in_sequences=True):
             losses = self.alg.learn(
@@ -142,13 +133,10 @@ class IMPALALearner(_OnPolicy):
             stats.append(_named(losses))
         return stats
 
-    def _rule(self, *args: Any, **options: Any) -> IMPALA:
-        return IMPALA(*args, **options)
-
 
 class APPOLearner(IMPALALearner):
-    def _rule(self, *args: Any, **options: Any) -> IMPALA:
-        return APPO(*args, clip_param=self.config.clip, **options)
+    def _rule(self, lr: float, kind: type = APPO, **options: Any) -> Any:
+        return super()._rule(lr, kind, clip_param=self.config.clip)
 
 
 def _named(losses: tuple[float, float, float]) -> Stats:

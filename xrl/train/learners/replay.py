@@ -7,8 +7,6 @@ import torch
 from gymnasium import spaces
 
 from xrl.algorithms import DDPG, DDQN, DQN, QMIX, SAC, TD3, Rainbow
-from xrl.algorithms._common import set_lr
-from xrl.train.config import at
 from xrl.train.learners.base import Learner, finite
 from xrl.train.results import Stats
 from xrl.train.rollout import Rollout
@@ -17,10 +15,6 @@ from xrl.utils.replay_memory import Batch
 
 
 class _Replay(Learner):
-    def __init__(self, net: Any) -> None:
-        super().__init__(net)
-        self.alg, self.memory = self._rule(at(self.config.lr, 0)), self.new_memory()
-
     def new_memory(self) -> Any:
         return self.transitions(self.config.memory_size, self.config.seed, prioritized=False)
 
@@ -39,9 +33,7 @@ class _Replay(Learner):
     def updates_due(self, before: int, steps: int) -> int:
         """Get ready for the updates that these steps have earned, and count them."""
         config = self.config
-        for part in vars(self.alg).values():
-            if isinstance(part, torch.optim.Optimizer):
-                set_lr(part, at(config.lr, before))
+        self._schedule(before)
         every = getattr(config, "target_update_every", None)
         if every and steps // every > before // every:
             self.alg.sync_target()
@@ -52,9 +44,6 @@ class _Replay(Learner):
 
     def _store(self, rollout: Rollout) -> None:
         self.memory.extend(*rollout.n_step(getattr(self.config, "n_step", 1), self.config.gamma))
-
-    def _rule(self, lr: float) -> Any:
-        raise NotImplementedError
 
     def _learn_once(self) -> Stats:
         raise NotImplementedError
