@@ -130,15 +130,26 @@ def test_one_worker_runs_on_each_node_of_an_allocation(site):
     script(site.head, source, prefix=allocation)
 
 
+def test_timeout_gives_the_queues_reason_and_withdraws_the_job(site):
+    source = """
+        with xrl.launch.slurm(0, options={"hold": True}) as cluster:
+            try:
+                cluster.scale(1, timeout=4)
+            except xrl.launch.LaunchError as error:
+                print(error)
+            until(lambda: not subprocess.check_output(["squeue", "-h"]))
+    """
+    assert "0 of 1 workers joined; 1 queued (JobHeld" in script(site.head, source).stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
         (["--partition", "no such"], ["on head", "invalid partition specified: no such"]),
         (["--python", "/no such/python"], ["on a (FAILED)", "/no such/python: No such file"]),
         (["--folder", "not-shared"], ["on a (FAILED)", "Can a write to"]),
-        (["--option", "hold", "--timeout", 3], ["0 of 1 workers joined; 1 queued (JobHeld"]),
     ],
-    ids=["partition", "python", "folder", "timeout"],
+    ids=["partition", "python", "folder"],
 )
 def test_bad_input_shows_slurms_words_and_leaves_nothing(site, flags, expected):
     message = refusal(site.head, "slurm", "--workers", 1, *flags)

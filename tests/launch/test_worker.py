@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import psutil
 import pytest
@@ -23,6 +24,17 @@ def test_only_a_worker_with_exit_after_ends_without_its_master(box):
     beat.unlink()
     eventually(beat.exists)
     assert leaving.returncode == 0 and staying.poll() is None
+
+
+def test_worker_whose_job_is_cancelled_as_it_starts_leaves_no_folder(box):
+    address = box.start("--cpu-num", 0)
+    worker = box.popen("-m", "xrl", "connect", "--block", "--address", address, "--bind=127.0.0.1")
+    deadline = time.monotonic() + 20
+    while not any(box.tmp.iterdir()):  # with no pause, to hit its first milliseconds
+        assert time.monotonic() < deadline
+    worker.terminate()
+    worker.communicate(timeout=30)
+    assert not any(box.tmp.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,13 @@ class _Launch:
 @contextmanager
 def _launch(token: str, block: bool) -> Iterator[_Launch]:
     launch, keep = _Launch(token, block), False
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if block else 1))
+
+    def terminate(*_: object) -> None:
+        # A scheduler may signal twice, and ends the whole job as soon as this process has gone.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        sys.exit(0 if block else 1)
+
+    signal.signal(signal.SIGTERM, terminate)
     try:
         yield launch
         if block:

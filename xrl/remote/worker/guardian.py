@@ -29,13 +29,14 @@ def new_folder_path() -> str:
 
 def guard(folder: str, ready: int) -> int:
     """Fork. The parent never returns; the child gets a pipe that ends when the parent does."""
+    # From here on, ending at once would leave the folder behind.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     os.mkdir(folder, 0o700)
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until both of us are gone
     os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
     os.environ[MARK] = folder
     lifeline, held = os.pipe()
     processes.adopt_orphans()
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     worker = os.fork()
     if worker:
         signal.signal(signal.SIGTERM, lambda *_: os.kill(worker, signal.SIGTERM))
