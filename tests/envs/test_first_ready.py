@@ -1,9 +1,12 @@
+import time
+
 import numpy as np
 import pytest
 
 import xrl
-from tests.envs.checks import assert_same, idle, serial, twins
+from tests.envs.checks import assert_same, idle, restarted, serial, twins
 from tests.envs.sims import walkers
+from tests.support import eventually
 
 
 def test_slow_env_holds_up_nobody(cluster, tmp_path):
@@ -51,6 +54,64 @@ def test_each_env_has_its_serial_history_in_any_order_of_sends(cluster, mode):
                 if "action" in info:
                     assert infos["action"][row] == info["action"][0]
                 assert infos.get("_action", [False] * 7)[row] == ("action" in info)
+
+
+def gated(folder):
+    """Its envs can be built only while the gate exists."""
+
+    def wrap(env):
+        while not (folder / "gate").exists():
+            time.sleep(0.002)
+        if (folder / "trap").exists():
+            (folder / "trap").unlink()
+            raise RuntimeError("no licence is free")
+        return env
+
+    (folder / "gate").touch()
+    return xrl.make_vec(walkers(4, length=100), num_actors=2, wrappers=[wrap], max_restarts=2)
+
+
+def start_rebuilding(envs, folder, fault):
+    envs.reset(seed=0)
+    envs.call("arm", [0], fault)
+    (folder / "gate").unlink()
+    envs.send([0], [0])
+    eventually(lambda: not len(envs.recv(1, timeout=0.01)[-1]) and envs.restarts)
+
+
+@pytest.mark.parametrize(("fault", "lost"), [("raise", [0]), ("exit", [0, 1])])
+@pytest.mark.parametrize("fails_once", [False, True])
+def test_rebuilding_holds_up_no_timeout_and_no_other_actor(
+    cluster, tmp_path, fault, lost, fails_once
+):
+    with gated(tmp_path) as envs:
+        start_rebuilding(envs, tmp_path, fault)
+        envs.send([0, 0], [1, 2])
+        assert envs.recv(1)[-1].tolist() == [2]
+        assert envs.recv(2, timeout=0.01)[-1].tolist() == []
+
+        if fails_once:
+            (tmp_path / "trap").touch()
+        (tmp_path / "gate").touch()
+        _, _, _, truncated, infos, ids = envs.recv(2)
+        assert ids.tolist() == [0, 1]
+        assert restarted(infos) == np.flatnonzero(truncated).tolist() == lost
+        assert envs.restarts == 1 + fails_once
+
+
+@pytest.mark.parametrize("fault", ["raise", "exit"])
+def test_call_reset_and_close_work_during_a_rebuild(cluster, tmp_path, fault):
+    with gated(tmp_path) as envs:
+        start_rebuilding(envs, tmp_path, fault)
+        (tmp_path / "gate").touch()
+        assert envs.get_attr("index") == (0, 1, 2, 3)
+    with gated(tmp_path) as envs:
+        start_rebuilding(envs, tmp_path, fault)
+        (tmp_path / "gate").touch()
+        assert_same(envs.reset(seed=0)[0], serial(walkers(4)).reset(seed=0)[0])
+    with gated(tmp_path) as envs:
+        start_rebuilding(envs, tmp_path, fault)
+        envs.close(timeout=0.1)
 
 
 def test_full_reset_discards_steps_in_flight(cluster):

@@ -63,7 +63,8 @@ def make_vec(
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
     count, n_cpu = _size(len(factories), num_actors, options.get("n_cpu"))
-    factory = xrl.options(Share, **{"n_cpu": n_cpu, **options})
+    # Without `wait`, the constructor of an actor that replaces another holds nobody up.
+    factory = xrl.options(Share, **{"n_cpu": n_cpu, "wait": False, **options})
     registered = recipes.registered_here()
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     plans = [

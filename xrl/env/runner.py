@@ -57,26 +57,31 @@ class Restarts:
 class Ticket:
     """One call to a share. After a fault it is made again, on the mended share."""
 
-    __slots__ = ("actor", "args", "future", "indices", "method", "runner")
+    #: None while the call is held back, until the share has been mended.
+    future: xrl.Future[Any] | None = None
+    #: Every method of a share that is called by ticket returns something else.
+    result: Any = None
+    #: The env at fault, for each time that the call or a repair for it has failed.
+    culprits: tuple[int | None, ...] = ()
 
     def __init__(self, runner: "Runner", method: str, args: tuple[Any, ...], indices: Any) -> None:
         self.runner, self.method, self.args = runner, method, args
         self.indices: Sequence[int] = indices
-        self.send()
+        if runner.repair is None:
+            self.send()
 
-    def send(self) -> None:
+    def send(self) -> xrl.Future[Any]:
         self.actor = self.runner.actor
-        self.future: xrl.Future[Any] = getattr(self.actor, self.method).future(*self.args)
+        self.future = future = getattr(self.actor, self.method).future(*self.args)
+        return future  # type: ignore[no-any-return]
 
-    def discard(self) -> None:
-        """Its failure, if it has one, needs no line in the log."""
-        self.future.add_done_callback(_failed)
+    def awaited(self) -> xrl.Future[Any]:
+        """What must finish before `Runner.advance` can take this call further."""
+        return self.runner.repair or self.future or self.send()
 
 
 class _ExpressTicket(Ticket):
     """A step that went by lane. After a fault it is made again as an ordinary call."""
-
-    __slots__ = ()
 
     def __init__(self, runner: "Runner", express: Any, actions: Any) -> None:
         self.runner, self.actor, self.indices = runner, runner.actor, runner.envs
@@ -85,10 +90,6 @@ class _ExpressTicket(Ticket):
             actions = actions.astype(actions.dtype.newbyteorder("="))
         self.args = None, actions.dtype.char, actions.tobytes()
         express.start(*self.args[1:])
-
-    def discard(self) -> None:
-        if not isinstance(self.future, Express):
-            super().discard()
 
 
 class Runner:
@@ -110,6 +111,8 @@ class Runner:
         # What must be rebuilt: the whole actor, or some of its envs.
         self._is_lost = False
         self._broken: set[int] = set()
+        #: The call that is rebuilding them. Nothing waits for it that has a timeout to keep.
+        self.repair: xrl.Future[Any] | None = None
 
     def submit(self, method: str, *args: Any, indices: Sequence[int] | None = None) -> Ticket:
         ticket = Ticket(self, method, args, indices or self.envs)
@@ -142,32 +145,50 @@ class Runner:
             self._later.update((index, (block, row)) for row, index in enumerate(ticket.indices))
 
     def finish(self, ticket: Ticket) -> Any:
-        culprits: list[int | None] = []
-        while True:
-            try:
-                return ticket.future.get()
-            except xrl.RemoteError as error:
-                if ticket.method == "apply" and not isinstance(error, xrl.ActorDiedError):
-                    # The caller asked for this, so it is no fault of the env's.
-                    raise (
-                        error if isinstance(error, AttributeError) else blame(error, self.envs)
-                    ) from None
-                if ticket.actor is self.actor:  # else an earlier ticket has replaced the actor
-                    self._mend(error, culprits)
-                    if ticket.method == "reset" and error.progress in ticket.args[0]:
-                        ticket.args[0][error.progress] = None  # that seed may be the cause
-                ticket.send()
+        while ticket.result is None:
+            self.advance(ticket)
+        return ticket.result
 
-    def _mend(self, error: xrl.RemoteError, culprits: list[int | None]) -> None:
-        while True:
-            self._note(error)
-            culprits.append(error.progress)
-            self._restarts.take(error, self.envs, culprits.count(error.progress))
-            try:
-                self._rebuild()
-                return
-            except xrl.RemoteError as again:
-                error = again
+    def advance(self, ticket: Ticket) -> None:
+        """Wait for `ticket.awaited()`, and then start whatever must follow it."""
+        future = ticket.awaited()
+        try:
+            result = future.get()
+        except xrl.RemoteError as error:
+            if future is self.repair:
+                self.repair = None
+                self._mend(ticket, error)
+            else:
+                self._on_failure(ticket, error)
+        else:
+            if future is self.repair:
+                self._on_repaired()
+            else:
+                ticket.result = result
+
+    def _on_failure(self, ticket: Ticket, error: xrl.RemoteError) -> None:
+        if ticket.method == "apply" and not isinstance(error, xrl.ActorDiedError):
+            # The caller asked for this, so it is no fault of the env's.
+            raise (
+                error if isinstance(error, AttributeError) else blame(error, self.envs)
+            ) from None
+        if ticket.actor is self.actor:  # else an earlier ticket has replaced the actor
+            self._mend(ticket, error)
+            if ticket.method == "reset" and error.progress in ticket.args[0]:
+                ticket.args[0][error.progress] = None  # that seed may be the cause
+        ticket.future = None
+
+    def _mend(self, ticket: Ticket, error: xrl.RemoteError) -> None:
+        self._note(error)
+        ticket.culprits += (error.progress,)
+        self._restarts.take(error, self.envs, ticket.culprits.count(error.progress))
+        self.repair = self._rebuild()
+
+    def _on_repaired(self) -> None:
+        self.repair, self._is_lost, self._broken = None, False, set()
+        for ticket in self.tickets:
+            if ticket.future is None:
+                ticket.send()
 
     def _note(self, error: xrl.RemoteError) -> None:
         if isinstance(error, _UNMENDABLE):
@@ -182,35 +203,33 @@ class Runner:
         """Before a full reset: drop open calls, and rebuild whatever has failed."""
         if self._express is not None and not self._express.done():
             self._express_to = None  # Ctrl-C may have left it half-started
+        discard(self.repair)  # it is made again below, with seeds that follow the reset's
+        self.repair = None
         while self.tickets:
             # The reset would queue behind these anyway, and they may hold faults not yet seen.
-            try:
-                self.tickets[0].future.get()
-            except xrl.RemoteError as error:
-                if self.tickets[0].actor is self.actor:
-                    self._note(error)
+            ticket = self.tickets[0]
+            if ticket.future and (error := _failure(ticket.future)) and ticket.actor is self.actor:
+                self._note(error)
             del self.tickets[0]
         while self._is_lost or self._broken:
             was_lost = self._is_lost
-            try:
-                self._rebuild()
-            except xrl.RemoteError as error:
+            if error := _failure(self._rebuild()):
                 self._note(error)
                 if was_lost or not self._is_lost:  # else a new actor is still worth a try
-                    raise blame(error, self.envs) from None
+                    raise blame(error, self.envs)
+            else:
+                self._on_repaired()
 
-    def _rebuild(self) -> None:
-        if self._is_lost:
-            for ticket in self.tickets:  # results that came in before the death still count
-                if ticket.future.done() and not _failed(ticket.future):
-                    self._remember(ticket, ticket.future.get())
-            xrl.kill(self.actor)
-            self.actor = self._factory()
-            self.actor.build(self._plan, {index: self._loss(index) for index in self.envs})
-        else:
-            for index in sorted(self._broken):
-                self.actor.rebuild(index, self._loss(index))
-        self._is_lost, self._broken = False, set()
+    def _rebuild(self) -> Any:
+        """Start rebuilding whatever has failed, and give the future of that."""
+        if not self._is_lost:
+            return self.actor.rebuild.future({i: self._loss(i) for i in sorted(self._broken)})
+        for ticket in self.tickets:  # results that came in before the death still count
+            if ticket.future and ticket.future.done() and not _failure(ticket.future):
+                self._remember(ticket, ticket.future.get())
+        xrl.kill(self.actor)
+        self.actor = self._factory()
+        return self.actor.build.future(self._plan, {i: self._loss(i) for i in self.envs})
 
     def _loss(self, index: int) -> Loss:
         block, row = self._later.get(index) or (self._whole, index - self.envs.start)
@@ -221,9 +240,15 @@ class Runner:
         return Loss(self._restarts.seed(), observation, not over, self.attributes[index])
 
 
-def _failed(future: xrl.Future[Any]) -> bool:
+def discard(future: object) -> None:
+    """Its failure, if it has one, needs no line in the log."""
+    if isinstance(future, xrl.Future):
+        future.add_done_callback(_failure)
+
+
+def _failure(future: xrl.Future[Any]) -> xrl.RemoteError | None:
     try:
         future.get()
-    except xrl.RemoteError:
-        return True
-    return False
+    except xrl.RemoteError as error:
+        return error
+    return None

@@ -60,7 +60,7 @@ class Share:
         #: Last steps of episodes, whose same-step reset has yet to succeed.
         self._endings: dict[int, Row] = {}
         for index in plan.envs:
-            self.rebuild(index, losses.get(index))
+            self._build(index, losses.get(index))
             check_spaces(index, self._spaces(index), plan.envs[0], self._spaces(plan.envs[0]))
         first = self._envs[plan.envs[0]]
         self._observed, self._acted = Layout(first.observation_space), Layout(first.action_space)
@@ -69,7 +69,11 @@ class Share:
     def _spaces(self, index: int) -> tuple[Any, Any]:
         return self._envs[index].observation_space, self._envs[index].action_space
 
-    def rebuild(self, index: int, loss: Loss | None) -> None:
+    def rebuild(self, losses: dict[int, Loss]) -> None:
+        for index, loss in losses.items():
+            self._build(index, loss)
+
+    def _build(self, index: int, loss: Loss | None) -> None:
         plan = self._plan
         if index in self._envs:
             xrl.progress(index, plan.step_timeout)

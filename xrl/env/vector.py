@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space
 import xrl
 from xrl.env import infos
 from xrl.env.layout import Layout
-from xrl.env.runner import Restarts, Runner, Ticket
+from xrl.env.runner import Restarts, Runner, Ticket, discard
 from xrl.env.share import Block
 
 Array = np.ndarray[Any, Any]
@@ -180,19 +180,29 @@ class ActorVectorEnv(VectorEnv):
                 f"min_envs is {min_envs!r}, but {len(self._in_flight)} envs are stepping. "
                 "Start steps with send()."
             )
-        deadline = None if timeout is None else monotonic() + timeout
-        tickets = {t.future: t for runner in self._runners for t in runner.tickets}
-        done, _ = xrl.wait(tickets, 0)
-        while sum(len(tickets[future].indices) for future in done) < min_envs:
-            left = None if deadline is None else deadline - monotonic()
-            if left is not None and left <= 0:
-                break
-            done, _ = xrl.wait(tickets, len(done) + 1, left)
-        ready = [tickets[future] for future in done]
+        ready = self._wait(min_envs, timeout)
         ids = [index for ticket in ready for index in ticket.indices]
         self._needs_reset = _BROKEN
         self._in_flight.difference_update(ids)
         return *self._collect(ready), np.array(ids, np.int64)
+
+    def _wait(self, min_envs: int, timeout: float | None) -> list[Ticket]:
+        """The tickets that have their results. Shares are mended meanwhile, a stage at a time."""
+        deadline = None if timeout is None else monotonic() + timeout
+        tickets = [ticket for runner in self._runners for ticket in runner.tickets]
+        while True:
+            waiting = [ticket for ticket in tickets if ticket.result is None]
+            missing = min_envs - sum(len(t.indices) for t in tickets if t.result is not None)
+            left = None if deadline is None else max(deadline - monotonic(), 0)
+            done = set(xrl.wait({t.awaited() for t in waiting}, int(missing > 0), left)[0])
+            self._needs_reset = _BROKEN
+            for ticket in waiting:
+                if ticket.awaited() in done:
+                    ticket.runner.advance(ticket)
+            self._needs_reset = ""
+            ready = [ticket for ticket in tickets if ticket.result is not None]
+            if left == 0 or sum(len(ticket.indices) for ticket in ready) >= min_envs:
+                return ready
 
     def _indices(self, env_ids: Any) -> list[int]:
         if env_ids is None:
@@ -220,7 +230,7 @@ class ActorVectorEnv(VectorEnv):
                 results.update(zip(ticket.indices, ticket.runner.finish(ticket), strict=True))
         finally:
             for ticket in tickets:
-                ticket.discard()
+                discard(ticket.future)
         return [results[index] for index in arguments]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -258,15 +268,15 @@ class ActorVectorEnv(VectorEnv):
         """Give the envs `timeout` seconds to close, then end their actors."""
         self._needs_reset = "closed"
         closing = [
-            Ticket(runner, "apply", (_close, dict.fromkeys(runner.envs, ())), ())
+            runner.actor.apply.future(_close, dict.fromkeys(runner.envs, ()))
             for runner in self._runners
         ]
         try:
-            xrl.wait([ticket.future for ticket in closing], len(closing), timeout)
+            xrl.wait(closing, len(closing), timeout)
         finally:
-            for ticket in (*closing, *(t for runner in self._runners for t in runner.tickets)):
-                ticket.discard()
-            for runner in self._runners:
+            for runner, future in zip(self._runners, closing, strict=True):
+                for unread in (future, runner.repair, *(t.future for t in runner.tickets)):
+                    discard(unread)
                 xrl.kill(runner.actor)
 
     def __enter__(self) -> "ActorVectorEnv":
