@@ -1,55 +1,97 @@
-"""Steps a whole share through an `xrl.lane`, when it is on this host and its spaces are arrays."""
+"""Steps every env by `xrl.lane`, when the actors are on this host and the spaces are arrays.
 
-import math
+The envs' own work empties the caches, so each call made between two steps costs several times what
+it would in a loop. Whatever can be is therefore worked out once, and faults are left to tickets.
+"""
+
 from typing import Any
 
 import numpy as np
 
 import xrl
-from xrl.env.layout import FIXED, LARGE
+from xrl.env import infos
+from xrl.env.board import Array, Board, Side
+from xrl.env.runner import Runner
+from xrl.env.share import Block
+
+Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 
 
-def _size(count: int, space: Any) -> int:
-    return int(count * math.prod(space.shape) * space.dtype.itemsize)
+class _Leg:
+    """One actor's lane. It reads like the future of that actor's latest step."""
 
+    def __init__(self, runner: Runner, lane: Any, sides: tuple[Side, Side]) -> None:
+        self.runner, self.actor, self.lane = runner, runner.actor, lane
+        #: For each side of the board, this actor's rows as a block without infos.
+        self.blocks = [(*raw[1:], None, raw[0]) for raw in (s.raw(runner.rows) for s in sides)]
+        self.side = 0
 
-def halves(memory: memoryview, count: int, space: Any) -> list[Any]:
-    """Steps write to these in turn, so the last good observations outlive a crash in mid-write."""
-    if not len(memory):
-        return [None, None]
-    return list(np.ndarray((2, count, *space.shape), space.dtype, memory))
+    def get(self) -> Block:
+        block = self.blocks[self.side]
+        return *block[:3], self.lane.get(), *block[4:]
 
 
 class Express:
-    """It reads like the future of its latest step."""
-
-    def __init__(self, lane: Any) -> None:
-        middle = len(lane.memory) // 2
-        self._lane, self._half, self._succeeded = lane, 0, True
-        self._observations = [(lane.memory[:middle],), (lane.memory[middle:],)] if middle else None
+    def __init__(self, runners: list[Runner], lanes: list[Any], board: Board) -> None:
+        self._board, self._memory = board, lanes[0].memory
+        self._sides, self._side = board.sides(self._memory), 0
+        self._legs = [_Leg(*pair, self._sides) for pair in zip(runners, lanes, strict=True)]
+        self._lanes, self._sizes = lanes, [len(runner.envs) for runner in runners]
+        self._infos = infos.Joiner()
+        #: For each dtype of actions: where they go, and the request for each side.
+        self._inboxes: dict[np.dtype[Any], tuple[Array, list[bytes]]] = {}
+        #: False while a step is under way, and for good if one did not end well.
+        self.is_sound = True
 
     @classmethod
-    def open(cls, actor: Any, count: int, observed: Any, acted: Any) -> "Express | None":
-        arrays = isinstance(observed, FIXED) and isinstance(acted, FIXED)
-        if not arrays or count * math.prod(acted.shape) > LARGE // 16:  # in the widest dtype
-            return None
-        size = _size(count, observed)
+    def open(cls, runners: list[Runner], board: Board) -> "Express | None":
+        lanes: list[Any] = []
+        for runner in runners:
+            try:
+                lane = xrl.lane(
+                    runner.actor.open_lane, board.size, beside=lanes[0] if lanes else None
+                )
+            except xrl.RemoteError:  # the ordinary call that follows fails too, and is mended
+                return None
+            if lane is None:
+                return None
+            lanes.append(lane)
+        return cls(runners, lanes, board)
+
+    def step(self, actions: Array) -> Step | None:
+        """None if an actor failed. Every runner then has a ticket for its part of the step."""
+        inbox, requests = self._inboxes.get(actions.dtype) or self._add_inbox(actions.dtype)
+        inbox[...] = actions
+        self._side = side = 1 - self._side
+        self.is_sound = False
+        for lane in self._lanes:
+            lane.start(requests[side])
+        packed = []
         try:
-            lane = xrl.lane(actor.open_lane, 2 * size if size >= LARGE else 0)
-        except xrl.ActorDiedError:  # the ordinary call that follows fails too, and is mended
-            return None
-        return cls(lane) if lane else None
+            for lane in self._lanes:
+                packed.append(lane.get())
+        except BaseException as error:
+            self._hand_over(actions)
+            if isinstance(error, xrl.RemoteError):
+                return None
+            raise
+        for leg in self._legs:
+            leg.runner.latest = leg.blocks[side], {}
+        self.is_sound = True
+        observations, rewards, terminated, truncated = self._sides[side]
+        return (
+            observations.copy(),
+            rewards.copy(),
+            terminated.copy(),
+            truncated.copy(),
+            self._infos.join(packed, self._sizes) if any(packed) else {},
+        )
 
-    def start(self, dtype: str, actions: bytes) -> None:
-        self._half ^= self._succeeded
-        self._succeeded = False
-        self._lane.start(b"%b%c%c" % (actions, self._half, ord(dtype)))
+    def _add_inbox(self, dtype: np.dtype[Any]) -> tuple[Array, list[bytes]]:
+        requests = [bytes([side]) + dtype.str.encode() for side in (0, 1)]
+        return self._inboxes.setdefault(dtype, (self._board.actions(self._memory, dtype), requests))
 
-    def get(self) -> Any:
-        block = self._lane.get()
-        self._succeeded = True
-        return block + self._observations[self._half] if self._observations else block
-
-    def done(self) -> bool:
-        """Whether its latest step gave a block."""
-        return self._succeeded
+    def _hand_over(self, actions: Array) -> None:
+        for leg in self._legs:
+            leg.side = self._side
+            leg.runner.step([actions], leg)

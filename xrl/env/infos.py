@@ -9,7 +9,7 @@ import functools
 import pickle
 import struct
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,16 +18,20 @@ import numpy as np
 Columns = dict[Any, tuple[list[int], Any, Any]]
 _NESTED, _OBJECTS = "nested", "objects"
 _PLAIN = (int, float, bool)
-#: A table's form and its bytes; or None, and columns or nothing.
-Packed = tuple[bytes | None, Any]
+#: A table's form and its bytes; or columns; or None if every info is empty.
+Packed = tuple[bytes, bytes] | Columns | None
 _NUMBERS = (*_PLAIN, np.float64, np.float32, np.int64, np.int32, np.uint8)
 
 
 def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
     if not any(infos):
-        return None, None
+        return None
     count, width = len(infos), len(infos[0])
-    keys, values = [*chain(*infos)], [*chain(*[info.values() for info in infos])]
+    keys: list[Any] = []
+    values: list[Any] = []
+    for info in infos:
+        keys += info
+        values += info.values()
     types = [*map(type, values)]
     if keys == keys[:width] * count and types == types[:width] * count:
         form, layout = _table(tuple(keys[:width]), tuple(types[:width]), count)
@@ -35,7 +39,7 @@ def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
             return form, layout.pack(*values)
         except struct.error:  # no table, or a whole number of more than 64 bits
             pass
-    return None, _to_columns(enumerate(infos))
+    return _to_columns(enumerate(infos))
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,21 +58,42 @@ def _read_form(form: bytes) -> tuple[np.dtype[Any], list[tuple[str, str, type]]]
     return np.dtype([(key, kind) for key, _, kind in fields]), fields
 
 
-def join(
-    forms: Sequence[bytes | None], parts: Sequence[Any], sizes: Iterable[int]
-) -> dict[Any, Any]:
-    """The batched infos, from what `pack` gave each actor."""
-    infos: dict[Any, Any] = {}
-    if forms[0] is not None and forms.count(forms[0]) == len(forms):
-        dtype, fields = _read_form(forms[0])
-        table = np.frombuffer(b"".join(parts), dtype)
-        everyone = np.frombuffer(b"\1" * len(table), np.bool_)
+class Joiner:
+    """Makes the batched infos, from what `pack` gave each actor."""
+
+    def __init__(self) -> None:
+        # The latest table's form and bytes, and each entry of the infos as a view of those.
+        self._form, self._table = b"", bytearray()
+        self._views: dict[str, Any] = {}
+
+    def join(self, packed: Sequence[Packed], sizes: Iterable[int]) -> dict[Any, Any]:
+        form = packed[0][0] if type(packed[0]) is tuple else b""
+        tables = []
+        for part in packed:
+            if type(part) is not tuple or part[0] != form:
+                return _join_columns(packed, sizes)
+            tables.append(part[1])
+        table = b"".join(tables)
+        if form != self._form or len(table) != len(self._table):
+            self._lay_out(form, len(table))
+        self._table[:] = table
+        return {key: view.copy() for key, view in self._views.items()}
+
+    def _lay_out(self, form: bytes, size: int) -> None:
+        dtype, fields = _read_form(form)
+        memory, views = bytearray(size), {}
+        table = np.frombuffer(memory, dtype)
         for key, mask_key, _ in fields:
-            infos[key], infos[mask_key] = table[key].copy(), everyone.copy()
-        return infos
+            views[key], views[mask_key] = table[key], np.ones(len(table), np.bool_)
+        self._form, self._table, self._views = form, memory, views
+
+
+def _join_columns(packed: Sequence[Packed], sizes: Iterable[int]) -> dict[Any, Any]:
+    infos: dict[Any, Any] = {}
     offsets = [0, *accumulate(sizes)]
-    for form, part, offset in zip(forms, parts, offsets, strict=False):
-        _merge(infos, (part or {}) if form is None else _unpack(form, part), offset, offsets[-1])
+    for part, offset in zip(packed, offsets, strict=False):
+        columns = _unpack(*part) if isinstance(part, tuple) else part or {}
+        _merge(infos, columns, offset, offsets[-1])
     return infos
 
 

@@ -55,6 +55,7 @@ class Layout:
     def __init__(self, space: Space[Any]) -> None:
         self._space, self._leaves = space, list(_leaves(space, ()))
         self._flat = not isinstance(space, (spaces.Dict, spaces.Tuple))
+        self._shape = space.shape if isinstance(space, FIXED) else None
 
     def _nest(self, leaves: Sequence[Any]) -> Any:
         return leaves[0] if self._flat else _nest(self._space, iter(leaves))
@@ -94,6 +95,9 @@ class Layout:
     # Actions, from the client to an actor. They keep the dtype that they were given in.
 
     def columns(self, actions: Any, count: int) -> list[Any]:
+        plain = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
+        if plain and self._shape is not None and actions.shape == (count, *self._shape):
+            return [actions]
         columns = []
         for leaf in self._leaves:
             try:

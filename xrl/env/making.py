@@ -68,7 +68,7 @@ def make_vec(
     registered = recipes.registered_here()
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     plans = [
-        Plan(range(a, b), factories[a:b], wrappers, registered, mode, step_timeout)
+        Plan(range(a, b), len(factories), factories[a:b], wrappers, registered, mode, step_timeout)
         for a, b in bounds
     ]
     actors = xrl.spawn(factory, count)

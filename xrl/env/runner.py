@@ -9,7 +9,6 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl.env.errors import Misfit, StepTimeout, blame
-from xrl.env.express import Express
 from xrl.env.layout import Layout
 from xrl.env.share import Block, Loss, Plan
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
@@ -58,16 +57,26 @@ class Ticket:
     """One call to a share. After a fault it is made again, on the mended share."""
 
     #: None while the call is held back, until the share has been mended.
-    future: xrl.Future[Any] | None = None
-    #: Every method of a share that is called by ticket returns something else.
+    future: xrl.Future[Any] | None
+    #: None until the call has succeeded.
     result: Any = None
     #: The env at fault, for each time that the call or a repair for it has failed.
     culprits: tuple[int | None, ...] = ()
 
-    def __init__(self, runner: "Runner", method: str, args: tuple[Any, ...], indices: Any) -> None:
+    def __init__(
+        self,
+        runner: "Runner",
+        method: str,
+        args: tuple[Any, ...],
+        indices: Any,
+        under_way: Any = None,
+    ) -> None:
         self.runner, self.method, self.args = runner, method, args
         self.indices: Sequence[int] = indices
-        if runner.repair is None:
+        self.future = under_way
+        if under_way is not None:
+            self.actor = under_way.actor
+        elif runner.repair is None:
             self.send()
 
     def send(self) -> xrl.Future[Any]:
@@ -80,34 +89,18 @@ class Ticket:
         return self.runner.repair or self.future or self.send()
 
 
-class _ExpressTicket(Ticket):
-    """A step that went by lane. After a fault it is made again as an ordinary call."""
-
-    def __init__(self, runner: "Runner", express: Any, actions: Any) -> None:
-        self.runner, self.actor, self.indices = runner, runner.actor, runner.envs
-        self.method, self.future = "step", express
-        if not actions.dtype.isnative:
-            actions = actions.astype(actions.dtype.newbyteorder("="))
-        self.args = None, actions.dtype.char, actions.tobytes()
-        express.start(*self.args[1:])
-
-
 class Runner:
     def __init__(self, actor: Any, factory: Any, plan: Plan, restarts: Restarts) -> None:
         self.actor, self.envs = actor, plan.envs
         self.rows = slice(plan.envs.start, plan.envs.stop)
         self.layout: Layout
-        self.spaces: tuple[Any, Any]
-        self._express: Express | None = None
-        self._express_to = None
         #: What `set_attr` has set, for each env. A rebuilt env gets it again.
         self.attributes: dict[int, dict[str, Any]] = {index: {} for index in plan.envs}
         #: Steps and resets whose blocks have not been taken.
         self.tickets: list[Ticket] = []
         self._factory, self._plan, self._restarts = factory, plan, restarts
-        # The latest block of the whole share, and any later one that each env was in.
-        self._whole: Block | None = None
-        self._later: dict[int, tuple[Block, int]] = {}
+        #: The latest block of the whole share, and any later one that each env was in.
+        self.latest: tuple[Block | None, dict[int, tuple[Block, int]]] = None, {}
         # What must be rebuilt: the whole actor, or some of its envs.
         self._is_lost = False
         self._broken: set[int] = set()
@@ -119,16 +112,10 @@ class Runner:
         self.tickets.append(ticket)
         return ticket
 
-    def step(self, columns: list[Any]) -> Ticket:
-        """Start a step of the whole share, by the quickest way there is."""
-        if self._express_to is not self.actor:
-            self._express = Express.open(self.actor, len(self.envs), *self.spaces)
-            self._express_to = self.actor
-        if self._express is None:
-            return self.submit("step", None, *Layout.cut(columns, self.rows))
-        ticket = _ExpressTicket(self, self._express, columns[0][self.rows])
-        self.tickets.append(ticket)
-        return ticket
+    def step(self, columns: list[Any], under_way: Any = None) -> None:
+        """Start a step of the whole share, or take charge of one that is `under_way`."""
+        args = None, *Layout.cut(columns, self.rows)
+        self.tickets.append(Ticket(self, "step", args, self.envs, under_way))
 
     def take(self, ticket: Ticket) -> Block:
         block: Block = self.finish(ticket)
@@ -137,12 +124,13 @@ class Runner:
         return block
 
     def _remember(self, ticket: Ticket, block: Block) -> None:
+        later = self.latest[1]
         if ticket.method == "reset" and len(ticket.args[0]) < len(self.envs):
-            self._later.update((i, (block, i - self.envs.start)) for i in ticket.args[0])
+            later.update((i, (block, i - self.envs.start)) for i in ticket.args[0])
         elif ticket.indices is self.envs:
-            self._whole, self._later = block, {}
+            self.latest = block, {}
         else:
-            self._later.update((index, (block, row)) for row, index in enumerate(ticket.indices))
+            later.update((index, (block, row)) for row, index in enumerate(ticket.indices))
 
     def finish(self, ticket: Ticket) -> Any:
         while ticket.result is None:
@@ -201,8 +189,6 @@ class Runner:
 
     def start_afresh(self) -> None:
         """Before a full reset: drop open calls, and rebuild whatever has failed."""
-        if self._express is not None and not self._express.done():
-            self._express_to = None  # Ctrl-C may have left it half-started
         discard(self.repair)  # it is made again below, with seeds that follow the reset's
         self.repair = None
         while self.tickets:
@@ -225,17 +211,19 @@ class Runner:
         if not self._is_lost:
             return self.actor.rebuild.future({i: self._loss(i) for i in sorted(self._broken)})
         for ticket in self.tickets:  # results that came in before the death still count
-            if ticket.future and ticket.future.done() and not _failure(ticket.future):
-                self._remember(ticket, ticket.future.get())
+            future = ticket.future
+            if isinstance(future, xrl.Future) and future.done() and not _failure(future):
+                self._remember(ticket, future.get())
         xrl.kill(self.actor)
         self.actor = self._factory()
         return self.actor.build.future(self._plan, {i: self._loss(i) for i in self.envs})
 
     def _loss(self, index: int) -> Loss:
-        block, row = self._later.get(index) or (self._whole, index - self.envs.start)
+        whole, later = self.latest
+        block, row = later.get(index) or (whole, index - self.envs.start)
         if block is None:
             return Loss(self._restarts.seed(), None, False, self.attributes[index])
-        observation = self.layout.row(self.layout.join([*zip(block[5:])], len(block[1])), row)
+        observation = self.layout.row(self.layout.join([*zip(block[4:])], len(block[1])), row)
         over = (block[1][row] or block[2][row]) and self._plan.mode is not AutoresetMode.SAME_STEP
         return Loss(self._restarts.seed(), observation, not over, self.attributes[index])
 

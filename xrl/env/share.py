@@ -4,30 +4,34 @@ It calls `xrl.progress` with an env's index before it touches that env. So wheth
 crashes or hangs, the client learns which one it was.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl.env import express, infos, recipes
+from xrl.env import infos, recipes
+from xrl.env.board import Board
 from xrl.env.errors import Misfit, StepTimeout
 from xrl.env.layout import Layout
 
+T = TypeVar("T")
 #: The observation, reward, terminated, truncated and info of one env.
 Row = tuple[Any, Any, Any, Any, dict[Any, Any]]
 #: The same for several envs, flat so that it pickles quickly: rewards, terminated and truncated as
-#: bytes, the two parts of packed infos, and then the observations' columns.
+#: bytes, packed infos, and then the observations' columns.
 Block = tuple[Any, ...]
 _STEP = "Its step must return an observation, a number, two booleans and a dict"
 
 
 class Plan(NamedTuple):
     envs: range
+    num_envs: int
     factories: list[recipes.Factory]
     wrappers: Sequence[Any]
     registered: dict[str, bytes]
@@ -106,7 +110,7 @@ class Share:
             (self._observations[index], 0.0, False, False, done.get(index, {}))
             for index in self._plan.envs
         ]
-        return self._block(self._plan.envs, rows)
+        return self._packed(self._plan.envs, rows, self._block)
 
     def _reset(self, index: int, seed: int | None = None, options: Any = None) -> Any:
         fresh = self._seeds.pop(index, None)
@@ -121,24 +125,29 @@ class Share:
         self._endings.pop(index, None)
         return info
 
-    def open_lane(self, memory: memoryview) -> Callable[[bytes], Block]:
-        """For `Express`: a step of all the envs, whose large observations go to `memory`."""
+    def open_lane(self, memory: memoryview) -> Callable[[bytes], infos.Packed]:
+        """For `Express`: a step of all the envs, whose arrays are on a `Board` in `memory`."""
         envs = self._plan.envs
-        observed, acted = self._spaces(envs[0])
-        halves = express.halves(memory, len(envs), observed)
-        shape = len(envs), *acted.shape
+        board = Board(self._plan.num_envs, *self._spaces(envs[0]))
+        own = slice(envs.start, envs.stop)
 
-        def step(data: bytes) -> Block:
-            actions = np.ndarray(shape, chr(data[-1]), bytearray(data))
-            return self._step(envs, actions, halves[data[-2]])
+        @functools.cache
+        def prepare(request: bytes) -> tuple[Any, Callable[[list[Row]], infos.Packed]]:
+            side, dtype = request[0], request[1:].decode()
+            return board.actions(memory, dtype)[own], board.sides(memory)[side].writer(own)
+
+        def step(request: bytes) -> infos.Packed:
+            actions, write = prepare(request)
+            return self._packed(envs, self._step(envs, actions.copy()), write)
 
         return step
 
     def step(self, indices: Sequence[int] | None, *cut: Any) -> Block:
         indices = indices or self._plan.envs
-        return self._step(indices, self._acted.uncut(cut, len(indices)), None)
+        rows = self._step(indices, self._acted.uncut(cut, len(indices)))
+        return self._packed(indices, rows, self._block)
 
-    def _step(self, indices: Sequence[int], actions: Any, out: Any) -> Block:
+    def _step(self, indices: Sequence[int], actions: Any) -> list[Row]:
         plan, envs, over, kept = self._plan, self._envs, self._over, self._kept
         progress, timeout, observations = xrl.progress, plan.step_timeout, self._observations
         rows: list[Row] = []
@@ -164,7 +173,7 @@ class Share:
         except BaseException:
             kept.update(zip(indices, rows, strict=False))
             raise
-        return self._block(indices, rows, out)
+        return rows
 
     def _end_episode(self, index: int, row: Row) -> Row:
         self._over.add(index)
@@ -194,31 +203,29 @@ class Share:
             return row
         return *row[:4], {**row[4], "restarted": True}
 
-    def _block(self, indices: Sequence[int], rows: list[Row], out: Any = None) -> Block:
+    def _packed(self, indices: Sequence[int], rows: list[Row], pack: Callable[[list[Row]], T]) -> T:
         try:
-            block = self._pack(rows, out)
+            packed = pack(rows)
         except (TypeError, ValueError, AttributeError):
             for index, row in zip(indices, rows, strict=True):  # find whose fault it is
                 xrl.progress(index)
                 try:
-                    self._pack([row])
+                    self._block([row])
                 except (TypeError, ValueError, AttributeError) as error:
                     odd = f"{_STEP} ({error})."
                     raise error if isinstance(error, Misfit) else Misfit(odd) from None
             raise
         xrl.progress(None)
-        return block
+        return packed
 
-    def _pack(self, rows: list[Row], out: Any = None) -> Block:
+    def _block(self, rows: list[Row]) -> Block:
         observations, rewards, terminated, truncated, info_list = zip(*rows, strict=True)
-        if out is not None:
-            np.stack(observations, out=out)
         return (
             np.fromiter(rewards, np.float64).tobytes(),
             bytes(map(bool, terminated)),
             bytes(map(bool, truncated)),
-            *infos.pack(info_list),
-            *(self._observed.pack(observations) if out is None else ()),
+            infos.pack(info_list),
+            *self._observed.pack(observations),
         )
 
     def apply(

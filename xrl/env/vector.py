@@ -15,12 +15,11 @@ from gymnasium.vector.utils import batch_space
 
 import xrl
 from xrl.env import infos
-from xrl.env.layout import Layout
+from xrl.env.board import Array, Board
+from xrl.env.express import Express, Step
+from xrl.env.layout import FIXED, Layout
 from xrl.env.runner import Restarts, Runner, Ticket, discard
 from xrl.env.share import Block
-
-Array = np.ndarray[Any, Any]
-Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 
 
 class ActorVectorEnv(VectorEnv):
@@ -46,7 +45,11 @@ class ActorVectorEnv(VectorEnv):
         self._runner_of = [runner for runner in runners for _ in runner.envs]
         self._observed, self._acted = Layout(observation_space), Layout(action_space)
         for runner in runners:
-            runner.layout, runner.spaces = self._observed, (observation_space, action_space)
+            runner.layout = self._observed
+        self._infos = infos.Joiner()
+        self._express: Express | None = None
+        #: The actors to which lanes were last tried.
+        self._tried: list[Any] = []
         self._in_flight: set[int] = set()
         self._resets = 0
         self._needs_reset = "Call reset() before the first step."
@@ -75,8 +78,8 @@ class ActorVectorEnv(VectorEnv):
         return self._join(blocks)
 
     def _join(self, blocks: list[Block]) -> Step:
-        rewards, terminated, truncated, forms, parts, *columns = (
-            zip(*blocks, strict=True) if blocks else [()] * (5 + self._observed.width)
+        rewards, terminated, truncated, packed, *columns = (
+            zip(*blocks, strict=True) if blocks else [()] * (4 + self._observed.width)
         )
         join = bytearray().join  # gives new, writable memory
         flags = np.frombuffer(join(terminated), np.bool_)
@@ -85,7 +88,7 @@ class ActorVectorEnv(VectorEnv):
             np.frombuffer(join(rewards)),
             flags,
             np.frombuffer(join(truncated), np.bool_),
-            infos.join(forms, parts, map(len, terminated)) if any(parts) else {},
+            self._infos.join(packed, map(len, terminated)) if any(packed) else {},
         )
 
     def reset(
@@ -145,7 +148,25 @@ class ActorVectorEnv(VectorEnv):
             self._check_idle(range(self.num_envs))
         columns = self._acted.columns(actions, self.num_envs)
         self._needs_reset = _BROKEN
-        return self._collect([runner.step(columns) for runner in self._runners])
+        express = self._express
+        if express is None or not express.is_sound:
+            express = self._open_express()
+        if express is None:
+            for runner in self._runners:
+                runner.step(columns)
+        elif step := express.step(columns[0]):
+            self._needs_reset = ""
+            return step
+        return self._collect([runner.tickets[-1] for runner in self._runners])
+
+    def _open_express(self) -> Express | None:
+        actors = [runner.actor for runner in self._runners]
+        if self._express is not None or actors != self._tried:
+            spaces = self.single_observation_space, self.single_action_space
+            if all(isinstance(space, FIXED) for space in spaces):
+                self._express = Express.open(self._runners, Board(self.num_envs, *spaces))
+            self._tried = actors
+        return self._express
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
         """Start a step of the envs in `env_ids`, or of all, and return at once."""

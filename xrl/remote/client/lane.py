@@ -30,13 +30,18 @@ _LOOK_UP = struct.pack("ll", 0, 250_000)
 class Lane:
     """Made by `xrl.lane`. Use it from one thread at a time."""
 
-    def __init__(self, method: Method, size: int) -> None:
+    def __init__(self, method: Method, size: int, beside: "Lane | None") -> None:
         self._handle, self._name = method._handle, method._name
         self._link, self._key = self._handle._xrl_link, os.urandom(8)
-        file = memory.Descriptor(os.memfd_create("xrl-lane"))
-        os.ftruncate(file.fd, max(size, 1))
+        if beside is None:
+            file = memory.Descriptor(os.memfd_create("xrl-lane"))
+            os.ftruncate(file.fd, max(size, 1))
+            shared = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+        else:
+            file, shared = beside._file, beside.memory
+        self._file: memory.Descriptor = file
         #: Shared with the actor, which may use it only between `start` and `get`.
-        self.memory = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+        self.memory: memoryview = shared
         self._sock, theirs = local.socket_pair()
         local.keep_from_forks(self._sock).setblocking(True)
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LOOK_UP)
@@ -71,25 +76,21 @@ class Lane:
         """Wait for the latest `start`, and give its result or raise its error."""
         if self._outcome is True:
             self._outcome = False  # stays so if Ctrl-C lands, perhaps after the reply was read
-            if len(reply := self._receive()) > 1:
-                with suppress(Exception):  # collecting it raises the proper error
+            while self._link._calls.channel is self._channel:
+                try:
+                    reply = self._sock.recv(INLINE)
                     self._outcome = [pickle.loads(reply)]
+                except BlockingIOError:
+                    continue
+                except Exception:  # no result came this way; collecting it gives the proper outcome
+                    pass
+                break
         outcome = self._outcome
         if type(outcome) is list:
             return outcome[0]
         if not isinstance(outcome, Future):
             outcome = self._outcome = self._collect(self._key)
         return outcome.get()
-
-    def _receive(self) -> bytes:
-        while self._link._calls.channel is self._channel:
-            try:
-                return self._sock.recv(INLINE)
-            except BlockingIOError:
-                continue
-            except OSError:
-                break
-        return b""
 
     def _discard_late_reply(self) -> None:
         with suppress(OSError):  # there was none
@@ -104,14 +105,19 @@ class Lane:
         return link.submit(COLLECT, self._name, (key, (), ()), self._handle)
 
 
-def lane(method: Any, size: int = 0) -> Lane | None:
+def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | None:
     """A quicker way to make one call over and over. None unless the actor is on this host.
 
     `method(memory)` runs once in the actor, with `size` bytes that both sides share, and returns
     a function. Each `lane.start(data)` calls that function with `data`; `lane.get()` is its result.
+    A lane `beside` another of the same size has that lane's memory, so several actors can share it.
     """
     if not isinstance(method, Method):
         raise TypeError(f"xrl.lane takes a method of an actor, not {method!r}.")
     check("size", size, numbers.Integral, lambda n: 0 <= n <= 1 << 36, "a number of bytes")
+    if beside is not None and not isinstance(beside, Lane):
+        raise TypeError(f"beside must be a lane or None, not {beside!r}.")
+    if beside is not None and len(beside.memory) != size:
+        raise ValueError(f"size is {size}, but the lane beside it has {len(beside.memory)} bytes.")
     link = method._handle._xrl_link
-    return Lane(method, int(size)) if link.is_on_this_host() else None
+    return Lane(method, int(size), beside) if link.is_on_this_host() else None
