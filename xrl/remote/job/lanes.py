@@ -19,7 +19,8 @@ from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.memory import Bytes, Descriptor
 from xrl.remote.wire.polling import Poller
 
-#: How long a job polls for its next call. It covers a caller's work between two steps.
+#: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
+#: for a slower actor. Past it, a wake-up of some 50 µs adds a twentieth at most to the wait.
 PATIENCE = 0.001
 _NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 

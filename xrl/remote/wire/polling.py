@@ -9,16 +9,32 @@ from os import sched_yield
 from time import monotonic
 
 Events = list[tuple[int, int]]
+#: The most events taken at once. Python allocates room for this many on every poll, by default
+#: for 1,023. Any that are left over come with the next poll.
 _BATCH = 64
-#: A yield that lasts this long gave a whole time slice to some other program.
+#: A yield that lasts this long gave a whole time slice to some other program. Linux's slices are
+#: about this long or longer, and a peer's turn at a small call is far shorter.
 _SLICE = 0.0015
-#: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall.
+#: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall. A busy
+#: neighbour takes one every few yields; the stalls of a quiet machine are far apart.
 _CROWDED = 16
-#: A yield that lasts this long let another thread run.
+#: A yield that lasts this long let another thread run. With the core to itself, it takes 1 or 2 µs.
 _SWITCH = 5e-6
+#: So many switches in one wait mean another poller on this core. A peer that shares the core needs
+#: only one or two to answer.
 _TAKING_TURNS = 8
+#: Seconds without polling after that: many calls long, yet little is lost if it was a mistake.
 _REST = 0.01
+#: The debt at which polling stops. A wait that outlasts the patience adds `_PENALTY` and a shorter
+#: one takes off 1, so it takes three long waits in a row, or more than one in five for a while.
+#: Debt is capped at twice this, so that a dozen short waits bring polling back after any lull.
 _FORGIVEN = 12
+_PENALTY = 4
+#: In debt, one wait in this many polls all the same, which wastes under 1% of a core.
+_RETRY = 128
+#: On busy cores each rest is this many times the last, plus the shortest. So a burst of other work
+#: costs milliseconds of polling, and lasting work soon costs just a slice or two each second.
+_BACK_OFF, _SHORTEST_CALM, _LONGEST_CALM = 4, 0.001, 1.0
 
 
 class Poller:
@@ -42,11 +58,11 @@ class Poller:
         start = monotonic()
         # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
         self._waits += 1
-        if self._debt < _FORGIVEN or not self._waits % 128:
+        if self._debt < _FORGIVEN or not self._waits % _RETRY:
             events = self.poll_briefly(until)
         polled, events = bool(events), events or self.block(until)
         if monotonic() - start >= self.patience:
-            self._debt = min(self._debt + 4, 2 * _FORGIVEN)
+            self._debt = min(self._debt + _PENALTY, 2 * _FORGIVEN)
         elif self._debt:
             self._debt = (min(self._debt, _FORGIVEN) if polled else self._debt) - 1
         return events
@@ -72,5 +88,6 @@ class Poller:
     def _give_way(self, now: float) -> None:
         """On busy cores a sleeper is served first and a poller last, so sleep for a while."""
         crowded, self._quick_yields = self._quick_yields < _CROWDED, 0
-        self._calm_for = min(self._calm_for * 4 + 0.001, 1.0) if crowded else 0.0
+        longer = min(self._calm_for * _BACK_OFF + _SHORTEST_CALM, _LONGEST_CALM)
+        self._calm_for = longer if crowded else 0.0
         self._calm_until = now + self._calm_for
