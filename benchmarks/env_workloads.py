@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from itertools import cycle
 from typing import Any
@@ -88,6 +89,7 @@ MAKERS = {
 
 if __name__ == "__main__":
     contender, task, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    os.chdir(tempfile.gettempdir())  # MuJoCo leaves a log in the working directory
     if task.startswith("ALE/"):
         import ale_py  # noqa: F401  # registers the games
     deliver(

@@ -54,6 +54,19 @@ def test_lane_shares_memory_and_carries_results_and_errors_of_any_size(box):
     assert call(lane, "1 + 1") == 2
 
 
+def test_lanes_beside_each_other_share_one_memory(box):
+    first = xrl.lane(Runner().open, 2)
+    second = xrl.lane(Runner().open, 2, beside=first)
+    call(first, "memory.__setitem__(0, 7)")
+    del first
+    second.memory[1] = 8
+    assert call(second, "list(memory)") == list(second.memory) == [7, 8]
+    with pytest.raises(ValueError, match="beside it has 2 bytes"):
+        xrl.lane(Runner().open, 3, beside=second)
+    with pytest.raises(TypeError, match="must be a lane"):
+        xrl.lane(Runner().open, 2, beside=second.memory)
+
+
 def test_lane_calls_keep_their_order_among_ordinary_ones(box):
     actor = Runner()
     lane = xrl.lane(actor.open)

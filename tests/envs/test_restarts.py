@@ -121,6 +121,17 @@ def test_rebuilt_env_keeps_its_attributes_and_a_seeded_run_repeats(cluster):
     assert runs[0][-1][1].tolist() == [2.0, 3.0]
 
 
+def test_step_works_on_an_actor_that_was_replaced_between_two_steps(cluster):
+    with xrl.make_vec(walkers(4, length=9), num_actors=2, max_restarts=1) as envs:
+        envs.reset(seed=0)
+        before = step_whole(envs)[0]
+        envs.call("arm", [3], "exit")
+        assert_same(step_by_halves(envs)[0][3], before[3])
+        for count in (3, 4):
+            assert step_whole(envs)[0][[0, 1, 3], 1].tolist() == [count, count, count - 3]
+        assert envs.restarts == 1
+
+
 def test_seed_that_breaks_an_env_is_replaced(cluster):
     with xrl.make_vec(walkers(3, bad_seed=11), num_actors=1, max_restarts=1) as envs:
         obs, infos = envs.reset(seed=10)

@@ -121,6 +121,37 @@ def test_observation_is_not_changed_by_the_next_step(cluster):
         assert all(a.flags.writeable for a in (*found[1][0].values(), *found[1][1:4]))
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_each_array_space_alone_gives_syncs_results_that_stay_unchanged(cluster, mode):
+    image = spaces.Box(0, 255, (100, 100, 3), np.uint8)
+    for space in [*LEAVES[:8], image][MODES.index(mode) :: len(MODES)]:
+        with twins([partial(Sampler, space)] * 3, 2, mode) as (envs, sync):
+            assert_same_run(envs, sync, seed=0, steps=10)
+            if mode != "disabled":
+                actions = [sync.action_space.sample() for _ in range(5)]
+                assert_same(*([*map(each.step, actions)] for each in (envs, sync)))
+
+
+def test_results_are_the_callers_own_to_keep_and_to_change(cluster):
+    with twins(walkers(3, length=99), 2) as (envs, sync):
+        envs.reset(seed=0), sync.reset(seed=0)
+        *arrays, infos = envs.step(idle(envs))
+        sync.step(idle(sync))
+        for array in (*arrays, *infos.values()):
+            array[...] = 0
+        actions = [[0, 1, 0], [1, 1, 0], [0, 0, 1], [1, 0, 1]]
+        assert_same(*([*map(each.step, actions)] for each in (envs, sync)))
+
+
+def test_actions_keep_their_dtype_whatever_their_layout(cluster):
+    with twins([partial(Sampler, LEAVES[0])] * 3, 2) as (envs, sync):
+        envs.reset(seed=0), sync.reset(seed=0)
+        actions = np.arange(18).reshape(3, 2, 3)
+        for dtype in (np.float32, ">f8", np.int8, np.bool_, np.float16, np.float32):
+            given = actions.astype(dtype, order="F")[::-1]
+            assert_same(envs.step(given), sync.step(given))
+
+
 def test_time_limit_truncates_and_keeps_the_last_observation_of_a_reused_array(cluster):
     limit = partial(gym.wrappers.TimeLimit, max_episode_steps=2)
     with xrl.make_vec(Walker, 2, num_actors=1, autoreset_mode="same_step", wrappers=[limit]) as e:

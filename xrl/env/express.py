@@ -32,6 +32,8 @@ class _Leg:
 
 
 class Express:
+    """Lanes to one set of actors. The lane to a replaced actor fails, and tickets take over."""
+
     def __init__(self, runners: list[Runner], lanes: list[Any], board: Board) -> None:
         self._board, self._memory = board, lanes[0].memory
         self._sides, self._side = board.sides(self._memory), 0
@@ -45,12 +47,12 @@ class Express:
 
     @classmethod
     def open(cls, runners: list[Runner], board: Board) -> "Express | None":
+        """None unless every actor can be reached by lane."""
         lanes: list[Any] = []
         for runner in runners:
+            first = lanes[0] if lanes else None
             try:
-                lane = xrl.lane(
-                    runner.actor.open_lane, board.size, beside=lanes[0] if lanes else None
-                )
+                lane = xrl.lane(runner.actor.open_lane, board.size, beside=first)
             except xrl.RemoteError:  # the ordinary call that follows fails too, and is mended
                 return None
             if lane is None:

@@ -11,7 +11,8 @@ from gymnasium.vector import AutoresetMode
 import xrl
 from xrl.env import recipes
 from xrl.env.errors import Misfit, blame
-from xrl.env.runner import Restarts, Runner
+from xrl.env.restarts import Restarts
+from xrl.env.runner import Runner
 from xrl.env.share import Plan, Share, check_spaces
 from xrl.env.vector import ActorVectorEnv
 

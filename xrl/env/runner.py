@@ -1,56 +1,15 @@
 """The client's side of one share: it sends calls, and mends the share when one fails."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl.env.errors import Misfit, StepTimeout, blame
+from xrl.env.errors import StepTimeout, blame
 from xrl.env.layout import Layout
+from xrl.env.restarts import UNMENDABLE, Restarts
 from xrl.env.share import Block, Loss, Plan
-from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
-
-log = logging.getLogger("xrl")
-
-#: The env works, but what it returns cannot be used. A new one would return the same.
-_UNMENDABLE = (Misfit, RemoteSerializeError, RemoteDeserializeError)
-#: Without a limit, max_restarts=-1 would spin for ever on an env that can no longer start.
-_MOST_TRIES = 50
-
-
-class Restarts:
-    """How many restarts a vector env has left, and the seeds for them."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit, self.used = limit, 0
-        self._seeds = np.random.SeedSequence()
-
-    def follow(self, seeds: Sequence[int | None]) -> None:
-        """Make the fresh seeds of a seeded run repeatable."""
-        if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
-            self._seeds = np.random.SeedSequence([self.used, *seeds])  # type: ignore[arg-type]
-
-    def seed(self) -> int:
-        return int(self._seeds.spawn(1)[0].generate_state(1)[0] >> 1)
-
-    def take(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
-        """Spend a restart on `error`, or raise it."""
-        if isinstance(error, _UNMENDABLE):
-            advice = ""
-        elif not self.limit:
-            advice = "To rebuild failed envs, set max_restarts."
-        elif self.used == self.limit:
-            advice = f"All {self.limit} restarts are used up."
-        elif tries >= _MOST_TRIES:
-            advice = f"It has failed {tries} times in a row, so rebuilding does not mend it."
-        else:
-            self.used += 1
-            log.warning("%s", blame(error, envs, f"Rebuilding (restart {self.used})."))
-            return
-        raise blame(error, envs, advice) from None
 
 
 class Ticket:
@@ -104,7 +63,7 @@ class Runner:
         # What must be rebuilt: the whole actor, or some of its envs.
         self._is_lost = False
         self._broken: set[int] = set()
-        #: The call that is rebuilding them. Nothing waits for it that has a timeout to keep.
+        #: The call that is rebuilding them. It is a future so that `recv` can keep its timeout.
         self.repair: xrl.Future[Any] | None = None
 
     def submit(self, method: str, *args: Any, indices: Sequence[int] | None = None) -> Ticket:
@@ -179,7 +138,7 @@ class Runner:
                 ticket.send()
 
     def _note(self, error: xrl.RemoteError) -> None:
-        if isinstance(error, _UNMENDABLE):
+        if isinstance(error, UNMENDABLE):
             return
         # The worker may be about to kill an actor that was late. That must not be a second fault.
         if error.progress is None or isinstance(error, (xrl.ActorDiedError, StepTimeout)):
@@ -189,7 +148,7 @@ class Runner:
 
     def start_afresh(self) -> None:
         """Before a full reset: drop open calls, and rebuild whatever has failed."""
-        discard(self.repair)  # it is made again below, with seeds that follow the reset's
+        discard(self.repair)  # it is made again below
         self.repair = None
         while self.tickets:
             # The reset would queue behind these anyway, and they may hold faults not yet seen.
@@ -238,5 +197,5 @@ def _failure(future: xrl.Future[Any]) -> xrl.RemoteError | None:
     try:
         future.get()
     except xrl.RemoteError as error:
-        return error
+        return error.with_traceback(None)  # its frames would keep the actor's handle alive
     return None

@@ -18,7 +18,8 @@ from xrl.env import infos
 from xrl.env.board import Array, Board
 from xrl.env.express import Express, Step
 from xrl.env.layout import FIXED, Layout
-from xrl.env.runner import Restarts, Runner, Ticket, discard
+from xrl.env.restarts import Restarts
+from xrl.env.runner import Runner, Ticket, discard
 from xrl.env.share import Block
 
 
@@ -287,7 +288,7 @@ class ActorVectorEnv(VectorEnv):
 
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
         """Give the envs `timeout` seconds to close, then end their actors."""
-        self._needs_reset = "closed"
+        self._needs_reset, self._express = "closed", None
         closing = [
             runner.actor.apply.future(_close, dict.fromkeys(runner.envs, ()))
             for runner in self._runners

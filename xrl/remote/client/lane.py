@@ -23,7 +23,8 @@ from xrl.remote.wire import local, memory
 from xrl.remote.wire.channel import COLLECT, INLINE, OPEN_LANE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
-#: How often a waiting caller looks whether the actor has been given up.
+#: How often a waiting caller looks whether the actor has been given up. A death closes the socket
+#: and is seen at once, so this is only for an actor that is stopped or whose worker is lost.
 _LOOK_UP = struct.pack("ll", 0, 250_000)
 
 
@@ -76,21 +77,27 @@ class Lane:
         """Wait for the latest `start`, and give its result or raise its error."""
         if self._outcome is True:
             self._outcome = False  # stays so if Ctrl-C lands, perhaps after the reply was read
-            while self._link._calls.channel is self._channel:
-                try:
-                    reply = self._sock.recv(INLINE)
+            if len(reply := self._receive()) > 1:
+                try:  # noqa: SIM105  # `suppress` is three calls, on the path of every reply
                     self._outcome = [pickle.loads(reply)]
-                except BlockingIOError:
-                    continue
-                except Exception:  # no result came this way; collecting it gives the proper outcome
+                except Exception:  # collecting it raises the proper error
                     pass
-                break
         outcome = self._outcome
         if type(outcome) is list:
             return outcome[0]
         if not isinstance(outcome, Future):
             outcome = self._outcome = self._collect(self._key)
         return outcome.get()
+
+    def _receive(self) -> bytes:
+        while self._link._calls.channel is self._channel:
+            try:
+                return self._sock.recv(INLINE)
+            except BlockingIOError:
+                continue
+            except OSError:
+                break
+        return b""
 
     def _discard_late_reply(self) -> None:
         with suppress(OSError):  # there was none

@@ -1,0 +1,49 @@
+"""Decides whether a fault is mended or raised."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+import xrl
+from xrl.env.errors import Misfit, blame
+from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
+
+log = logging.getLogger("xrl")
+
+#: The env works, but what it returns cannot be used. A new one would return the same.
+UNMENDABLE = (Misfit, RemoteSerializeError, RemoteDeserializeError)
+#: Without a limit, max_restarts=-1 would spin for ever on an env that can no longer start.
+_MOST_TRIES = 50
+
+
+class Restarts:
+    """How many restarts a vector env has left, and the seeds for them."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+        self._seeds = np.random.SeedSequence()
+
+    def follow(self, seeds: Sequence[int | None]) -> None:
+        """Make the fresh seeds of a seeded run repeatable."""
+        if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
+            self._seeds = np.random.SeedSequence([self.used, *seeds])  # type: ignore[arg-type]
+
+    def seed(self) -> int:
+        return int(self._seeds.spawn(1)[0].generate_state(1)[0] >> 1)
+
+    def take(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
+        """Spend a restart on `error`, or raise it."""
+        if isinstance(error, UNMENDABLE):
+            advice = ""
+        elif not self.limit:
+            advice = "To rebuild failed envs, set max_restarts."
+        elif self.used == self.limit:
+            advice = f"All {self.limit} restarts are used up."
+        elif tries >= _MOST_TRIES:
+            advice = f"It has failed {tries} times in a row, so rebuilding does not mend it."
+        else:
+            self.used += 1
+            log.warning("%s", blame(error, envs, f"Rebuilding (restart {self.used})."))
+            return
+        raise blame(error, envs, advice) from None
