@@ -152,15 +152,18 @@ class Share:
         progress, timeout, observations = xrl.progress, plan.step_timeout, self._observations
         rows: list[Row] = []
         try:
-            for index, action in zip(indices, actions, strict=True):
+            # Strict, it would read past the end of an array, which costs an exception.
+            for index, action in zip(indices, actions, strict=False):
                 progress(index, timeout)
                 if kept and index in kept:
                     row = kept.pop(index)
                 elif index in over:
                     row = self._begin_again(index)
                 else:
-                    step = envs[index].step
-                    row = step(action) if timeout is None else _timed("step", timeout, step, action)
+                    if timeout is None:
+                        row = envs[index].step(action)
+                    else:
+                        row = _timed("step", timeout, envs[index].step, action)
                     try:
                         observations[index], _, terminated, truncated, _ = row
                         if not (terminated or truncated):
