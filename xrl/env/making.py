@@ -11,7 +11,8 @@ from gymnasium.vector import AutoresetMode
 import xrl
 from xrl.env import recipes
 from xrl.env.errors import Misfit, blame
-from xrl.env.runner import Restarts, Runner
+from xrl.env.restarts import Restarts
+from xrl.env.runner import Runner
 from xrl.env.share import Plan, Share, check_spaces
 from xrl.env.vector import ActorVectorEnv
 
@@ -63,11 +64,12 @@ def make_vec(
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
     count, n_cpu = _size(len(factories), num_actors, options.get("n_cpu"))
-    factory = xrl.options(Share, **{"n_cpu": n_cpu, **options})
+    # Without `wait`, the constructor of an actor that replaces another holds nobody up.
+    factory = xrl.options(Share, **{"n_cpu": n_cpu, "wait": False, **options})
     registered = recipes.registered_here()
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     plans = [
-        Plan(range(a, b), factories[a:b], wrappers, registered, mode, step_timeout)
+        Plan(range(a, b), len(factories), factories[a:b], wrappers, registered, mode, step_timeout)
         for a, b in bounds
     ]
     actors = xrl.spawn(factory, count)

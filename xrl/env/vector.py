@@ -15,12 +15,12 @@ from gymnasium.vector.utils import batch_space
 
 import xrl
 from xrl.env import infos
-from xrl.env.layout import Layout
-from xrl.env.runner import Restarts, Runner, Ticket
+from xrl.env.board import Array, Board
+from xrl.env.express import Express, Step
+from xrl.env.layout import FIXED, Layout
+from xrl.env.restarts import Restarts
+from xrl.env.runner import Runner, Ticket, discard
 from xrl.env.share import Block
-
-Array = np.ndarray[Any, Any]
-Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 
 
 class ActorVectorEnv(VectorEnv):
@@ -46,7 +46,11 @@ class ActorVectorEnv(VectorEnv):
         self._runner_of = [runner for runner in runners for _ in runner.envs]
         self._observed, self._acted = Layout(observation_space), Layout(action_space)
         for runner in runners:
-            runner.layout, runner.spaces = self._observed, (observation_space, action_space)
+            runner.layout = self._observed
+        self._infos = infos.Joiner()
+        self._express: Express | None = None
+        #: The actors to which lanes were last tried.
+        self._tried: list[Any] = []
         self._in_flight: set[int] = set()
         self._resets = 0
         self._needs_reset = "Call reset() before the first step."
@@ -75,8 +79,8 @@ class ActorVectorEnv(VectorEnv):
         return self._join(blocks)
 
     def _join(self, blocks: list[Block]) -> Step:
-        rewards, terminated, truncated, forms, parts, *columns = (
-            zip(*blocks, strict=True) if blocks else [()] * (5 + self._observed.width)
+        rewards, terminated, truncated, packed, *columns = (
+            zip(*blocks, strict=True) if blocks else [()] * (4 + self._observed.width)
         )
         join = bytearray().join  # gives new, writable memory
         flags = np.frombuffer(join(terminated), np.bool_)
@@ -85,7 +89,7 @@ class ActorVectorEnv(VectorEnv):
             np.frombuffer(join(rewards)),
             flags,
             np.frombuffer(join(truncated), np.bool_),
-            infos.join(forms, parts, map(len, terminated)) if any(parts) else {},
+            self._infos.join(packed, map(len, terminated)) if any(packed) else {},
         )
 
     def reset(
@@ -145,7 +149,25 @@ class ActorVectorEnv(VectorEnv):
             self._check_idle(range(self.num_envs))
         columns = self._acted.columns(actions, self.num_envs)
         self._needs_reset = _BROKEN
-        return self._collect([runner.step(columns) for runner in self._runners])
+        express = self._express
+        if express is None or not express.is_sound:
+            express = self._open_express()
+        if express is None:
+            for runner in self._runners:
+                runner.step(columns)
+        elif step := express.step(columns[0]):
+            self._needs_reset = ""
+            return step
+        return self._collect([runner.tickets[-1] for runner in self._runners])
+
+    def _open_express(self) -> Express | None:
+        actors = [runner.actor for runner in self._runners]
+        if self._express is not None or actors != self._tried:
+            spaces = self.single_observation_space, self.single_action_space
+            if all(isinstance(space, FIXED) for space in spaces):
+                self._express = Express.open(self._runners, Board(self.num_envs, *spaces))
+            self._tried = actors
+        return self._express
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
         """Start a step of the envs in `env_ids`, or of all, and return at once."""
@@ -180,19 +202,29 @@ class ActorVectorEnv(VectorEnv):
                 f"min_envs is {min_envs!r}, but {len(self._in_flight)} envs are stepping. "
                 "Start steps with send()."
             )
-        deadline = None if timeout is None else monotonic() + timeout
-        tickets = {t.future: t for runner in self._runners for t in runner.tickets}
-        done, _ = xrl.wait(tickets, 0)
-        while sum(len(tickets[future].indices) for future in done) < min_envs:
-            left = None if deadline is None else deadline - monotonic()
-            if left is not None and left <= 0:
-                break
-            done, _ = xrl.wait(tickets, len(done) + 1, left)
-        ready = [tickets[future] for future in done]
+        ready = self._wait(min_envs, timeout)
         ids = [index for ticket in ready for index in ticket.indices]
         self._needs_reset = _BROKEN
         self._in_flight.difference_update(ids)
         return *self._collect(ready), np.array(ids, np.int64)
+
+    def _wait(self, min_envs: int, timeout: float | None) -> list[Ticket]:
+        """The tickets that have their results. Shares are mended meanwhile, a stage at a time."""
+        deadline = None if timeout is None else monotonic() + timeout
+        tickets = [ticket for runner in self._runners for ticket in runner.tickets]
+        while True:
+            waiting = [ticket for ticket in tickets if ticket.result is None]
+            missing = min_envs - sum(len(t.indices) for t in tickets if t.result is not None)
+            left = None if deadline is None else max(deadline - monotonic(), 0)
+            done = set(xrl.wait({t.awaited() for t in waiting}, int(missing > 0), left)[0])
+            self._needs_reset = _BROKEN
+            for ticket in waiting:
+                if ticket.awaited() in done:
+                    ticket.runner.advance(ticket)
+            self._needs_reset = ""
+            ready = [ticket for ticket in tickets if ticket.result is not None]
+            if left == 0 or sum(len(ticket.indices) for ticket in ready) >= min_envs:
+                return ready
 
     def _indices(self, env_ids: Any) -> list[int]:
         if env_ids is None:
@@ -220,7 +252,7 @@ class ActorVectorEnv(VectorEnv):
                 results.update(zip(ticket.indices, ticket.runner.finish(ticket), strict=True))
         finally:
             for ticket in tickets:
-                ticket.discard()
+                discard(ticket.future)
         return [results[index] for index in arguments]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -256,17 +288,17 @@ class ActorVectorEnv(VectorEnv):
 
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
         """Give the envs `timeout` seconds to close, then end their actors."""
-        self._needs_reset = "closed"
+        self._needs_reset, self._express = "closed", None
         closing = [
-            Ticket(runner, "apply", (_close, dict.fromkeys(runner.envs, ())), ())
+            runner.actor.apply.future(_close, dict.fromkeys(runner.envs, ()))
             for runner in self._runners
         ]
         try:
-            xrl.wait([ticket.future for ticket in closing], len(closing), timeout)
+            xrl.wait(closing, len(closing), timeout)
         finally:
-            for ticket in (*closing, *(t for runner in self._runners for t in runner.tickets)):
-                ticket.discard()
-            for runner in self._runners:
+            for runner, future in zip(self._runners, closing, strict=True):
+                for unread in (future, runner.repair, *(t.future for t in runner.tickets)):
+                    discard(unread)
                 xrl.kill(runner.actor)
 
     def __enter__(self) -> "ActorVectorEnv":
