@@ -21,10 +21,11 @@ endef
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
-# The learning tests have a process of their own: with torch loaded, every cluster would load it too.
+# The tests that import torch have a process of their own: with torch loaded, every cluster would load it too.
+TORCH = tests/learning tests/training
 define pytest
-	.venv/bin/python -m pytest -q -m "$(1)" tests/learning $(ARGS) & learning=$$!; \
-	.venv/bin/python -m pytest -q -m "$(1)" -n $(2) --dist loadfile --ignore=tests/learning $(ARGS); \
+	.venv/bin/python -m pytest -q -m "$(1)" $(TORCH) $(ARGS) & learning=$$!; \
+	.venv/bin/python -m pytest -q -m "$(1)" -n $(2) --dist loadfile $(TORCH:%=--ignore=%) $(ARGS); \
 	rest=$$?; wait $$learning && exit $$rest
 endef
 

@@ -57,10 +57,12 @@ def train(
         raise click.UsageError("--resume needs --run-dir.")
     with _training(address):
         from xrl.cli import progress
-        from xrl.train import Trainer, config_file, settings, sweep
+        from xrl.train import Trainer, config_file, run, settings, sweep
+        from xrl.train.config import RunConfig
 
         values = settings.merged({}, config_file.read_config(config) if config else {})
         values = settings.merged(values, _pairs("--set", changes, "{}"))
+        run.checked_limits(**limits, config=RunConfig())
         label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env}")
         run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}"
         options: dict[str, Any] = {"model": model, "run_dir": run_dir, "resume": resume}

@@ -13,7 +13,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from xrl.core import Agent, files
-from xrl.train.arena import seed_from
 from xrl.train.checkpoints import Checkpoint
 from xrl.train.config import Count, RunConfig, Whole
 from xrl.train.results import DEFAULT_POLICY, Episode, Result, Round
@@ -21,6 +20,7 @@ from xrl.train.run import Run
 from xrl.train.run_folder import RunFolder
 from xrl.train.sampler import LONGEST_TRIAL
 from xrl.train.settings import checked, make_config
+from xrl.train.torch_state import seed_from
 
 
 def train_agent(

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 
 import xrl
 from xrl.train.games import Game, Sight
 from xrl.train.nets.base import Net
 from xrl.train.results import Episode
 from xrl.train.rollout import Rollout
+from xrl.train.torch_state import seeded
 
 
 class _Seat:
@@ -42,21 +42,6 @@ class Table:
                 totals[seat.policy].append(seat.total)
         means = {policy: sum(each) / len(each) for policy, each in totals.items()}
         return Episode(sum(seat.total for seat in self.seats.values()), self.length, means)
-
-
-@contextmanager
-def seeded(*key: int) -> Iterator[None]:
-    """Seed torch for a block, and leave the program's own random numbers as they were."""
-    outside = torch.get_rng_state()
-    torch.default_generator.manual_seed(seed_from(*key))
-    try:
-        yield
-    finally:
-        torch.set_rng_state(outside)
-
-
-def seed_from(*key: int) -> int:
-    return int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0] >> 1)
 
 
 class Arena:

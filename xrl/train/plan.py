@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 
 from xrl.train import names
-from xrl.train.arena import seeded
 from xrl.train.config import Config, RunConfig
 from xrl.train.envs import EnvMaker
 from xrl.train.nets.base import Net
@@ -15,6 +14,7 @@ from xrl.train.results import DEFAULT_POLICY
 from xrl.train.settings import as_dict, checked, make_config, merged, nearest
 from xrl.train.spaces import Space
 from xrl.train.team import Team, TeamGame
+from xrl.train.torch_state import seeded, torch_threads
 
 _EPISODES_TRIED = 32  # in which `policy_for` shows which agents each policy plays
 
@@ -94,7 +94,7 @@ class Plan:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:
             raise ValueError(f"device cannot be {device!r}: {error}".splitlines()[0]) from None
-        with seeded(self.config.seed):
+        with seeded(self.config.seed), torch_threads(1):  # orthogonal weights depend on the count
             return {n: self.recipe.net(*each).to(device) for n, each in self.blueprints.items()}
 
     def build_learners(self, nets: dict[str, Net]) -> dict[str, Any]:

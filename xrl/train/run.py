@@ -11,13 +11,13 @@ from typing import Any, Protocol
 
 from xrl.core import files
 from xrl.train import checkpoints, results
-from xrl.train.arena import seed_from
 from xrl.train.checkpoints import Checkpoint, log
 from xrl.train.config import Amount, Count, RunConfig, Whole
 from xrl.train.results import Episode, Result, Round
 from xrl.train.run_folder import RunFolder
 from xrl.train.settings import checked
 from xrl.train.signals import Signals
+from xrl.train.torch_state import seed_from
 
 EVENTS = ("on_episode", "on_iteration", "on_evaluation", "on_checkpoint")
 SCORE = "evaluation/episode_reward_mean"

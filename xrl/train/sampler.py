@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import xrl
-from xrl.train.arena import Arena, Table, seed_from
+from xrl.train.arena import Arena, Table
 from xrl.train.games import Game
 from xrl.train.nets.base import Moments, Net
 from xrl.train.plan import Plan
 from xrl.train.results import Episode
+from xrl.train.torch_state import seed_from
 
 #: A policy that never explores can walk in circles, and an evaluation has to end.
 LONGEST_TRIAL = 100_000

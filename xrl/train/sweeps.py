@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -159,8 +159,9 @@ def sweep(
     with Signals(_PATIENCE) as signals, ThreadPoolExecutor(slots, "xrl-trial") as pool:
         futures = [pool.submit(row, trial) for trial in trials]
         try:
-            for future in futures:
-                future.exception()  # after a signal, each has its time to save
+            # In short waits: a signal that reaches another thread would not end a long one.
+            while wait(futures, 0.2).not_done:
+                pass
         finally:
             for subject in list(running):
                 xrl.kill(subject.actor)

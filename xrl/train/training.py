@@ -1,7 +1,5 @@
 """One algorithm on one env: its nets, learners and flow, as the subject of a run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from xrl.train.plan import Plan
 from xrl.train.results import Episode, Round
 from xrl.train.sampler import Moment
 from xrl.train.settings import as_dict
+from xrl.train.torch_state import torch_threads
 
 _LEARNERS = "learners.pt"
 
@@ -67,14 +66,14 @@ class Training:
         self.flow = plan.recipe.flow(plan, self.nets, self.learners)
 
     def round(self, steps: int) -> Round:
-        with self._own_threads():
+        with torch_threads(self._threads):
             done: Round = self.flow.round(Moment(steps, self._start))
             self._check_finite()
         self._schedule(steps + done.steps)
         return done
 
     def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
-        with self._own_threads():
+        with torch_threads(self._threads):
             episodes: list[Episode] = self.flow.evaluate(steps, seeds, explore)
         return episodes
 
@@ -120,12 +119,3 @@ class Training:
         with torch.no_grad():
             if not torch.stack([tensor.sum() for tensor in self._tensors]).isfinite().all():
                 raise FloatingPointError("the weights are no longer finite")
-
-    @contextmanager
-    def _own_threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(self._threads or before)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)

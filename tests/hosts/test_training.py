@@ -1,0 +1,38 @@
+"""Training whose samplers are on another host."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from tests.hosts.cluster import ADDRESS
+
+SCRIPT = """
+import json
+from xrl.train import Trainer
+
+config = {"worker_options": {"host": "b"}, "eval_every": None, "lr": 3e-3, "gamma": 0.95}
+with Trainer("impala", "CartPole-v1", config) as trainer:
+    print(json.dumps(trainer.train()), flush=True)
+    input()
+    for _ in range(300):
+        result = trainer.train()
+        if result["restarts"] and result["episode_reward_mean"] > 80:
+            break
+    print(json.dumps(result))
+"""
+
+
+@pytest.mark.slow
+def test_impala_learns_although_a_sampler_on_another_host_is_killed(hosts):
+    hosts.laptop.write("project/train.py", SCRIPT)
+    with hosts.laptop.popen(sys.executable, "train.py", env={"XRL_ADDRESS": ADDRESS}) as run:
+        first = json.loads(run.stdout.readline() or pytest.fail(run.stderr.read()))
+        (host, pid), (other_host, _) = hosts.jobs()
+        assert host == other_host == "b" and first["episode_reward_mean"] < 40
+        hosts.b.signal(signal.SIGKILL, pid)
+        stdout, stderr = run.communicate("\n", timeout=100)
+    assert run.returncode == 0, stderr
+    last = json.loads(stdout)
+    assert last["restarts"] == 1 and last["episode_reward_mean"] > 80

@@ -1,0 +1,42 @@
+"""These tests import torch, so they share the learning tests' process: see the Makefile."""
+
+import os
+
+import pytest
+
+from tests.conftest import sandboxed
+from xrl.train import Trainer
+
+
+@pytest.fixture(scope="module")
+def shared_box():
+    """One private cluster for a file, started only if a test needs an actor."""
+    with sandboxed() as box:
+        yield box
+
+
+@pytest.fixture
+def make(shared_box):
+    """`Trainer`, closed after the test. The tests should pass with any TEST_SEED."""
+    trainers = []
+
+    def make(algo, env, config=(), **parts):
+        quiet = {"seed": int(os.environ.get("TEST_SEED", 0)), "eval_every": None, "threads": 1}
+        trainers.append(Trainer(algo, env, {**quiet, **dict(config)}, **parts))
+        return trainers[-1]
+
+    yield make
+    for trainer in trainers:
+        trainer.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_curve(request, monkeypatch):
+    """A picture takes longer than most of these runs do."""
+    if "draws" not in request.fixturenames:
+        monkeypatch.setattr("xrl.train.run_folder.RunFolder.draw", lambda *_: None)
+
+
+@pytest.fixture
+def draws():
+    """For the tests that look at curve.png."""
