@@ -114,9 +114,8 @@ class Descriptor:
     def __init__(self, fd: int, key: bytes = b"") -> None:
         self.fd = fd
         self.key = key
-
-    def __del__(self, close: Any = os.close) -> None:
-        close(self.fd)
+        # Not `__del__`: while that closed the file, `adopt` in another thread could still find us.
+        weakref.finalize(self, os.close, fd).atexit = False
 
     @classmethod
     def adopt(cls, fd: int) -> "Descriptor":

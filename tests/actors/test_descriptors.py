@@ -1,0 +1,17 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from xrl.remote.wire.memory import Descriptor, seal
+
+
+def test_ref_that_arrives_as_its_last_copy_is_being_closed_stays_open():
+    """In a job, one thread can read a call while another finishes the call before."""
+    blob = seal([b"shared"], b"")
+
+    def receive_and_drop(_):
+        for _ in range(5000):
+            assert os.path.sameopenfile((held := Descriptor.adopt(os.dup(blob.fd))).fd, blob.fd)
+            del held
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(receive_and_drop, range(3)))
