@@ -63,6 +63,10 @@ def test_bad_argument_is_named(box, backend, arguments, words):
     assert not box.processes()
 
 
+def test_mistyped_program_is_found_before_anything_queues(box):
+    assert "no program 'pyton'" in box.xrl("launch", "slurm", "--", "pyton", check=False).stderr
+
+
 def test_missing_tool_is_named(box):
     (box.project / "sbatch").unlink()
     with pytest.raises(xrl.launch.LaunchError, match="There is no `sbatch`"):

@@ -6,7 +6,7 @@ import pytest
 
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
-from xrl.remote.launch.pool import JOIN_LIMIT, Pool
+from xrl.remote.launch.pool import JOIN_LIMIT, ROLL_CALL, Pool
 
 
 class World(Backend):
@@ -106,6 +106,16 @@ def test_only_a_running_worker_has_a_limit_on_joining(world):
     world.set(1, Stage.RUNNING)
     assert not world.run(JOIN_LIMIT - 1).failures
     assert world.run(30).failures == ["Job 1 did not join within 300 s."]
+    assert [state.label for state in world.jobs.values()] == ["job 2"]
+
+
+def test_running_worker_that_the_master_has_lost_is_replaced(world):
+    world.scale(1)
+    world.set(1, Stage.RUNNING, joins=True)
+    assert not world.run(5 * ROLL_CALL).losses
+    world.enlisted.clear()
+    assert not world.run(ROLL_CALL - 1).losses
+    assert world.run(2 * ROLL_CALL).losses == ["Job 1 is silent, and is being replaced."]
     assert [state.label for state in world.jobs.values()] == ["job 2"]
 
 

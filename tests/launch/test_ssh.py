@@ -111,8 +111,9 @@ def test_command_holds_workers_until_it_is_stopped(site):
     assert process.wait(10) == 0
 
 
-def test_command_gives_the_exit_code_of_its_program(site):
-    result = site.head.xrl("launch", "ssh", "--hosts", "a", "sh", "-c", "exit 7", check=False)
+def test_command_passes_sigusr1_to_its_program_and_gives_its_exit_code(site):
+    script = "trap 'exit 7' USR1; sleep 1; kill -USR1 $PPID; for i in $(seq 99); do sleep .1; done"
+    result = site.head.xrl("launch", "ssh", "--hosts", "a", "sh", "-c", script, check=False)
     assert result.returncode == 7
 
 

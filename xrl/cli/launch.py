@@ -1,6 +1,7 @@
 """`xrl launch`: borrows workers while a command runs, or until it is stopped."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -114,6 +115,8 @@ def ray(**flags: Any) -> None:
 
 
 def _hold(backend: "Callable[..., Cluster]", command: tuple[str, ...], **flags: Any) -> None:
+    if command and not shutil.which(command[0]):  # now, not after the wait in the queue
+        raise click.UsageError(f"There is no program {command[0]!r} to run.")
     for number in _ENDINGS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number if command else 0))
@@ -149,7 +152,7 @@ def _run(command: tuple[str, ...], address: str) -> int:
     # Ctrl-C is the command's, which may want its actors for long enough to save.
     signal.signal(signal.SIGINT, lambda *_: None)
     with subprocess.Popen(command, env={**os.environ, "XRL_ADDRESS": address}) as process:
-        for number in _ENDINGS:
+        for number in (*_ENDINGS, signal.SIGUSR1):  # on which a trainer saves
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda number, _: process.send_signal(number))
         code = process.wait()

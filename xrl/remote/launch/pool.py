@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -11,6 +12,8 @@ from xrl.remote.wire import settings
 
 #: Seconds from a worker's start to its joining. A cold network file system can need minutes.
 JOIN_LIMIT = 300.0
+#: Seconds between asking the master for its workers. One that is missing twice is given up.
+ROLL_CALL = 60.0
 _LONGEST_PAUSE = 30.0
 _SHORTEST_INTERVAL = 0.2
 
@@ -34,6 +37,7 @@ class _Member:
     #: We have stopped it, or have already told of its loss.
     written_off: bool = False
     running_since: float | None = None
+    was_missing: bool = False
 
 
 class Pool:
@@ -42,7 +46,7 @@ class Pool:
         self._backend, self._enlisted = backend, enlisted
         self._members: dict[str, _Member] = {}
         self._wanted = self._request = 0
-        self._changed_at = self._look_at = self._start_at = self._pause = 0.0
+        self._changed_at = self._look_at = self._start_at = self._pause = self._call_at = 0.0
         self._losses: list[str] = []
         self._failures: list[str] = []
 
@@ -83,6 +87,10 @@ class Pool:
         for worker, state in self._backend.states().items():
             self._update(worker, state, now)
         self._dismiss_surplus()
+        if now >= self._call_at:
+            self._call_at = now + ROLL_CALL
+            with suppress(OSError):  # without a master, the workers end by themselves
+                self._call_the_roll(self._enlisted())
         coming = {w: m for w, m in self._staying().items() if not m.joined}
         enlisted = self._enlisted() if coming else set()
         for worker, member in coming.items():
@@ -92,6 +100,16 @@ class Pool:
                 self._backend.abort([worker])
                 member.written_off = True
                 self._fail(f"{_subject(member.state)} did not join within {JOIN_LIMIT:g} s.", now)
+
+    def _call_the_roll(self, enlisted: set[str]) -> None:
+        """A frozen worker keeps its allocation, so the scheduler will not tell of it."""
+        for worker, member in self._staying().items():
+            is_missing = member.joined and worker not in enlisted
+            if is_missing and member.was_missing:
+                self._backend.abort([worker])
+                member.written_off = True
+                self._losses.append(f"{_subject(member.state)} is silent, and is being replaced.")
+            member.was_missing = is_missing
 
     def _update(self, worker: str, state: State, now: float) -> None:
         member = self._members[worker]

@@ -1,5 +1,6 @@
 """Workers that each run under a Ray actor, which holds their resources."""
 
+import os
 import socket
 from dataclasses import dataclass
 from math import inf
@@ -69,7 +70,8 @@ class Ray(Backend):
         self, address: str | None, cpus: int, options: dict[str, Any], python: str
     ) -> None:
         need_extra("ray", "ray")
-        self._address, self._cpus, self._options, self._python = address, cpus, options, python
+        self._address = address or os.environ.get("RAY_ADDRESS")
+        self._cpus, self._options, self._python = cpus, options, python
         self._holds: dict[str, _Hold] = {}
         self._ray: Any = None
 
