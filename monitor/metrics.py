@@ -16,8 +16,8 @@ _PER_WORKER = {
     "gpus_used": ("used_gpus", "GPUs that actors have reserved."),
     "gpus_free": ("vacant_gpus", "GPUs that are not reserved."),
     "cpu_percent": ("cpu_percent", "How busy the host's cores are."),
-    "memory_used_bytes": ("used_memory", "The host's memory in use."),
-    "memory_free_bytes": ("vacant_memory", "The host's available memory."),
+    "memory_used_bytes": ("used_memory", "Memory in use, on the host or within its limit."),
+    "memory_free_bytes": ("vacant_memory", "Memory available, on the host or within its limit."),
 }
 
 

@@ -27,7 +27,8 @@ with Trainer("impala", "CartPole-v1", config) as trainer:
 @pytest.mark.slow
 def test_impala_learns_although_a_sampler_on_another_host_is_killed(hosts):
     hosts.laptop.write("project/train.py", SCRIPT)
-    with hosts.laptop.popen(sys.executable, "train.py", env={"XRL_ADDRESS": ADDRESS}) as run:
+    env = {"XRL_ADDRESS": ADDRESS, "TORCHINDUCTOR_CACHE_DIR": "."}  # torch would make one in /tmp
+    with hosts.laptop.popen(sys.executable, "train.py", env=env) as run:
         first = json.loads(run.stdout.readline() or pytest.fail(run.stderr.read()))
         (host, pid), (other_host, _) = hosts.jobs()
         assert host == other_host == "b" and first["episode_reward_mean"] < 40

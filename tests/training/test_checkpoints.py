@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.training import envs
 from tests.training.helpers import SMALL, After, metrics, same, saved_steps
+from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import files
 from xrl.train import Trainer, load_policy
 
@@ -206,11 +207,62 @@ def test_fit_saves_on_an_exception_and_can_go_on(make, tmp_path):
 
 @pytest.mark.parametrize("algo", ["ppo", "pg", "dqn", "a3c", "apex", "es"])
 def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(make, tmp_path, algo):
-    config = {**OFTEN, "num_workers": 0} | (DQN if algo == "dqn" else {})
+    config = {**OFTEN, "num_workers": 0} | ({**DQN, "prioritized": False} if algo == "dqn" else {})
     trainer = faulty(make, tmp_path, algo, "nan", config)
     with pytest.raises(FloatingPointError, match=r"diverged after step \d+: .*nan"):
         trainer.fit(1e4)
+    assert saved_steps(tmp_path)[-1] == {"es": 256}.get(algo, 64)
     assert all(np.isfinite(each).all() for each in load_policy(tmp_path).get_weights().values())
+
+
+def test_half_an_update_does_not_replace_a_checkpoint(make, tmp_path, monkeypatch):
+    trainer = make("ppo", envs.Cue, SMALL, run_dir=tmp_path)
+    trainer.fit(32)
+    before, follow = trainer.get_policy().get_weights(), FlatAdam.follow
+    monkeypatch.setattr(FlatAdam, "follow", lambda *args: follow(*args) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.fit(64)
+    assert same(load_policy(tmp_path).get_weights(), before) and not same(trainer, before)
+
+
+def test_run_stopped_in_its_last_round_gets_its_last_result_on_resuming(make, tmp_path):
+    config, hook = {**SMALL, "eval_every": 999}, After(32, lambda: signal.raise_signal(2))
+    first = make("a2c", envs.Cue, config, hooks=[hook], run_dir=tmp_path)
+    with first, pytest.raises(KeyboardInterrupt):
+        first.fit(64)
+    result = make("a2c", envs.Cue, config, run_dir=tmp_path, resume=True).fit(64)
+    assert (result["timesteps_total"], result["evaluation/episodes"]) == (64, 10)
+
+
+def test_resuming_as_something_else_is_refused_and_a_branch_has_its_own_best(make, tmp_path):
+    config, run = {**DQN, **OFTEN, "eval_every": 64}, tmp_path / "run"
+    with make("dqn", envs.Cue, config, run_dir=run) as first:
+        first.fit(64)
+    with pytest.raises(ValueError, match="a run with the env"):
+        make("dqn", envs.Recall, config, run_dir=run, resume=True)
+    with pytest.raises(ValueError, match=r"step_64.*memory_size of at least"):
+        make("dqn", envs.Cue, {**config, "memory_size": 40}, run_dir=run, resume=True)
+    with Trainer.load(run, run_dir=tmp_path / "new", eval_env=Unpaid) as branch:
+        branch.fit(96)
+    assert os.readlink(tmp_path / "new/checkpoints/best") == "step_96"
+
+
+class Unpaid(envs.Cue):
+    def pay(self, action):
+        return -1
+
+
+def test_process_that_an_env_forks_still_ends_on_sigterm(make):
+    def fork():
+        child = os.fork()
+        if not child:
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(0)
+        endings.append(os.waitpid(child, 0)[1])
+
+    endings = []
+    make("a2c", envs.Cue, SMALL, hooks=[After(32, fork)]).fit(32)
+    assert endings == [signal.SIGTERM]
 
 
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("v*-*")), ids=lambda path: path.name)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from xrl.train.distributions import Choices, Gaussian
 from xrl.train.layout import Layout
 from xrl.train.rollout import Rollout
 from xrl.train.spaces import describe, rebuild
@@ -77,3 +78,18 @@ def test_observations_and_spaces_come_back_as_they_went(space):
     found = flat(layout.unpack(rows, layout.float_part(rows)))
     assert found.numpy() == approx(np.array([spaces.flatten(space, s) for s in samples]), abs=1e-6)
     assert rebuild(describe(space)) == space
+
+
+@given(st.sampled_from([(), (1,), (4,), (5, 1), (5, 4)]))
+def test_distributions_agree_with_torchs(shape):
+    kinds, logits = torch.distributions, torch.randn(5, 2, 3)
+    mean, std = torch.randn(5, 4), torch.rand(shape) + 0.1
+    for ours, theirs in [
+        (Gaussian(mean, std), kinds.Independent(kinds.Normal(mean, std), 1)),
+        (Choices(logits), kinds.Independent(kinds.Categorical(logits=logits), 1)),
+        (Choices(logits[:, 0]), kinds.Categorical(logits=logits[:, 0])),
+    ]:
+        action = ours.sample()
+        torch.testing.assert_close(ours.log_prob(action), theirs.log_prob(action))
+        torch.testing.assert_close(ours.entropy(), theirs.entropy())
+        torch.testing.assert_close(ours.mode, theirs.mode)

@@ -63,6 +63,7 @@ def text_env():
         ({"algo": "dqn", "config": {"model_config": {"lstm": True}}}, "dqn has no LSTM"),
         ({"config": {"num_worker": 2}}, "Did you mean 'num_workers'"),
         ({"config": {"model_config": {"hiden": [3]}}}, "Did you mean 'hidden'"),
+        ({"config": {"model_config": {"activation": "tan"}}}, "Choose from tanh, relu"),
         ({"config": {"epochs": 2.5}}, "epochs cannot be 2.5"),
         ({"config": {"epochs": True}}, "epochs cannot be True"),
         ({"config": {"gamma": "high"}}, "gamma cannot be 'high'"),

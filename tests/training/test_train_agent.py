@@ -100,7 +100,7 @@ def test_agent_in_pfrls_form_is_saved_on_an_exception(tmp_path):
             self.training = True
 
         def act(self, obs):
-            return 1 if self.count < 7 else 1 / 0
+            return 1 / 0 if self.training and self.count == 7 else 1
 
         def observe(self, obs, reward, done, reset):
             self.count += self.training
@@ -121,3 +121,13 @@ def test_agent_in_pfrls_form_is_saved_on_an_exception(tmp_path):
     assert agent.count == 7 and "learner/updates" in metrics(tmp_path)[0]
     with pytest.raises(TypeError, match="batch_act and batch_observe"):
         train_agent(agent, gym.vector.SyncVectorEnv([envs.Cue]), 1)
+
+
+def test_what_would_go_wrong_later_is_refused_at_once(tmp_path):
+    agent = Tabular()
+    agent.paid = np.zeros((3, 3))
+    with pytest.raises(TypeError, match="no numpy values"):
+        train_agent(agent, envs.Cue(), 10**9, tmp_path)
+    agent.batch_act, agent.batch_observe = lambda obs: np.arange(8) % 2, lambda *_: None
+    with pytest.raises(ValueError, match="vectorization_mode='sync'"):
+        train_agent(agent, gym.make_vec("CartPole-v1", 8), 1000)

@@ -10,6 +10,7 @@ from pytest import approx
 
 from tests.training import envs
 from tests.training.helpers import SMALL, Recorder, same
+from xrl.algorithms import DQN, QMIX
 from xrl.train import load_policy
 
 
@@ -128,6 +129,28 @@ def test_pettingzoos_own_env_trains_and_stops_at_max_episode_len(make, algo):
     name = "mpe2.simple_spread_v4:parallel_env"
     trainer = make(algo, name, {**SMALL, "max_episode_len": 5})
     assert trainer.train()["episode_len_mean"] == 5
+
+
+def test_updates_and_target_syncs_keep_their_rates_when_episodes_span_rounds(make, monkeypatch):
+    calls = []
+    monkeypatch.setattr(QMIX, "learn", lambda *_: calls.append("learn") or (0, 0))
+    config = {**SMALL, "max_episode_len": 24, "learning_starts": 0, "updates_per_step": 0.25}
+    make("qmix", "mpe2.simple_spread_v4:parallel_env", config).fit(192)
+    assert calls.count("learn") == 48
+    monkeypatch.setattr(DQN, "sync_target", lambda _: calls.append("sync"))
+    make("dqn", envs.Cue, {**config, "target_update_every": 8}).fit(32)
+    assert calls.count("sync") == 4
+
+
+def test_stacked_colour_frames_get_a_cnn(make):
+    def frames():
+        space = envs.Picture.observation_space["image"]
+        env = gym.wrappers.TransformObservation(envs.Picture(), lambda obs: obs["image"], space)
+        return gym.wrappers.FrameStackObservation(env, 2)
+
+    trainer = make("a2c", frames, SMALL)
+    trainer.train()
+    assert trainer.get_policy().model.encoder.cnns[0].layers[0].in_channels == 6
 
 
 def test_turn_based_game_stops_at_max_episode_len(make):

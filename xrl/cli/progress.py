@@ -1,6 +1,7 @@
 """What `xrl train` shows while it runs, and after a sweep."""
 
 import time
+from datetime import timedelta
 from typing import Any
 
 from rich import progress
@@ -28,7 +29,9 @@ def describe(result: dict[str, Any]) -> str:
 class Bars:
     """One bar for each run. It is also a trainer's hook."""
 
-    def __init__(self, steps: float | None) -> None:
+    def __init__(self, steps: float | None, seconds: float | None) -> None:
+        self._seconds = seconds
+        self._starts: dict[str, tuple[float, int]] = {}
         self._steps, self._console = steps, Console(stderr=True)
         self._tasks: dict[str, progress.TaskID] = {}
         self._scores: dict[str, dict[str, Any]] = {}
@@ -36,7 +39,6 @@ class Bars:
         self._bars = progress.Progress(
             progress.BarColumn(20),
             progress.TextColumn("{task.description}", markup=False),
-            progress.TimeRemainingColumn(),
             console=self._console,
             disable=not self._console.is_terminal,
             refresh_per_second=2,
@@ -56,14 +58,19 @@ class Bars:
 
     def show(self, name: str, result: dict[str, Any]) -> None:
         known = self._scores[name] = {**self._scores.get(name, {}), **result}
-        text, steps = f"{name}  {describe(known)}".strip(), result["timesteps_total"]
+        steps, now = result["timesteps_total"], time.monotonic()
+        began, first = self._starts.setdefault(name, (now, steps))
+        rate = (steps - first) / (now - began) if steps > first else result["steps_per_s"]
+        left = [(self._steps - steps) / rate] if self._steps and rate else []
+        left += [self._seconds - (now - began)] if self._seconds else []
+        text = f"{name}  {describe(known)}".strip()
+        text += f"  {timedelta(seconds=round(max(min(left), 0)))} left" if left else ""
         if name not in self._tasks:
-            self._tasks[name] = self._bars.add_task(text, total=self._steps, completed=steps)
+            self._tasks[name] = self._bars.add_task(text, total=self._steps)
         self._bars.update(self._tasks[name], description=text, completed=steps)
-        if not self._console.is_terminal and time.monotonic() >= self._printed.get(name, 0):
-            self._printed[name] = time.monotonic() + _LINE_EVERY
-            left = self._steps and max(self._steps - steps, 0) / result["steps_per_s"]
-            self._console.out(f"{text}  {left:,.0f} s left" if left else text, highlight=False)
+        if not self._console.is_terminal and now >= self._printed.get(name, 0):
+            self._printed[name] = now + _LINE_EVERY
+            self._console.out(text, highlight=False)
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:

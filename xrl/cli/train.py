@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -55,7 +56,10 @@ def train(
         raise click.UsageError("Say when to stop, with --steps, --seconds or --reward.")
     if resume and not run_dir:
         raise click.UsageError("--resume needs --run-dir.")
-    with _training(address):
+    label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env}")
+    run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    advice = f" To go on, repeat the command with --resume --run-dir {shlex.quote(run_dir)}"
+    with _training(address, advice):
         from xrl.cli import progress
         from xrl.train import Trainer, config_file, run, settings, sweep
         from xrl.train.config import RunConfig
@@ -63,17 +67,15 @@ def train(
         values = settings.merged({}, config_file.read_config(config) if config else {})
         values = settings.merged(values, _pairs("--set", changes, "{}"))
         run.checked_limits(**limits, config=RunConfig())
-        label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env}")
-        run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}"
         options: dict[str, Any] = {"model": model, "run_dir": run_dir, "resume": resume}
         if seeds or grid:
             options |= {"grid": _pairs("--grid", grid, "[{}]"), "seeds": seeds or 1, **limits}
-            with progress.Bars(limits["steps"]) as bars:
+            with progress.Bars(limits["steps"], limits["seconds"]) as bars:
                 rows = sweep(algo, env, values, on_result=bars.show, **options)
             progress.print_table(rows)
             click.echo(f"The trials and results.csv are in {run_dir}")
             sys.exit(any(row["error"] for row in rows))
-        bars = progress.Bars(limits["steps"])
+        bars = progress.Bars(limits["steps"], limits["seconds"])
         with Trainer(algo, env, values, hooks=[bars], **options) as trainer, bars:
             result = trainer.fit(**limits)
         click.echo(f"{progress.describe(result)}\nThe run is in {run_dir}")
@@ -86,6 +88,7 @@ def train(
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Write a GIF here.")
 @click.option("--env", metavar="ENV", help="In place of the run's own.")
 @_model
+@click.option("--policy-for", metavar="MODULE:NAME", help="The run's function, if it had one.")
 @_set
 @_address
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -96,6 +99,7 @@ def evaluate(
     video: Path | None,
     env: str | None,
     model: str | None,
+    policy_for: str | None,
     changes: tuple[str, ...],
     address: str | None,
     as_json: bool,
@@ -104,13 +108,14 @@ def evaluate(
     if video and video.suffix.lower() != ".gif":
         raise click.UsageError("--video writes a GIF, so give a name that ends in .gif.")
     with _training(address):
-        from xrl.train import Trainer, pictures
+        from xrl.train import Trainer, names, pictures
 
         overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
         if not address:  # the run may have had a cluster's worth of samplers
             overrides |= {"num_workers": 0, "step_timeout": None}
         overrides |= {"env": env, "eval_env": None} if env else {}
         overrides |= {"model": model} if model else {}
+        overrides |= {"policy_for": names.resolve(policy_for)} if policy_for else {}
         overrides |= _pairs("--set", changes, "{}")
         if checkpoint and checkpoint != "latest":
             path = path / "checkpoints" / checkpoint
@@ -123,7 +128,7 @@ def evaluate(
 
 
 @contextmanager
-def _training(address: str | None) -> Iterator[None]:
+def _training(address: str | None, advice: str = "") -> Iterator[None]:
     sys.path.insert(0, os.getcwd())  # as for `python -m`, so that MODULE:NAME finds the user's own
     try:
         import gymnasium
@@ -136,7 +141,7 @@ def _training(address: str | None) -> Iterator[None]:
             xrl.connect(address)
         yield
     except KeyboardInterrupt:
-        click.echo("Interrupted. To go on, repeat the command with --resume.", err=True)
+        click.echo(f"Interrupted.{advice}", err=True)
         sys.exit(130)
     except Exception as error:
         expected = ValueError, TypeError, ImportError, FloatingPointError, gymnasium.error.Error

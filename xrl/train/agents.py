@@ -1,5 +1,6 @@
 """A run around the user's own agent, in the manner of PFRL."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,10 +10,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from xrl.core import Agent, files
+from xrl.train import checkpoints
 from xrl.train.checkpoints import Checkpoint
 from xrl.train.config import Count, RunConfig, Whole
 from xrl.train.results import DEFAULT_POLICY, Episode, Result, Round
@@ -53,12 +56,15 @@ def train_agent(
     if resume and run_dir is None:
         raise ValueError("resume=True needs a run_dir.")
     folder = None if run_dir is None else RunFolder(run_dir, resume)
-    if folder and not _saved_part(agent) and not hasattr(agent, "save"):
+    can_load = hasattr(_saved_part(agent), "load_state_dict") or hasattr(agent, "load")
+    if folder and not (can_load and (_saved_part(agent) or hasattr(agent, "save"))):
         raise TypeError(
             "To be saved, an agent needs state_dict and load_state_dict, or save and load."
         )
     loop = _Loop(agent, env, eval_env, config, checked("steps", steps, Whole), list(step_hooks))
     hooks = list(evaluation_hooks)
+    if folder:
+        checkpoints.packed(loop.write)  # so that a state that cannot be saved shows now
 
     def emit(event: str, result: Result) -> None:
         for hook in hooks if event == "on_evaluation" else ():
@@ -119,8 +125,18 @@ class _Player:
         if observe:
             self._agent.batch_observe(seen, reward, done, truncated | cuts)
         if to_reset.any():
-            self._obs = env.reset(options={"reset_mask": to_reset})[0]
+            self._reset(to_reset)
         return reward, ended
+
+    def _reset(self, mask: Any) -> None:
+        space, kept = self._env.observation_space, int(np.argmin(mask))
+        before = copy.deepcopy([*iterate(space, self._obs)][kept])
+        self._obs = self._env.reset(options={"reset_mask": mask})[0]
+        if not mask[kept] and not data_equivalence(before, [*iterate(space, self._obs)][kept]):
+            raise ValueError(
+                f"{self._env} cannot reset only some of its envs. Use xrl.make_vec, or "
+                "gymnasium.make_vec with vectorization_mode='sync'."
+            )
 
 
 class _Loop:

@@ -53,6 +53,21 @@ class Checkpoint:
         with reading(self.path):
             return files.read(self.data / name)
 
+    def check_same_run(self, about: dict[str, Any]) -> None:
+        """For resuming. Settings may change, with a warning."""
+        for key in ("algo", "agent", "env"):
+            if self.about.get(key) != about.get(key):
+                raise ValueError(
+                    f"{self.path} is from a run with the {key} {self.about.get(key)}, not "
+                    f"{about.get(key)}. Repeat that run's arguments, or choose another folder."
+                )
+        old, new = self.about.get("config", {}), about.get("config", {})
+        changed = [
+            key for key in old if old[key] != new.get(key) and key not in about["not_stored"]
+        ]
+        if changed:
+            log.warning("%s had other values of %s.", self.path, ", ".join(changed))
+
     def trainer_about(self) -> dict[str, Any]:
         if "algo" not in self.about:
             raise ValueError(f"{self.path} is from train_agent. Use train_agent(..., resume=True).")

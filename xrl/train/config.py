@@ -152,7 +152,10 @@ class QConfig(ReplayConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class PrioritizedConfig(QConfig):
-    n_step: Count = 3  # a return also ends with its rollout
+    normalize_obs: bool = True
+    updates_per_step: Positive = 0.125
+    target_update_every: Count = 128
+    n_step: Count = 5  # a return also ends with its rollout
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.5
 
@@ -170,6 +173,7 @@ class DQNConfig(PrioritizedConfig):
 class RainbowConfig(PrioritizedConfig):
     """Double, dueling, prioritized, n-step, noisy and distributional Q-learning."""
 
+    batch_size: Count = 64
     epsilon: Schedule = ((0, 1.0), (5000, 0.0))
     atoms: Annotated[int, Meta(ge=2)] = 51
     v_min: float = -100.0  # the range of discounted returns
@@ -178,14 +182,13 @@ class RainbowConfig(PrioritizedConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ApexConfig(PrioritizedConfig):
-    """Prioritized DQN with its memory in actors. Sampler i of n explores at epsilon**(1+7i/n)."""
+    """DQN with its memory in actors. Sampler i of n explores at epsilon**(1+7i/(n-1))."""
 
     num_workers: Workers = 2
     num_envs: Envs = 8
     num_shards: Count = 2  # they share `memory_size`
     epsilon: Schedule = 0.4
-    updates_per_step: Positive = 0.125
-    target_update_every: Count = 500
+    updates_per_step: Positive = 0.0625
     double: bool = True
     dueling: bool = True
 

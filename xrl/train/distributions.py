@@ -32,12 +32,13 @@ class Choices(Distribution):
 
 
 class Gaussian(Distribution):
-    """Independent normals, with a mean [B, D] and a deviation [B, D] or [D]."""
+    """Independent normals, with a mean [B, D] and a deviation that broadcasts to it."""
 
     def __init__(self, mean: Tensor, std: Tensor) -> None:
         super().__init__(mean.shape[:1], mean.shape[1:], validate_args=False)
         self._mean, self._std = mean, std
-        self._log_scale = std.log().sum(-1) + _HALF_LOG_TAU * mean.shape[1]
+        each = std if std.shape[-1:] == mean.shape[1:] else std.expand_as(mean)
+        self._log_scale = each.log().sum(-1) + _HALF_LOG_TAU * mean.shape[1]
 
     @property
     def mode(self) -> Tensor:

@@ -26,8 +26,9 @@ class EnvMaker:
             )
         kwargs, self.is_atari = config.env_config, False
         if isinstance(env, str):
-            if env.startswith("ALE/"):
-                importlib.import_module("ale_py")  # which registers its games
+            if env not in gym.registry:
+                with suppress(*[] if env.startswith("ALE/") else [ImportError]):
+                    importlib.import_module("ale_py")  # which registers its games
             spec = recipes.find_spec(env)
             shows_screen = {**spec.kwargs, **kwargs}.get("obs_type") != "ram"
             self.is_atari = config.atari and shows_screen and "ale_py" in str(spec.entry_point)

@@ -20,8 +20,8 @@ _LSTM_WIDTH = 64
 
 def is_image(space: Space) -> bool:
     shape = space.shape or ()
-    is_grid = len(shape) == 3 or (len(shape) == 2 and space.dtype == "uint8")
-    return isinstance(space, spaces.Box) and is_grid and sorted(shape)[-2] >= 10
+    is_grid = len(shape) == 3 or (len(shape) in (2, 4) and space.dtype == "uint8")
+    return isinstance(space, spaces.Box) and is_grid and sorted(shape[-3:])[-2] >= 10
 
 
 class _CNN(nn.Module):
@@ -29,11 +29,12 @@ class _CNN(nn.Module):
 
     def __init__(self, space: Any) -> None:
         super().__init__()
-        self._shape = (1, *space.shape)[-3:]
-        self._channels_last = self._shape[2] < self._shape[0]
+        self._shape = (1, 1, *space.shape)[-4:]  # stacked frames, each with three dimensions
+        frames, *frame = self._shape
+        self._channels_last = frame[2] < frame[0]
         self._scale = 1 / 255 if space.dtype == "uint8" else 1.0
-        channels, layers = self._shape[2 if self._channels_last else 0], []
-        is_large = sorted(self._shape)[1] >= 36
+        channels, layers = frames * frame[2 if self._channels_last else 0], []
+        is_large = sorted(frame)[1] >= 36
         plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large else [(16, 3, 1), (32, 3, 2)]
         for filters, kernel, stride in plan:
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
@@ -45,7 +46,7 @@ class _CNN(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.reshape(-1, *self._shape) * self._scale
-        return self.layers(images.permute(0, 3, 1, 2) if self._channels_last else images)
+        return self.layers((images.movedim(4, 2) if self._channels_last else images).flatten(1, 2))
 
 
 class Encoder(nn.Module):

@@ -46,7 +46,8 @@ def recall(name: str, kinds: tuple[type, ...], what: str, checkpoint: Path) -> t
         for place in (places if is_name(name) else ())
         for part in [place, *place.parents][: module.count(".") + 1]
     )
-    advice = f"The run used the {what} {name}. Pass it again, with {what}= or --{what}."
+    flag = what.removeprefix("eval_")
+    advice = f"The run used the {what} {name}. Pass it again, with {what}= or --{flag}."
     if is_name(name) and "__main__" not in module and not shipped:
         try:
             found = resolve(name)

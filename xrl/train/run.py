@@ -78,8 +78,12 @@ class Run:
             self.folder.open(self.subject.about, self.at.iteration, self.at.steps)
 
     def resume(self) -> None:
+        def use(checkpoint: Checkpoint) -> None:
+            checkpoint.check_same_run(self.subject.about)
+            self.restore(checkpoint)
+
         if self.folder and checkpoints.in_run(self.folder.path):
-            checkpoints.load(self.folder.path, self.restore)
+            checkpoints.load(self.folder.path, use)
 
     def fit(self, steps: Any, seconds: Any, reward: Any, signals: Signals | None = None) -> Result:
         """With `signals`, it is one of several runs that other threads of the caller's drive."""
@@ -106,19 +110,8 @@ class Run:
             is_last, is_full = is_over(), at.steps - before >= config.steps_per_iteration
             if is_last or is_full or crossed(config.eval_every) or crossed(self._checkpoint_every):
                 break
-        result = self._summarise(rounds, time.monotonic() - began)
-        if config.eval_every and (is_last or crossed(config.eval_every)):
-            found = self.evaluate(config.eval_episodes, False, stream=0)
-            result |= {f"evaluation/{key}": value for key, value in found.items()}
-        at.seconds += time.monotonic() - began
-        at.iteration += 1
-        at.result = result = {
-            "training_iteration": at.iteration,
-            "time_total_s": at.seconds,
-            **result,
-        }
-        self._publish(result, must_save=crossed(self._checkpoint_every))
-        return dict(result)
+        must_evaluate = is_last or crossed(config.eval_every)
+        return self._conclude(rounds, began, must_evaluate, crossed(self._checkpoint_every))
 
     def evaluate(self, episodes: Any, explore: bool, stream: int = 1) -> Result:
         """The user's own calls have other seeds than those that picked the best checkpoint."""
@@ -152,6 +145,8 @@ class Run:
     def restore(self, checkpoint: Checkpoint) -> None:
         counters = Counters(**checkpoint.counters)
         self.subject.read(checkpoint)
+        if self.folder and not checkpoint.path.resolve().is_relative_to(self.folder.path.resolve()):
+            counters.best_reward, counters.best_steps = self.at.best_reward, self.at.best_steps
         self.at, self._has_diverged = counters, False
         self._is_saved = bool(
             self.folder and checkpoint.path == self.folder.place_for(counters.steps)
@@ -176,6 +171,8 @@ class Run:
         try:
             while not (is_over() or is_solved()):
                 self.iterate(is_over, signals)
+            if self.at.result.get("timesteps_total", 0) != self.at.steps:  # stopped at its end
+                self._conclude([], time.monotonic(), must_evaluate=True, must_save=True)
             if self.folder and not self._is_saved:
                 self.save()
         except BaseException as error:
@@ -189,7 +186,7 @@ class Run:
         return dict(self.at.result)
 
     def _round(self) -> Round:
-        at, self._is_saved = self.at, False
+        at = self.at
         try:
             done = self.subject.round(at.steps)
         except FloatingPointError as error:
@@ -198,6 +195,7 @@ class Run:
                 f"Training diverged after step {at.steps}: {getattr(error, 'cause', error)}. Any "
                 "earlier checkpoint is kept. Lower lr, or look for NaN in observations and rewards."
             ) from error
+        self._is_saved = False  # only now: half an update must not replace this step's checkpoint
         at.steps += done.steps
         at.restarts += done.restarts
         for note in done.notes:
@@ -209,13 +207,26 @@ class Run:
             self._emit("on_episode", {**episode.result(), "timesteps_total": at.steps})
         return done
 
+    def _conclude(
+        self, rounds: list[Round], began: float, must_evaluate: bool, must_save: bool
+    ) -> Result:
+        at, result = self.at, self._summarise(rounds, time.monotonic() - began)
+        if must_evaluate and self.config.eval_every:
+            found = self.evaluate(self.config.eval_episodes, False, stream=0)
+            result |= {f"evaluation/{key}": value for key, value in found.items()}
+        at.seconds += time.monotonic() - began
+        at.iteration += 1
+        at.result = {"training_iteration": at.iteration, "time_total_s": at.seconds, **result}
+        self._publish(at.result, must_save)
+        return dict(at.result)
+
     def _summarise(self, rounds: list[Round], seconds: float) -> Result:
         return {
             "timesteps_total": self.at.steps,
             "episodes_this_iter": sum(len(each.episodes) for each in rounds),
             **results.summarise([Episode(*each) for each in self.at.recent]),
-            "steps_per_s": sum(each.steps for each in rounds) / seconds,
-            "policy_lag": max(each.lag for each in rounds),
+            "steps_per_s": sum(each.steps for each in rounds) / max(seconds, 1e-9),
+            "policy_lag": max((each.lag for each in rounds), default=0),
             "steps_dropped": sum(each.dropped for each in rounds),
             "restarts": self.at.restarts,
             **results.learner_means(rounds),

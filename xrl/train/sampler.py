@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 import xrl
 from xrl.train.arena import Arena, Table
@@ -12,9 +13,10 @@ from xrl.train.games import Game
 from xrl.train.nets.base import Moments, Net
 from xrl.train.plan import Plan
 from xrl.train.results import Episode
+from xrl.train.rollout import Rollout
 from xrl.train.torch_state import seed_from
 
-#: A policy that never explores can walk in circles, and an evaluation has to end.
+#: Where an episode has to end for the work to go on. A greedy policy can walk in circles.
 LONGEST_TRIAL = 100_000
 Weights = dict[str, Any] | None  # None where the sampler has the trainer's own nets
 
@@ -48,7 +50,10 @@ class Sampler:
         """Step each env `rollout_length` times."""
         self._prepare(weights, now.steps)
         config, episodes = self.plan.config, []
-        tables = self._open("train", self._width, self.plan.env, config.max_episode_len)
+        limit = config.max_episode_len or (
+            LONGEST_TRIAL if self.plan.recipe.whole_episodes else None
+        )
+        tables = self._open("train", self._width, self.plan.env, limit)
         is_fresh, self._start = self._start != now.start, None  # an error leaves the envs unfit
         if is_fresh:
             # The incarnation counts, or a restarted sampler would repeat its episodes.
@@ -67,6 +72,7 @@ class Sampler:
                         self._begin(table, None)
         rollouts = self._arena.collect([] if self.plan.recipe.whole_episodes else tables)
         for name, rollout in rollouts.items():
+            self._check_finite(self.nets[name], rollout)
             reward = np.sign(rollout.reward) if self.plan.env.is_atari else rollout.reward
             reward = reward * self.nets[name].config.reward_scale
             rollouts[name] = rollout._replace(reward=reward.astype(np.float32))
@@ -125,6 +131,12 @@ class Sampler:
     def _begin(self, table: Table, seed: int | None) -> None:
         self._arena.begin(table, seed, self._number)
         self._number += self.peers
+
+    def _check_finite(self, net: Net, rollout: Rollout) -> None:
+        """Here, since a NaN in a replay memory would be saved long before it was drawn."""
+        seen = [net.layout.float_part(torch.from_numpy(x)) for x in (rollout.obs, rollout.next_obs)]
+        if not (np.isfinite(rollout.reward).all() and all(each.isfinite().all() for each in seen)):
+            raise FloatingPointError("the env gave a reward or an observation that is nan or inf")
 
     def _draw(self) -> int:
         return int(self._rng.integers(2**31))

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -76,6 +76,8 @@ def checked(name: str, value: Any, hint: Any) -> Any:
         result = msgspec.convert(_read(value, hint), hint)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`", "")
+        if get_origin(hint) is Literal:
+            problem = f"Choose from {', '.join(get_args(hint))}"
         kind = TypeError if ", got " in problem else ValueError
         raise kind(f"{name} cannot be {value!r:.80}. {problem}.") from None
     if hint == Schedule and isinstance(result, tuple):

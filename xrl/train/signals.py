@@ -1,5 +1,6 @@
 """Holds a signal back until training is between two rounds, where its state is whole."""
 
+import os
 import signal
 import threading
 import time
@@ -20,7 +21,7 @@ class Signals:
     def __init__(self, patience: float = 5.0) -> None:
         self.stop: int | None = None
         self.saves_asked = 0
-        self._patience, self._since = patience, 0.0
+        self._patience, self._since, self._pid = patience, 0.0, os.getpid()
         self._before: dict[int, Any] = {}
         self._timer: threading.Timer | None = None
 
@@ -56,7 +57,10 @@ class Signals:
             self._timer.cancel()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if number not in _STOPPING:
+        if os.getpid() != self._pid:  # an env has forked, and the signal is for its child
+            signal.signal(number, self._before[number])
+            signal.raise_signal(number)
+        elif number not in _STOPPING:
             self.saves_asked += 1
         elif not self.stop:
             self.stop, self._since = number, time.monotonic()

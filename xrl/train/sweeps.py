@@ -23,12 +23,13 @@ from xrl.train.plan import Plan
 from xrl.train.results import Episode, Result, Round
 from xrl.train.run import SCORE, Run, checked_limits
 from xrl.train.run_folder import RunFolder, read_metrics
-from xrl.train.settings import as_dict, checked, merged
+from xrl.train.settings import as_dict, checked, merged, nearest
 from xrl.train.signals import Signals
 from xrl.train.training import Training, prepare
 from xrl.utils import CSVLogger
 from xrl.utils.storage import atomic_write
 
+_PARTS = {"model", "policies", "policy_for", "eval_env"}
 _MOST_TRIALS = 10_000
 _SHOWN = ("timesteps_total", "time_total_s", "episode_reward_mean", SCORE)
 _PATIENCE = 20.0  # seconds for all trials to save, after a signal
@@ -113,6 +114,10 @@ def sweep(
     if resume and run_dir is None:
         raise ValueError("resume=True needs a run_dir.")
     home = None if run_dir is None else Path(run_dir).expanduser()
+    if unknown := parts.keys() - _PARTS:
+        raise TypeError(nearest("argument of sweep", unknown.pop(), _PARTS))
+    if home and (home / "meta.json").exists():
+        raise FileExistsError(f"{home} holds a single run. Give the sweep another folder.")
     if home and not resume and (home / "results.csv").exists():
         raise FileExistsError(
             f"{home} already holds a sweep. Go on with it by --resume or resume=True, "
@@ -216,12 +221,14 @@ def _room(configs: list[RunConfig]) -> tuple[int, dict[str, Any]]:
 def _finished(trial: _Trial, steps: float, seconds: float, reward: float) -> Result | None:
     if not trial.folder or not checkpoints.in_run(trial.folder.path):
         return None
-    at = checkpoints.load(trial.folder.path, lambda checkpoint: checkpoint.counters)
-    score = at["result"].get(SCORE)
-    is_done = (
-        at["steps"] >= steps or at["seconds"] >= seconds or (score is not None and score >= reward)
-    )
-    return at["result"] if is_done else None
+    checkpoint = checkpoints.load(trial.folder.path, lambda found: found)
+    result = checkpoint.counters["result"]
+    score = result.get(SCORE)
+    is_over = result and (result["timesteps_total"] >= steps or result["time_total_s"] >= seconds)
+    if not is_over and (score is None or score < reward):
+        return None
+    checkpoint.check_same_run(trial.about)
+    return dict(result)
 
 
 def _write_summary(home: Path, rows: list[Result], title: str) -> None:

@@ -191,7 +191,9 @@ class Trainer:
 
 def _recall(key: str, name: str, checkpoint: Path) -> Any:
     if key == "policy_for":
-        raise ValueError(f"The run used the function {name}. Pass it again, with policy_for=.")
+        raise ValueError(
+            f"The run used the function {name}. Pass it again, with policy_for= or --policy-for."
+        )
     if key == "model":
         return names.recall(name, (torch.nn.Module,), key, checkpoint)
     if ":" not in name and not name.startswith("<"):

@@ -44,6 +44,14 @@ def _differences(plan: Plan, name: str) -> dict[str, Any]:
     return {"train": name in plan.trained, **changed}
 
 
+def _memory_mismatch(saved: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """Found here, or it would pass for damage, and an older checkpoint would be taken."""
+    if saved.get("memory_size", 0) > now.get("memory_size", 0):
+        return f"memory_size of at least {saved['memory_size']}"
+    changed = [key for key in ("prioritized", "num_shards") if saved.get(key) != now.get(key)]
+    return ", ".join(f"{key}={saved[key]}" for key in changed)
+
+
 def _is_plain(value: Any) -> bool:
     if type(value) is dict:
         value = [*value, *value.values()]
@@ -97,6 +105,8 @@ class Training:
         for name, net in self.nets.items():
             if difference := states.mismatch(net, policies[name]["weights"]):
                 raise ValueError(f"{problem}: {difference}. Use the same env and model.")
+            if difference := _memory_mismatch(policies[name]["config"], vars(net.config)):
+                raise ValueError(f"{problem}: its replay memory needs {difference}.")
         with reading(checkpoint.path):
             use_memories = self.flow.read_memories(checkpoint.data)
         with states.all_or_nothing(*self.nets.values(), *(x.alg for x in self.learners.values())):
@@ -104,6 +114,7 @@ class Training:
                 net.load_state_dict(policies[name]["weights"])
             for name, learner in self.learners.items():
                 learner.alg.load_state_dict(rules[name])
+                learner.paid_until = checkpoint.counters["steps"]
             use_memories()
         self._start = self._start[0] + 1, checkpoint.counters["steps"]
         self._schedule(checkpoint.counters["steps"])

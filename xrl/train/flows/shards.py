@@ -6,13 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from xrl.algorithms._common import place
 from xrl.train.crew import Call, Crew
 from xrl.train.flows.asynchronous import Asynchronous
-from xrl.train.learners.base import finite
 from xrl.train.results import Stats
 from xrl.train.sampler import Moment, Sample, Sampler, Weights
 from xrl.utils._checks import Array
@@ -59,9 +57,8 @@ class ApexSampler(Sampler):
             with net.acting(False):
                 following = net.config.gamma**steps * ~terminal * net(next_obs).amax(1)
                 errors = reward + following - net(obs)[torch.arange(len(obs)), action]
-            shard_errors = np.nan_to_num(errors.cpu().numpy())  # a NaN is the learner's to report
-            shard.add(transitions, shard_errors)
-        return sample._replace(data=float(sum(r.reward.sum() for r in sample.data.values())))
+            shard.add(transitions, errors.cpu().numpy())
+        return sample._replace(data=None)
 
     def _prepare(self, weights: Weights, steps: int) -> None:
         super()._prepare(weights, steps)
@@ -94,8 +91,6 @@ class Sharded(Asynchronous):
                 file.write(shard.call(0, "dump").get())
 
     def read_memories(self, folder: Path) -> Callable[[], None]:
-        if (saved := len([*folder.glob("shard-*.npz")])) != self._count:
-            raise ValueError(f"it has {saved} shards, and num_shards is {self._count}")
         memories = [self._empty(index) for index in range(self._count)]
         for index, memory in enumerate(memories):
             memory.load(folder / f"shard-{index}.npz")
@@ -124,7 +119,6 @@ class Sharded(Asynchronous):
         return math.inf  # Q-learning can use any policy's experience
 
     def _learn(self, sample: Sample, steps: int) -> dict[str, list[Stats]]:
-        finite(reward=sample.data)
         learner, stats = self._learner, []
         wanted = learner.config.batch_size, learner.config.priority_beta
         # Each shard draws its next batch while the others' are being learned from.

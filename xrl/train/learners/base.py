@@ -21,6 +21,7 @@ class Learner:
                 (group,) = part.param_groups
                 setattr(self.alg, name, FlatAdam(group["params"], group["lr"], group["eps"]))
         self.memory = self.new_memory()
+        self.paid_until = 0  # the step up to which it has had its updates
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
         """Learn from what was sampled as the run's steps went from `before` to `steps`."""

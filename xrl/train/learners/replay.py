@@ -34,13 +34,17 @@ class _Replay(Learner):
         """Get ready for the updates that these steps have earned, and count them."""
         config = self.config
         self._schedule(before)
-        every = getattr(config, "target_update_every", None)
-        if every and steps // every > before // every:
-            self.alg.sync_target()
+        # From the last rollout, not the last round: a round can bring this policy none.
+        since, self.paid_until = self.paid_until, steps
         earned = [
-            max(n - config.learning_starts, 0) * config.updates_per_step for n in (before, steps)
+            max(n - config.learning_starts, 0) * config.updates_per_step for n in (since, steps)
         ]
         return int(earned[1]) - int(earned[0])
+
+    def _sync_if_due(self) -> None:
+        every = max(round(self.config.target_update_every * self.config.updates_per_step), 1)
+        if self.alg._updates % every == 0:
+            self.alg.sync_target()
 
     def _store(self, rollout: Rollout) -> None:
         self.memory.extend(*rollout.n_step(getattr(self.config, "n_step", 1), self.config.gamma))
@@ -57,6 +61,7 @@ class DQNLearner(_Replay):
         )
 
     def update(self, batch: Batch) -> Stats:
+        self._sync_if_due()
         discount = self.config.gamma**batch.steps
         return finite(loss=self.alg.learn(*batch[:5], batch.weights, discount))
 
@@ -87,6 +92,11 @@ class RainbowLearner(DQNLearner):
 
 
 class DDPGLearner(_Replay):
+    def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
+        for name in ("mean", "var"):  # only the target's weights should lag
+            getattr(self.alg.target_model, name).copy_(getattr(self.net, name))
+        return super().learn(rollout, before, steps)
+
     def _rule(self, lr: float) -> Any:
         return DDPG(self.net, self.config.gamma, self.config.tau, lr, lr)
 
@@ -128,5 +138,6 @@ class QMIXLearner(_Replay):
             self.memory.append(seen["state"], *outcomes, seen["obs"], seen["action_mask"] != 0)
 
     def _learn_once(self) -> Stats:
+        self._sync_if_due()
         loss, error = self.alg.learn(*self.memory.sample_batch(self.config.batch_size))
         return finite(loss=loss, td_error=error)
