@@ -102,11 +102,7 @@ def test_lstm_solves_a_task_that_needs_memory(make, algo):
 @pytest.mark.parametrize("algo", ["a2c", "impala", "dqn"])
 def test_time_limit_bootstraps(make, algo):
     config = {"gamma": 0.8, "max_episode_len": 2, "lr": [(0, 0.02), (3000, 0)], **SMALL}
-    config |= (
-        {**QUICK, "target_update_every": 64, "normalize_obs": False, "lr": config["lr"]}
-        if algo == "dqn"
-        else {}
-    )
+    config |= {**QUICK, "target_update_every": 64, "lr": config["lr"]} if algo == "dqn" else {}
     trainer = make(algo, envs.Endless, {**config, "num_workers": 0})
     trainer.fit(3000)
     model = trainer.get_policy().model

@@ -164,6 +164,9 @@ class PrioritizedConfig(QConfig):
 class DQNConfig(PrioritizedConfig):
     """Deep Q-learning."""
 
+    lr: Schedule = 2.5e-3
+    normalize_obs: bool = False  # with it, exploration often never finds Acrobot's goal
+    n_step: Count = 10
     double: bool = True
     dueling: bool = True
     prioritized: bool = False
