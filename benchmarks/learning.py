@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -34,8 +35,7 @@ TASKS = {
 def run() -> list[Table]:
     cases = [(name, algo) for name, task in TASKS.items() for algo in task.budgets]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:  # nothing here is timed
-        found = pool.map(lambda case: measure("benchmarks.learning_workloads", *case), cases)
-        runs = dict(zip(cases, found, strict=True))
+        runs = dict(zip(cases, pool.map(_train, cases), strict=True))
     columns = ["Task", "Algorithm", "Budget", *(f"Seed {seed}" for seed in SEEDS), "Median", "Must"]
     table = Table("Mean return over 100 episodes, and the steps trained", columns)
     for (name, algo), seeds in runs.items():
@@ -47,6 +47,12 @@ def run() -> list[Table]:
         table.samples[f"{algo} on {name}"] = seeds
     _draw(table.samples)
     return [table]
+
+
+def _train(case: tuple[str, str]) -> Any:
+    seeds = measure("benchmarks.learning_workloads", *case)
+    print("learning:", *case, [round(each["score"]) for each in seeds], file=sys.stderr, flush=True)
+    return seeds
 
 
 def _draw(samples: dict[str, Any]) -> None:
