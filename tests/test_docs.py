@@ -13,6 +13,7 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p)], ids=lambda page: page.name)
 def test_samples_run(box, page):
     assert "Traceback" not in box.script("\n".join(samples(page))).stderr

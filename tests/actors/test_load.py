@@ -5,6 +5,8 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import xrl
 
 THREADS = 16
@@ -18,6 +20,7 @@ def test_calls_start_in_order_whatever_their_size(probe):
     assert probe.notes == list(range(len(sizes)))
 
 
+@pytest.mark.slow
 def test_sixteen_threads_get_their_own_results_and_nothing_grows(probe):
     def work(thread, calls):
         for start in range(thread * calls, (thread + 1) * calls, 250):

@@ -7,6 +7,8 @@ import pytest
 import xrl
 from tests.support import need
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import gymnasium as gym
 import numpy as np

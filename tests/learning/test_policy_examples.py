@@ -3,6 +3,8 @@ import pytest
 from tests.support import ROOT
 from tests.test_examples import final_return
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["policy_gradient", "a2c"])
 def test_example_solves_cartpole(box, name):

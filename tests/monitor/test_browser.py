@@ -12,6 +12,8 @@ from tests.monitor.conftest import HOSTILE, Sim, number_of
 from tests.monitor.test_lifetime import pid_of
 from tests.support import need
 
+pytestmark = pytest.mark.slow
+
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
