@@ -6,7 +6,7 @@ from benchmarks.isolation import measure
 from benchmarks.report import Table, spread
 
 MUST, AIM, REPEATS = 1.5, 3, 3
-#: Each side's ways to use the machine. A short run picks its fastest.
+#: Each side's ways to use the machine. The better of two short runs picks its fastest.
 WAYS = {
     "xrl": ("in-process", "2 workers"),
     "sb3": ("DummyVecEnv", "DummyVecEnv, 2 threads", "SubprocVecEnv"),

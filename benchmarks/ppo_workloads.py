@@ -46,4 +46,5 @@ def with_sb3(env: str, steps: int, way: str) -> float:
 if __name__ == "__main__":
     side, env, steps, *ways = sys.argv[1:]
     train = with_xrl if side == "xrl" else with_sb3
-    deliver({way: train(env, int(steps), way) for way in ways})
+    rounds = [{way: train(env, int(steps), way) for way in ways} for _ in range(min(len(ways), 2))]
+    deliver({way: min(each[way] for each in rounds) for way in ways})

@@ -29,8 +29,8 @@ _RECIPES = [
     Recipe("appo", c.APPOConfig, ActorCriticNet, on_policy.APPOLearner, Asynchronous),
     Recipe("a3c", c.A3CConfig, ActorCriticNet, on_policy.A2CLearner, ParameterServer),
     Recipe("apex", c.ApexConfig, QNet, replay.ApexLearner, Sharded, one_learner=True),
-    Recipe("es", c.ESConfig, PolicyNet, search.ESLearner, Search, one_learner=True),
-    Recipe("ars", c.ARSConfig, PolicyNet, search.ARSLearner, Search, one_learner=True),
+    Recipe("es", c.ESConfig, PolicyNet, search.ESLearner, Search, True, True),
+    Recipe("ars", c.ARSConfig, PolicyNet, search.ARSLearner, Search, True, True),
 ]
 RECIPES = {recipe.name: recipe for recipe in _RECIPES}
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -37,23 +37,26 @@ class Sample(NamedTuple):
 
 
 class Sampler:
+    MOST_ENVS: ClassVar[int | None] = None  # for training, where its share is of no use
+
     def __init__(self, plan: Plan, nets: dict[str, Net] | None) -> None:
         self.plan, self.nets = plan, nets or plan.build_nets()
         here = None if nets else xrl.context()
         self.index, self.incarnation = (here.index, here.incarnation) if here else (0, 0)
         self.peers = max(plan.config.num_workers, 1)
         self._width = len(range(self.index, plan.config.num_envs, self.peers))
-        self._tables: dict[str, list[Table]] = {"train": [], "trial": [], "evaluation": []}
+        self._tables: dict[str, list[Table]] = {"train": [], "evaluation": []}
         self._start: tuple[int, int] | None = None
+        longest = LONGEST_TRIAL if plan.recipe.whole_episodes else None
+        self._open(
+            "train", self.MOST_ENVS or self._width, plan.env, plan.config.max_episode_len or longest
+        )
 
     def sample(self, weights: Weights, now: Moment) -> Sample:
         """Step each env `rollout_length` times."""
         self._prepare(weights, now.steps)
         config, episodes = self.plan.config, []
-        limit = config.max_episode_len or (
-            LONGEST_TRIAL if self.plan.recipe.whole_episodes else None
-        )
-        tables = self._open("train", self._width, self.plan.env, limit)
+        tables = self._tables["train"]
         is_fresh, self._start = self._start != now.start, None  # an error leaves the envs unfit
         if is_fresh:
             # The incarnation counts, or a restarted sampler would repeat its episodes.

@@ -10,19 +10,20 @@ from xrl.train.config import at
 from xrl.train.flows.base import Flow
 from xrl.train.learners.base import finite
 from xrl.train.results import Episode, Round
-from xrl.train.sampler import LONGEST_TRIAL, Moment, Sample, Sampler, Weights
+from xrl.train.sampler import Moment, Sample, Sampler, Weights
 from xrl.utils._checks import Array
 
 
 class SearchSampler(Sampler):
+    MOST_ENVS = 1
+
     def try_out(self, weights: Weights, noise: Array, trials: list[tuple[int, int]]) -> Sample:
         """For each (place, seed), the returns with that noise added and subtracted."""
         self._prepare(weights, 0)
         (name,) = self.plan.trained
         net, arena = self.nets[name], self._new_arena([name])
         episodes: list[Episode] = []
-        limit = self.plan.config.max_episode_len or LONGEST_TRIAL
-        tables, centre = self._open("trial", 1, self.plan.env, limit), get_vector(net)
+        tables, centre = self._tables["train"], get_vector(net)
         try:
             for place, seed in trials:
                 step = net.config.sigma * torch.tensor(noise[place : place + len(centre)]).to(
