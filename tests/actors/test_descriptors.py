@@ -10,7 +10,8 @@ def test_ref_that_arrives_as_its_last_copy_is_being_closed_stays_open():
 
     def receive_and_drop(_):
         for _ in range(5000):
-            assert os.path.sameopenfile((held := Descriptor.adopt(os.dup(blob.fd))).fd, blob.fd)
+            held = Descriptor.adopt(os.dup(blob.fd))
+            assert os.path.sameopenfile(held.fd, blob.fd)
             del held
 
     with ThreadPoolExecutor(3) as pool:
