@@ -2,7 +2,11 @@
 
 import importlib.util
 
+import pytest
+
 from tests.support import need
+
+pytestmark = pytest.mark.slow
 
 
 def test_tensors_arrive_writable_private_and_detached(box):

@@ -31,7 +31,11 @@ def test_printed_lines_join_a_worker_and_status_and_stop_need_no_address(box, cl
     text = box.xrl("status").stdout
     assert "2 of 3 CPUs free" in text and "learner [bold]" in text and str(job) in text
     printed, returned = json.loads(box.xrl("status", "--json").stdout), xrl.cluster_status()
-    assert printed.keys() == returned.keys() and printed["actors"] == returned["actors"]
+    # Each heartbeat brings new measurements, and one can come between the two.
+    measured = dict.fromkeys(["cpu_percent", "memory", "calls", "busy", "method", "running_s"])
+    ((shown,), (given,)) = printed["actors"], returned["actors"]
+    assert printed.keys() == returned.keys() and shown.keys() == given.keys()
+    assert shown | measured == given | measured
     assert box.xrl("stop").stdout.count("Stopped") == 3
     assert not box.leftovers() and not [*box.home.glob("run/*/*")]
     with pytest.raises(xrl.ActorDiedError):

@@ -5,6 +5,8 @@ import re
 import time
 from pathlib import Path
 
+import pytest
+
 import xrl
 from tests.cluster.probes import Probe, write
 from xrl.remote.wire import memory, snapshot
@@ -31,6 +33,7 @@ def test_prints_reach_the_terminal_with_a_prefix_and_the_log(each_box):
     assert log.read_text().splitlines() == expected
 
 
+@pytest.mark.slow
 def test_actor_that_prints_a_gigabyte_fills_neither_disk_nor_terminal(box):
     source = """
         def flood():

@@ -4,7 +4,11 @@ import shutil
 import subprocess
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_wheel_installed_elsewhere_is_typed_and_runs_the_example_and_the_commands(box):

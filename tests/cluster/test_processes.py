@@ -86,6 +86,7 @@ def test_script_with_unread_futures_exits_within_two_seconds_with_its_own_code(e
     assert "Traceback" not in client.stderr.read()
 
 
+@pytest.mark.slow
 def test_torch_actors_get_their_own_threads_and_random_numbers_after_client_work(box):
     source = """
         import random, numpy, threadpoolctl, torch

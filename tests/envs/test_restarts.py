@@ -146,6 +146,7 @@ def test_env_that_can_never_start_is_an_error_even_with_endless_restarts(cluster
             envs.reset()
 
 
+@pytest.mark.slow
 def test_twenty_sigkills_in_100_000_steps_lose_only_the_episodes_in_flight(cluster):
     count, length, share = 60, 13, 20
     factories, rng = walkers(count, length=length), np.random.default_rng(0)

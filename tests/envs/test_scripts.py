@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 import xrl
 from tests.envs.sims import walkers
 from tests.support import ROOT
@@ -61,6 +63,7 @@ def test_actors_are_sized_to_the_free_cores(box):
             assert envs.num_actors == len(set(envs.get_attr("pid"))) == wanted
 
 
+@pytest.mark.slow
 def test_example_learns_acrobot(box):
     output = box.python(ROOT / "examples/vector_envs.py").stdout
     assert int(re.search(r"Mean return over \d+ episodes: (-?\d+)", output)[1]) >= -100

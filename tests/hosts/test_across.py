@@ -4,9 +4,13 @@ import signal
 import sys
 import sysconfig
 
+import pytest
+
 from tests.hosts.cluster import ADDRESS, LIVENESS
 from tests.hosts.lab import DISK
 from tests.support import eventually
+
+pytestmark = pytest.mark.slow
 
 SPREAD = "probes = [xrl.options(Probe, host=h)(f'{h}{i}') for h in 'ab' for i in range(3)]"
 

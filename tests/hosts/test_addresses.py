@@ -1,6 +1,10 @@
 """In every lab, a host's own name resolves to loopback."""
 
+import pytest
+
 from tests.hosts.console import Console
+
+pytestmark = pytest.mark.slow
 
 WHERE = "outcome(xrl.options(Probe, host={!r})('probe').where())"
 

@@ -3,8 +3,11 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.support import ROOT, eventually, is_alive
+
+pytestmark = pytest.mark.slow
 
 ABANDONED = """
 import signal, sys

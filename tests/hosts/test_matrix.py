@@ -14,6 +14,8 @@ import pytest
 from tests.hosts.cluster import ADDRESS, CLEAN_UP, LIVENESS
 from tests.support import eventually
 
+pytestmark = pytest.mark.slow
+
 SUBJECTS = "mortal", "phoenix"
 PAYLOAD = 8 << 20
 QUICK = {

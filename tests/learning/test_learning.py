@@ -14,6 +14,8 @@ import xrl
 from tests.learning.models import GAMMA, build
 from xrl.utils.rl_utils import calc_gae
 
+pytestmark = pytest.mark.slow
+
 STATES, BEST, BATCH = torch.eye(2), torch.tensor([[0.5], [-0.5]]), 128
 
 

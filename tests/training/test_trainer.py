@@ -102,6 +102,7 @@ def test_each_policy_learns_its_own_agents_part(make, tmp_path):
         trainer.get_policy()
 
 
+@pytest.mark.slow
 def test_self_play_in_a_turn_based_game_with_masks(make):
     class CopyWeights:
         def on_iteration(self, trainer, result):

@@ -6,20 +6,26 @@ from pathlib import Path
 from typing import Any
 
 
+def load_tensorboard() -> tuple[Any, Any]:
+    """Its classes for an event, and for a file of records."""
+    try:
+        from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
+        from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
+        ) from None
+    return Event, record_writer.RecordWriter
+
+
 class EventFile:
     """Each event is written at once, so a killed run loses none."""
 
     def __init__(self, folder: Path) -> None:
-        try:
-            from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
-            from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
-            ) from None
+        self._event, writer = load_tensorboard()
         folder.mkdir(parents=True, exist_ok=True)
         name = f"events.out.tfevents.{time.time():.6f}.{secrets.token_hex(4)}"
-        self._event, self._writer = Event, record_writer.RecordWriter((folder / name).open("xb"))
+        self._writer = writer((folder / name).open("xb"))
         self._add(None, file_version="brain.Event:2")
 
     def write(self, values: list[dict[str, Any]], step: int, walltime: float | None = None) -> None:

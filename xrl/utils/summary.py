@@ -8,7 +8,7 @@ import numpy as np
 
 from xrl.utils import logger
 from xrl.utils._checks import numeric
-from xrl.utils.events import EventFile
+from xrl.utils.events import EventFile, load_tensorboard
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]
 
@@ -67,6 +67,7 @@ def close() -> None:
 
 def _write(value: dict[str, Any], step: int | None, walltime: float | None) -> None:
     global _writer, _owner
+    load_tensorboard()  # first, so that without it no folder is made
     with _lock:
         folder = logger._folder()
         if not _writer or _owner != (os.getpid(), folder):
