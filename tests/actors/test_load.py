@@ -21,6 +21,7 @@ def test_calls_start_in_order_whatever_their_size(probe):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)  # a million calls, beside other slow tests
 def test_sixteen_threads_get_their_own_results_and_nothing_grows(probe):
     def work(thread, calls):
         for start in range(thread * calls, (thread + 1) * calls, 250):

@@ -66,7 +66,7 @@ def test_sweep_prints_a_table(xrl, tmp_path):
 def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy(
     shared_box, make, tmp_path
 ):
-    line = f"train a2c tests.training.envs:FarOff --steps 15000 --run-dir {tmp_path} --resume"
+    line = f"train a2c tests.training.envs:FarOff --steps 38400 --run-dir {tmp_path} --resume"
     line += " --set checkpoint_every_s=0 --set steps_per_iteration=1 --set normalize_obs=yes"
     source = f"""
         import os, random, signal, time
@@ -95,7 +95,7 @@ def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy
     """
     output = shared_box.script(source, env={"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"})
     rows = metrics(tmp_path)
-    assert [row["timesteps_total"] for row in rows] == [*range(128, 15_128, 128)]
+    assert [row["timesteps_total"] for row in rows] == [*range(128, 38_401, 128)]
     assert rows[-1]["evaluation/episode_reward_mean"] == 4 and rows[-1]["episode_reward_mean"] > 3
     trainer = make("a2c", "tests.training.envs:FarOff", {"normalize_obs": True})
     trainer.restore(tmp_path)
