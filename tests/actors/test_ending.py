@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import sys
 import threading
 
@@ -138,6 +139,16 @@ def test_nested_actor_ends_with_the_actor_that_made_it(probe):
     eventually(lambda: not is_alive(pid))
     with pytest.raises(xrl.ActorDiedError, match="owner"):
         child.echo(1)
+
+
+def test_actor_can_close_itself_before_the_master_has_told_it_its_routes(probe):
+    master = probe.run(xrl.cluster_status)["workers"][0]["pid"]  # one process is both
+    os.kill(master, signal.SIGSTOP)
+    try:
+        assert probe.run.future(lambda me: xrl.close(me) or "bye", probe).get(timeout=3) == "bye"
+    finally:
+        os.kill(master, signal.SIGCONT)
+    eventually(lambda: not living())
 
 
 def test_actor_can_close_itself(probe):

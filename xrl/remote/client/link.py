@@ -292,7 +292,8 @@ class Link:
 
         calls = self._calls
         busy = calls.channel or any(kind != kinds.CREATE for _, kind, _ in calls.unsent)
-        if self.failure is None and (busy or self.view.routes):
+        # An actor's link to itself may not have its routes yet, and it must not await its own end.
+        if self.failure is None and (busy or self.view.routes or self.is_self):
             barrier = self.submit(kinds.BARRIER, "close", pack("close", (), {}, ()), None)
             with self.hub.changing():
                 death = Death("was closed", "ended")
