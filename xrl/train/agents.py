@@ -20,7 +20,7 @@ from xrl.train.checkpoints import Checkpoint
 from xrl.train.config import Count, RunConfig, Whole
 from xrl.train.results import DEFAULT_POLICY, Episode, Result, Round
 from xrl.train.run import Run
-from xrl.train.run_folder import RunFolder
+from xrl.train.run_folder import RunFolder, checked_path
 from xrl.train.sampler import LONGEST_TRIAL
 from xrl.train.settings import checked, make_config
 from xrl.train.torch_state import seed_from
@@ -53,9 +53,8 @@ def train_agent(
     settings = {"eval_every": eval_every, "eval_episodes": eval_episodes, "seed": seed}
     config = make_config(RunConfig, {**settings, "max_episode_len": max_episode_len})
     every = checked("checkpoint_freq", checkpoint_freq, Count | None)
-    if resume and run_dir is None:
-        raise ValueError("resume=True needs a run_dir.")
-    folder = None if run_dir is None else RunFolder(run_dir, resume)
+    home = checked_path(run_dir, resume)
+    folder = RunFolder(home, resume) if home else None
     can_load = hasattr(_saved_part(agent), "load_state_dict") or hasattr(agent, "load")
     if folder and not (can_load and (_saved_part(agent) or hasattr(agent, "save"))):
         raise TypeError(

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import platform
 import secrets
 import shutil
@@ -12,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from xrl.core.files import StrPath
 from xrl.train import checkpoints, pictures
 from xrl.train.results import Result
 from xrl.utils.events import EventFile
@@ -19,6 +19,12 @@ from xrl.utils.storage import atomic_write
 
 FORMAT, VERSION = "xrl.run", 1
 _NAMES = ("config.json", "meta.json", "metrics.jsonl", "log.log", "tb", "curve.png", "checkpoints")
+
+
+def checked_path(run_dir: StrPath | None, resume: bool) -> Path | None:
+    if resume and run_dir is None:
+        raise ValueError("resume=True needs a run_dir.")
+    return None if run_dir is None else Path(run_dir).expanduser()
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -40,7 +46,7 @@ def read_metrics(folder: Path) -> list[Result]:
 class RunFolder:
     """Nothing is locked or changed until `open`, so a run in progress can be looked at."""
 
-    def __init__(self, path: str | os.PathLike[str], resume: bool) -> None:
+    def __init__(self, path: StrPath, resume: bool) -> None:
         self.path, self._resume = Path(path).expanduser().absolute(), resume
         self._held: ExitStack | None = None
         self._check()

@@ -25,7 +25,7 @@ class Moment(NamedTuple):
     """Where the run is."""
 
     steps: int
-    start: tuple[int, int]  # (restores, steps at the last); when it changes, envs start afresh
+    restores: int  # when it changes, envs start afresh
 
 
 class Sample(NamedTuple):
@@ -46,7 +46,7 @@ class Sampler:
         self.peers = max(plan.config.num_workers, 1)
         self._width = len(range(self.index, plan.config.num_envs, self.peers))
         self._tables: dict[str, list[Table]] = {"train": [], "evaluation": []}
-        self._start: tuple[int, int] | None = None
+        self._restores: int | None = None
         longest = LONGEST_TRIAL if plan.recipe.whole_episodes else None
         self._open(
             "train", self.MOST_ENVS or self._width, plan.env, plan.config.max_episode_len or longest
@@ -57,7 +57,10 @@ class Sampler:
         self._prepare(weights, now.steps)
         config, episodes = self.plan.config, []
         tables = self._tables["train"]
-        is_fresh, self._start = self._start != now.start, None  # an error leaves the envs unfit
+        is_fresh, self._restores = (
+            self._restores != now.restores,
+            None,
+        )  # an error leaves the envs unfit
         if is_fresh:
             # The incarnation counts, or a restarted sampler would repeat its episodes.
             self._rng = np.random.default_rng(
@@ -79,7 +82,7 @@ class Sampler:
             reward = np.sign(rollout.reward) if self.plan.env.is_atari else rollout.reward
             reward = reward * self.nets[name].config.reward_scale
             rollouts[name] = rollout._replace(reward=reward.astype(np.float32))
-        self._start, steps = now.start, config.rollout_length * len(tables)
+        self._restores, steps = now.restores, config.rollout_length * len(tables)
         return Sample(steps, episodes, self._moments(rollouts), rollouts, self.incarnation)
 
     def evaluate(

@@ -22,7 +22,7 @@ from xrl.train.config import Count, RunConfig, Whole
 from xrl.train.plan import Plan
 from xrl.train.results import Episode, Result, Round
 from xrl.train.run import SCORE, Run, checked_limits
-from xrl.train.run_folder import RunFolder, read_metrics
+from xrl.train.run_folder import RunFolder, checked_path, read_metrics
 from xrl.train.settings import as_dict, checked, merged, nearest
 from xrl.train.signals import Signals
 from xrl.train.training import Training, prepare
@@ -111,9 +111,7 @@ def sweep(
     iteration, on the trial's thread. `parts` are `Trainer`'s `model`, `policies`, `policy_for`
     and `eval_env`. Gives a row for each trial; one that failed says why under "error".
     """
-    if resume and run_dir is None:
-        raise ValueError("resume=True needs a run_dir.")
-    home = None if run_dir is None else Path(run_dir).expanduser()
+    home = checked_path(run_dir, resume)
     if unknown := parts.keys() - _PARTS:
         raise TypeError(nearest("argument of sweep", unknown.pop(), _PARTS))
     if home and (home / "meta.json").exists():

@@ -1,6 +1,5 @@
 """The public face of a training run."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Any
 import gymnasium as gym
 import torch
 
+from xrl.core.files import StrPath
 from xrl.train import checkpoints, names
 from xrl.train.policy import Policy, choose
 from xrl.train.results import Result
 from xrl.train.run import EVENTS, Run
-from xrl.train.run_folder import RunFolder
+from xrl.train.run_folder import RunFolder, checked_path
 from xrl.train.settings import as_dict, merged
 from xrl.train.training import Training, prepare
 
-StrPath = str | os.PathLike[str]
 _PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")
 
 
@@ -58,9 +57,8 @@ class Trainer:
         for hook in self._hooks:
             if not any(hasattr(hook, event) for event in EVENTS):
                 raise TypeError(f"The hook {hook!r:.80} has none of {', '.join(EVENTS)}.")
-        if resume and run_dir is None:
-            raise ValueError("resume=True needs a run_dir.")
-        folder = None if run_dir is None else RunFolder(run_dir, resume)
+        home = checked_path(run_dir, resume)
+        folder = RunFolder(home, resume) if home else None
         plan, about = prepare(
             algo,
             env,

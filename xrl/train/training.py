@@ -69,13 +69,13 @@ class Training:
         spaces = [leaf for each in plan.blueprints.values() for _, leaf in leaves(each.obs)]
         # For a small network, more threads cost more than they give.
         self._threads = plan.config.threads or (None if any(map(is_image, spaces)) else 1)
-        self._start = 0, 0
+        self._restores = 0
         self._schedule(0)
         self.flow = plan.recipe.flow(plan, self.nets, self.learners)
 
     def round(self, steps: int) -> Round:
         with torch_threads(self._threads):
-            done: Round = self.flow.round(Moment(steps, self._start))
+            done: Round = self.flow.round(Moment(steps, self._restores))
             self._check_finite()
         self._schedule(steps + done.steps)
         return done
@@ -116,7 +116,7 @@ class Training:
                 learner.alg.load_state_dict(rules[name])
                 learner.paid_until = checkpoint.counters["steps"]
             use_memories()
-        self._start = self._start[0] + 1, checkpoint.counters["steps"]
+        self._restores += 1
         self._schedule(checkpoint.counters["steps"])
 
     def close(self) -> None:

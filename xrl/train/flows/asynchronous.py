@@ -18,11 +18,11 @@ class Asynchronous(Flow):
         super().__init__(*args)
         self._calls: dict[Call, int] = {}  # oldest first, with the version of their weights
         self._version = 0
-        self._start: tuple[int, int] | None = None
+        self._restores: int | None = None
 
     def round(self, now: Moment) -> Round:
-        if self._start != now.start:  # what is in flight is from before a restore
-            self._calls, self._start = {}, now.start
+        if self._restores != now.restores:  # what is in flight is from before a restore
+            self._calls, self._restores = {}, now.restores
         self._keep_busy(now)
         try:
             call = first(list(self._calls))
