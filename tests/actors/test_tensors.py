@@ -80,3 +80,48 @@ def test_tensors_arrive_writable_private_and_detached(box):
     """)
     assert result.stdout == "done\n"
     assert "Warning" not in result.stderr
+
+
+def test_tensors_that_were_being_trained_still_are_after_a_restart(box):
+    need(importlib.util.find_spec("torch"), "torch")
+    box.script("""
+        import os
+        import pytest
+        import torch
+        import xrl
+
+        class Tagged(torch.Tensor):
+            pass
+
+        @xrl.remote_class(max_restarts=1)
+        class Learner:
+            def __init__(self):
+                self.weights = [
+                    torch.ones(2, requires_grad=True),
+                    torch.nn.Parameter(torch.ones(2)),
+                    torch.ones(2).as_subclass(Tagged).requires_grad_(),
+                ]
+                self.others = [torch.ones(2), torch.arange(2), torch.eye(2).to_sparse()]
+                self.optimizer = torch.optim.Adam(self.weights, 0.1)
+
+            def learn(self):
+                self.optimizer.zero_grad()
+                self.loss = sum(weight.square().sum() for weight in self.weights)
+                self.loss.backward()
+                self.optimizer.step()
+                return self.loss.item()
+
+            def kinds(self):
+                return [(type(t).__name__, t.requires_grad) for t in self.weights + self.others]
+
+            def crash(self):
+                os._exit(1)
+
+        learner = Learner()
+        learner.learn()
+        xrl.checkpoint(learner)
+        expected = learner.kinds(), [learner.learn() for _ in range(3)]
+        with pytest.raises(xrl.ActorDiedError):
+            learner.crash()
+        assert (learner.kinds(), [learner.learn() for _ in range(3)]) == expected
+    """)

@@ -177,9 +177,9 @@ class Host:
 
     def _pickle_state(self) -> codec.Pickled:
         """A CREATE request whose constructor just hands the instance back."""
-        methods = [*self._unhidden, *self.shadowed]
+        request = (_resume, [*self._unhidden, *self.shadowed]), (self.instance,), {}, None
         try:
-            return codec.dumps_afresh(((_resume, methods), (self.instance,), {}, None))
+            return codec.dumps_afresh(request, is_state=True)
         except Exception as error:
             what = f"a checkpoint of {type(self.instance).__name__}"
             raise culprit.explain(what, [("self", self.instance)], error) from None

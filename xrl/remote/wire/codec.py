@@ -52,6 +52,8 @@ class _Sink:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    _reduce_tensor = staticmethod(reducers.reduce_tensor)
+
     def __init__(self, reuse_classes: bool, in_band: bool = False) -> None:
         self._sink = _Sink()
         self._reuse_classes = reuse_classes
@@ -79,7 +81,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducers.reduce_array(obj)
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(obj, getattr(torch, "Tensor", ())):
-            return reducers.reduce_tensor(obj)
+            return self._reduce_tensor(obj)
         if isinstance(obj, BaseException):
             return reducers.reduce_exception(obj)
         if type(obj) in reducers.CACHES:
@@ -104,6 +106,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return _load_class, (_definitions[cls],)
 
 
+class _StatePickler(_Pickler):
+    _reduce_tensor = staticmethod(reducers.reduce_saved_tensor)
+
+
 _idle: list[_Pickler] = []
 
 
@@ -120,10 +126,10 @@ def dumps(value: Any) -> Pickled:
     return pickled
 
 
-def dumps_afresh(value: Any) -> Pickled:
+def dumps_afresh(value: Any, is_state: bool = False) -> Pickled:
     """For a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
-    return _Pickler(reuse_classes=False).run(value)
+    return (_StatePickler if is_state else _Pickler)(reuse_classes=False).run(value)
 
 
 def can_dump(value: Any, taking_for_granted: Collection[Any]) -> bool:

@@ -36,7 +36,7 @@ def reduce_tensor(tensor: Any) -> Any:
     # Tensor.__setstate__ is for an ancient format, and would choke on attributes.
     attributes = tensor.__dict__ or None, None, None, set_fields
     if cls is torch.nn.Parameter:  # a module that arrives can still be trained
-        return cls, (tensor.detach().cpu(), tensor.requires_grad), *attributes
+        return cls, (tensor.detach(), tensor.requires_grad), *attributes
     if cls is not torch.Tensor:
         return _as_subclass, (tensor.as_subclass(torch.Tensor), cls), *attributes
     plain = tensor.detach().cpu()
@@ -46,6 +46,20 @@ def reduce_tensor(tensor: Any) -> Any:
     data = plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy()
     arguments = PickleBuffer(data), str(plain.dtype).removeprefix("torch."), tuple(plain.shape)
     return _build_tensor, arguments, *attributes
+
+
+def reduce_saved_tensor(tensor: Any) -> Any:
+    """For an actor's own state, where a tensor must keep its device and go on being trained."""
+    reduced = reduce_tensor(tensor)
+    if reduced is NotImplemented:
+        return reduced
+    build, arguments, *rest = reduced
+    is_trained = tensor.is_leaf and tensor.requires_grad
+    return _put_back, (build, arguments, str(tensor.device), is_trained), *rest
+
+
+def _put_back(build: Any, arguments: tuple[Any, ...], device: str, is_trained: bool) -> Any:
+    return build(*arguments).to(device).requires_grad_(is_trained)
 
 
 def _pickles_itself(cls: type, base: type) -> bool:
