@@ -177,7 +177,7 @@ class Host:
 
     def _pickle_state(self) -> codec.Pickled:
         """A CREATE request whose constructor just hands the instance back."""
-        request = (_resume, [*self._unhidden, *self.shadowed]), (self.instance,), {}, None
+        request: Any = (_resume, [*self._unhidden, *self.shadowed]), (self.instance,), {}, None
         try:
             return codec.dumps_afresh(request, is_state=True)
         except Exception as error:

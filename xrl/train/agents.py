@@ -142,13 +142,8 @@ class _Loop:
     def __init__(
         self, agent: Any, env: Any, eval_env: Any, config: RunConfig, end: int, hooks: list[Any]
     ) -> None:
-        self._agent, self._env, self._config, self._end, self._hooks = (
-            agent,
-            env,
-            config,
-            end,
-            hooks,
-        )
+        self._agent, self._env, self._config = agent, env, config
+        self._end, self._hooks = end, hooks
         self._eval_env = env if eval_env is None else eval_env
         for each, verbs in ((env, ("act", "observe")), (self._eval_env, ("act",))):
             if not isinstance(each, gym.Env | VectorEnv):

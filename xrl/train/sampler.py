@@ -57,10 +57,8 @@ class Sampler:
         self._prepare(weights, now.steps)
         config, episodes = self.plan.config, []
         tables = self._tables["train"]
-        is_fresh, self._restores = (
-            self._restores != now.restores,
-            None,
-        )  # an error leaves the envs unfit
+        is_fresh = self._restores != now.restores
+        self._restores = None  # until the end, since an error leaves the envs unfit
         if is_fresh:
             # The incarnation counts, or a restarted sampler would repeat its episodes.
             self._rng = np.random.default_rng(

@@ -116,7 +116,7 @@ def connect(
     files = _patterns(distributed_files)
     with _lock:
         known = master_address is None or (_client and master_address == _client.address)
-        address = master_address if known else _normalise(master_address)
+        address = master_address if known else normalise(master_address)
         if _job() is not None:
             return current().connection
         if _client is not None:
@@ -166,14 +166,14 @@ def _patterns(files: Any) -> list[str]:
         raise TypeError(f"distributed_files must be a list of paths, not {files!r}.") from None
 
 
-def _normalise(address: object) -> str:
+def normalise(address: object) -> str:
     host, port = settings.split_address(address)
     return f"{'localhost' if host == '127.0.0.1' else host.lower()}:{port}"
 
 
 def _default_address() -> str:
     try:
-        return _normalise(os.environ["XRL_ADDRESS"]) if os.environ.get("XRL_ADDRESS") else ""
+        return normalise(os.environ["XRL_ADDRESS"]) if os.environ.get("XRL_ADDRESS") else ""
     except ValueError as error:
         raise ValueError(f"XRL_ADDRESS: {error}") from None
 
@@ -259,6 +259,11 @@ def current(address: str | None = None) -> Backend:
 
             log.info("Connected to %s.", _describe(connect(address).address))
         return current()
+
+
+def existing() -> "Backend | None":
+    """This process's client, if it has one. An actor always has."""
+    return current() if _job() else _client
 
 
 def disconnect() -> None:

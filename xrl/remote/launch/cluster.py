@@ -9,7 +9,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
-from xrl.remote import hosting
 from xrl.remote.client import session
 from xrl.remote.client.options import NONE, check
 from xrl.remote.client.terminal import log
@@ -96,7 +95,7 @@ class Cluster:
             command = Command(public, port, options.worker_flags(), token)
             self._tether = Tether(backend, command, address)
             stack.callback(self._tether.close)
-            if options.connect and _client() is None:
+            if options.connect and session.existing() is None:
                 stack.enter_context(session.connect(address, token=token))
             if options.connect:
                 log.info("Launching workers for the master at %s.", self.address)
@@ -105,10 +104,10 @@ class Cluster:
         atexit.register(self.close)
 
     def _find_master(self, options: _Options) -> tuple[str, str] | None:
-        client = _client()
+        client: Any = session.existing()
         if client is None:
             address = options.master or os.environ.get("XRL_ADDRESS")
-            found = (session._normalise(address), settings.read_token()) if address else None
+            found = (session.normalise(address), settings.read_token()) if address else None
         elif client.address == session.INLINE or session.is_private(client.address):
             raise ValueError(
                 "This process already uses a private cluster or inline actors, which no other "
@@ -180,11 +179,6 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<xrl launch at {self.address}: {len(self.workers)} of {self._wanted} workers>"
-
-
-def _client() -> Any:
-    """This process's client, if it has one. An actor always has."""
-    return session.current() if hosting.job else session._client
 
 
 def _is_loopback(host: str) -> bool:

@@ -21,19 +21,17 @@ class SearchSampler(Sampler):
         """For each (place, seed), the returns with that noise added and subtracted."""
         self._prepare(weights, 0)
         (name,) = self.plan.trained
-        net, arena = self.nets[name], self._new_arena([name])
+        net = self.nets[name]
+        arena = self._new_arena([name] if net.config.normalize_obs else [])  # for the moments alone
         episodes: list[Episode] = []
         tables, centre = self._tables["train"], get_vector(net)
         try:
             for place, seed in trials:
-                step = net.config.sigma * torch.tensor(noise[place : place + len(centre)]).to(
-                    centre
-                )
+                direction = torch.tensor(noise[place : place + len(centre)]).to(centre)
+                step = net.config.sigma * direction
                 for vector in (centre + step, centre - step):  # the same seed makes them comparable
                     set_vector(net, vector)
                     episodes += self._play(arena, tables, {seed: seed}, explore=False).values()
-                if not net.config.normalize_obs:
-                    arena.collect([])  # nothing needs the observations
         finally:
             set_vector(net, centre)
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
