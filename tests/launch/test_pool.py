@@ -6,7 +6,7 @@ import pytest
 
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
-from xrl.remote.launch.pool import JOIN_LIMIT, ROLL_CALL, Pool
+from xrl.remote.launch.pool import JOIN_LIMIT, ROLL_CALL, SILENCE_LIMIT, Pool
 
 
 class World(Backend):
@@ -15,6 +15,7 @@ class World(Backend):
     def __init__(self):
         self.now, self.jobs, self.enlisted = 1000.0, {}, set()
         self.starts, self.listings, self.refusal, self.has_master = [], 0, None, True
+        self.is_busy = False
         self.pool = Pool(self, self.members)
 
     def members(self):
@@ -31,6 +32,8 @@ class World(Backend):
 
     def states(self):
         self.listings += 1
+        if self.is_busy:
+            raise LaunchError("Socket timed out")
         listed = self.jobs
         self.jobs = {w: state for w, state in listed.items() if state.stage is not Stage.ENDED}
         return listed
@@ -127,6 +130,19 @@ def test_refusals_are_retried_ever_more_slowly(world):
     world.refusal = None
     world.run(30)
     assert len(world.jobs) == 5
+
+
+def test_scheduler_that_fails_to_list_is_a_failure_only_if_that_lasts(world):
+    world.scale(1)
+    for _ in range(2):
+        world.is_busy = True
+        report = world.run(SILENCE_LIMIT - 1)
+        assert not report.failures and "The scheduler does not answer" in report.progress
+        world.is_busy = False
+        assert world.run(20).progress == "0 of 1 workers joined; 1 queued (Priority)."
+    world.is_busy = True
+    assert "Socket timed out" in world.run(SILENCE_LIMIT + 30).failures
+    assert len(world.starts) == 1
 
 
 def test_nothing_is_submitted_while_the_master_is_away(world):

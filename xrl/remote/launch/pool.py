@@ -14,6 +14,8 @@ from xrl.remote.wire import settings
 JOIN_LIMIT = 300.0
 #: Seconds between asking the master for its workers. One that is missing twice is given up.
 ROLL_CALL = 60.0
+#: Seconds for which a scheduler may fail to list our workers. A busy one does so now and then.
+SILENCE_LIMIT = 120.0
 _LONGEST_PAUSE = 30.0
 _SHORTEST_INTERVAL = 0.2
 
@@ -47,6 +49,7 @@ class Pool:
         self._members: dict[str, _Member] = {}
         self._wanted = self._request = 0
         self._changed_at = self._look_at = self._start_at = self._pause = self._call_at = 0.0
+        self._silent_since: float | None = None
         self._losses: list[str] = []
         self._failures: list[str] = []
 
@@ -84,7 +87,7 @@ class Pool:
         self._changed_at, self._look_at = now, min(self._look_at, now + 1)
 
     def _look(self, now: float) -> None:
-        for worker, state in self._backend.states().items():
+        for worker, state in self._states(now).items():
             self._update(worker, state, now)
         self._dismiss_surplus()
         if now >= self._call_at:
@@ -100,6 +103,18 @@ class Pool:
                 self._backend.abort([worker])
                 member.written_off = True
                 self._fail(f"{_subject(member.state)} did not join within {JOIN_LIMIT:g} s.", now)
+
+    def _states(self, now: float) -> dict[str, State]:
+        """One failed listing must not end a launch, whose jobs would lose their places."""
+        try:
+            states = self._backend.states()
+        except (LaunchError, OSError):
+            self._silent_since = self._silent_since or now
+            if now - self._silent_since > SILENCE_LIMIT:
+                raise
+            return {}
+        self._silent_since = None
+        return states
 
     def _call_the_roll(self, enlisted: set[str]) -> None:
         """A frozen worker keeps its allocation, so the scheduler will not tell of it."""
@@ -153,6 +168,7 @@ class Pool:
         others = Counter(_doing(m) for m in self._members.values() if m.written_off or not m.joined)
         counts = "".join(f"; {count} {what}" for what, count in sorted(others.items()))
         progress = f"{len(joined)} of {self._wanted} workers joined{counts}."
+        progress += " The scheduler does not answer." if self._silent_since else ""
         settled = len(joined) == len(self._members) == self._wanted
         report = Report(self._request, joined, settled, progress, self._losses, self._failures)
         self._losses, self._failures = [], []

@@ -139,7 +139,7 @@ class Slurm(Backend):
     def close(self) -> None:
         if not self._folder.exists():
             return
-        # A job that cannot be cancelled ends by itself, once its folder or its master is gone.
+        # Uncancelled, a queued job ends for want of its folder, and a running one with its master.
         try:
             self._ask("scancel", "--quiet")
         finally:
