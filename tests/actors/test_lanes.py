@@ -106,12 +106,33 @@ def test_death_and_restart_end_a_lane_with_an_error(box):
         call(xrl.lane(actor.open), "os._exit(3)")
 
 
-def test_result_survives_ctrl_c_and_the_lane_goes_on(box):
+def test_data_that_is_refused_leaves_the_lane_as_it_was(box):
+    lane = xrl.lane(Runner().open)
+    with pytest.raises(TypeError):
+        lane.start("text")
+    with pytest.raises(ValueError, match="32768 bytes at most"):
+        lane.start(memoryview(np.zeros(10_000, np.float32)))
+    assert call(lane, "5") == 5
+
+
+@pytest.fixture(params=[KeyboardInterrupt, TimeoutError])
+def interruption(request):
+    """What SIGINT raises. A watchdog's TimeoutError is an OSError, like a socket's own."""
+
+    def interrupt(*_):
+        raise request.param
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    yield request.param
+    signal.signal(signal.SIGINT, before)
+
+
+def test_result_survives_a_signal_and_the_lane_goes_on(box, interruption):
     lane, gate = xrl.lane(Runner().open, 1), box.root / "gate"
     os.mkfifo(gate)
     lane.start(f"open({str(gate)!r}).read()".encode())
     with open(gate, "w") as pipe:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(interruption):
             main = threading.get_ident()
             threading.Timer(0.05, signal.pthread_kill, (main, signal.SIGINT)).start()
             lane.get()

@@ -54,10 +54,10 @@ class Lane:
         self._channel, self._incarnation = self._link._calls.channel, self._link.view.incarnation
 
     def start(self, data: bytes = b"") -> None:
-        """Run the function once. Earlier calls from this process finish first."""
+        """Run the function once. Earlier ordinary calls from this process finish first."""
         if type(self._outcome) is bool:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
-        if len(data) > INLINE:
+        if len(request := b"." + data) > INLINE + 1:
             raise ValueError(f"A lane takes {INLINE} bytes at most. Put more in its memory.")
         calls = self._link._calls
         if calls.sent or calls.unsent:
@@ -69,8 +69,10 @@ class Lane:
             self._discard_late_reply()
         self._outcome = True
         try:
-            self._sock.send(b"." + data, _NO_SIGPIPE)
-        except OSError:
+            self._sock.send(request, _NO_SIGPIPE)
+        except OSError as error:
+            if error.errno is None:  # a signal handler's TimeoutError
+                raise
             self._outcome = self._collect(b"")
 
     def get(self) -> Any:
@@ -95,7 +97,9 @@ class Lane:
                 return self._sock.recv(INLINE)
             except BlockingIOError:
                 continue
-            except OSError:
+            except OSError as error:
+                if error.errno is None:  # a signal handler's TimeoutError
+                    raise
                 break
         return b""
 
