@@ -6,7 +6,7 @@ from gymnasium.error import ClosedEnvironmentError
 
 import xrl
 from tests.envs.checks import idle
-from tests.envs.sims import walkers
+from tests.envs.sims import Walker, walkers
 from tests.support import eventually, is_alive
 
 
@@ -20,6 +20,20 @@ def test_close_reaches_every_env_even_if_one_raises(cluster, tmp_path):
         envs.call("arm", [0], "raise", "close")
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"closed-{i}" for i in (1, 2, 3)]
     assert_all_end(pids)
+
+
+def test_close_reaches_the_neighbours_of_an_env_that_could_not_be_rebuilt(cluster, tmp_path):
+    def only_once():
+        (tmp_path / "built").touch(exist_ok=False)
+        return Walker()
+
+    factories = [only_once, *walkers(3, folder=tmp_path)[1:]]
+    with xrl.make_vec(factories, num_actors=1, max_restarts=1) as envs:
+        envs.reset()
+        envs.call("arm", [0], "raise")
+        with pytest.raises(xrl.env.EnvError, match="FileExistsError"):
+            envs.step(idle(envs))
+    assert sorted(path.name for path in tmp_path.glob("closed-*")) == ["closed-1", "closed-2"]
 
 
 def test_close_returns_when_envs_hang_crash_or_are_dead(cluster):

@@ -1,7 +1,9 @@
 import os
 import signal
 import threading
+from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -119,6 +121,50 @@ def test_rebuilt_env_keeps_its_attributes_and_a_seeded_run_repeats(cluster):
             runs.append([envs.step(idle(envs)) for _ in range(3)])
     assert_same(*runs)
     assert runs[0][-1][1].tolist() == [2.0, 3.0]
+
+
+def test_fresh_seeds_do_not_depend_on_which_fault_is_heard_first(cluster):
+    runs = []
+    for order in ([0, 1], [1, 0]):
+        with xrl.make_vec(walkers(2), num_actors=2, max_restarts=2) as envs:
+            envs.reset(seed=0)
+            envs.call("arm", order, "raise")
+            for index in order:
+                envs.send([0], [index]), envs.recv()
+            runs.append(envs.step(idle(envs))[0])
+    assert_same(*runs)
+
+
+def test_rebuilt_env_gets_an_attribute_as_it_was_when_set(cluster):
+    with xrl.make_vec(walkers(2), num_actors=1, max_restarts=1) as envs:
+        envs.set_attr("goal", goal := np.zeros(2))
+        goal += 7
+        envs.reset(seed=0)
+        envs.call("arm", [1], "raise")
+        envs.step(idle(envs))
+        assert not np.any(envs.get_attr("goal"))
+
+
+def test_rebuilt_env_can_be_rendered_and_that_changes_no_result(cluster):
+    runs = []
+    for renders in (False, True):
+        ordered = {"wrappers": [gym.wrappers.OrderEnforcing], "num_actors": 1, "max_restarts": 1}
+        with xrl.make_vec(walkers(2), **ordered) as envs:
+            envs.reset(seed=0)
+            envs.call("arm", [1], "raise")
+            envs.step(idle(envs))
+            assert not renders or [frame.max() for frame in envs.render()] == [1, 1]
+            runs.append([envs.step(idle(envs)) for _ in range(2)])
+    assert_same(*runs)
+
+
+def test_call_that_always_crashes_its_env_is_an_error_after_one_restart(cluster):
+    with xrl.make_vec(walkers(2), num_actors=1, max_restarts=-1) as envs:
+        envs.set_attr("crash", [int, partial(os._exit, 7)])
+        with pytest.raises(EnvError, match="Env 1 failed"):
+            envs.call("crash")
+        assert envs.restarts == 1
+        assert envs.reset()[0][:, 0].tolist() == [0, 1]
 
 
 def test_step_works_on_an_actor_that_was_replaced_between_two_steps(cluster):

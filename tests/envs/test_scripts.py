@@ -41,6 +41,10 @@ def short():
 
 with xrl.make_vec(short, 1) as envs:
     print(envs.get_attr("spec")[0].max_episode_steps, *envs.call("has_torch"))
+
+gym.register("CartPole-v1", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=3)
+with xrl.make_vec(lambda: gym.make("CartPole-v1"), 1) as envs:
+    print(envs.get_attr("spec")[0].max_episode_steps)
 print("torch" in sys.modules)
 """
 
@@ -49,7 +53,7 @@ def test_ids_registered_in_main_or_by_an_import_work_without_torch(each_box):
     each_box.write("plugin.py", ENV + 'gym.register("lab/Imported-v0", Dial, kwargs={"value": 3})')
     each_box.write("late.py", ENV + 'gym.register("Late-v0", "late:Dial", kwargs={"value": 4})')
     lines = each_box.script(ENV + MAIN).stdout.splitlines()
-    assert lines == ["[1 2 3 4]", "[1 2 3 4]", "7 False", "False"]
+    assert lines == ["[1 2 3 4]", "[1 2 3 4]", "7 False", "3", "False"]
 
 
 def test_actors_are_sized_to_the_free_cores(box):
@@ -61,6 +65,15 @@ def test_actors_are_sized_to_the_free_cores(box):
     ]:
         with xrl.make_vec(walkers(4), **options) as envs:
             assert envs.num_actors == len(set(envs.get_attr("pid"))) == wanted
+
+
+def test_actors_are_sized_to_the_gpus_and_the_host_that_they_ask_for(box):
+    address = box.start("--cpu-num", 4, "--gpu", "0")
+    box.join(address, "--cpu-num", 1, "--gpu", "", "--advertise", "localhost")
+    xrl.connect(address, placement_timeout=10)
+    for options, wanted in [({"n_gpu": 0.4}, 2), ({"n_gpu": 1}, 1), ({"host": "localhost"}, 1)]:
+        with xrl.make_vec(walkers(8), actor_options=options) as envs:
+            assert envs.num_actors == wanted
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def make_vec(
             f"actor_options cannot set {taken[0]}, because make_vec runs its actors itself. "
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
-    count, n_cpu = _size(len(factories), num_actors, options.get("n_cpu"))
+    count, n_cpu = _size(len(factories), num_actors, options)
     # Without `wait`, the constructor of an actor that replaces another holds nobody up.
     factory = xrl.options(Share, **{"n_cpu": n_cpu, "wait": False, **options})
     registered = recipes.registered_here()
@@ -101,11 +101,21 @@ def _build(actors: list[Any], plans: list[Plan]) -> Any:
     return futures[0].get()
 
 
-def _size(num_envs: int, num_actors: int | None, n_cpu: Any) -> tuple[int, float]:
+def _size(num_envs: int, num_actors: int | None, options: dict[str, Any]) -> tuple[int, float]:
     """How many actors, and the share of a core with which all of them fit."""
-    workers = xrl.cluster_status()["workers"]
-    each = n_cpu if isinstance(n_cpu, (int, float)) and n_cpu > 1 else 1
-    cores = max(sum(int(worker["vacant_cpus"] / each) for worker in workers), 1)
+    # A value that makes no sense is refused later, by `xrl.options`.
+    given = {key: value for key, value in options.items() if isinstance(value, (int, float))}
+    n_cpu, n_gpu = max(1, given.get("n_cpu", 1)), given.get("n_gpu", 0)
+
+    def room(worker: dict[str, Any]) -> int:
+        if options.get("host") not in (None, worker["hostname"], worker["address"]):
+            return 0
+        fit, gpus = int(worker["vacant_cpus"] / n_cpu), worker["vacant_gpus"]
+        if n_gpu >= 0.001:  # a fraction lies within one GPU
+            return min(fit, int(gpus / n_gpu), math.ceil(gpus) * max(int(1 / n_gpu), 1))
+        return fit
+
+    cores = max(sum(map(room, xrl.cluster_status()["workers"])), 1)
     count = min(num_actors or cores, num_envs)
     return count, (1000 // math.ceil(count / cores)) / 1000
 

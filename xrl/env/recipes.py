@@ -6,7 +6,7 @@ import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cloudpickle
@@ -77,7 +77,17 @@ def registered_here() -> dict[str, bytes]:
     return found
 
 
+@cache
+def _override(name: str, spec: bytes) -> None:
+    """For an id that this process has too, but which the program has registered again."""
+    with suppress(Exception):
+        if cloudpickle.dumps(_portable(gym.registry[name])) != spec:
+            gym.registry[name] = pickle.loads(spec)
+
+
 def make(factory: Factory, registered: dict[str, bytes]) -> Any:
+    for name in registered.keys() & gym.registry.keys():
+        _override(name, registered[name])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Overriding environment")
         try:

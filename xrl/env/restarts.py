@@ -1,7 +1,9 @@
 """Decides whether a fault is mended or raised."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +24,19 @@ class Restarts:
 
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
-        self._seeds = np.random.SeedSequence()
+        self._entropy: Any = np.random.SeedSequence().entropy
+        self._drawn: Counter[int] = Counter()
 
     def follow(self, seeds: Sequence[int | None]) -> None:
         """Make the fresh seeds of a seeded run repeatable."""
         if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
-            self._seeds = np.random.SeedSequence([self.used, *seeds])  # type: ignore[arg-type]
+            self._entropy, self._drawn = [self.used, *seeds], Counter()
 
-    def seed(self) -> int:
-        return int(self._seeds.spawn(1)[0].generate_state(1)[0] >> 1)
+    def seed(self, index: int) -> int:
+        """Each env has a series of its own, so the order in which faults arrive does not count."""
+        self._drawn[index] += 1
+        series = np.random.SeedSequence(self._entropy, spawn_key=(index, self._drawn[index]))
+        return int(series.generate_state(1)[0] >> 1)
 
     def take(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
         """Spend a restart on `error`, or raise it."""

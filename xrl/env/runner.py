@@ -114,7 +114,8 @@ class Runner:
                 ticket.result = result
 
     def _on_failure(self, ticket: Ticket, error: xrl.RemoteError) -> None:
-        if ticket.method == "apply" and not isinstance(error, xrl.ActorDiedError):
+        is_repeat = error.progress is not None and error.progress in ticket.culprits
+        if ticket.method == "apply" and (is_repeat or not isinstance(error, xrl.ActorDiedError)):
             # The caller asked for this, so it is no fault of the env's.
             raise (
                 error if isinstance(error, AttributeError) else blame(error, self.envs)
@@ -180,11 +181,12 @@ class Runner:
     def _loss(self, index: int) -> Loss:
         whole, later = self.latest
         block, row = later.get(index) or (whole, index - self.envs.start)
+        seed = self._restarts.seed(index)
         if block is None:
-            return Loss(self._restarts.seed(), None, False, self.attributes[index])
+            return Loss(seed, None, False, self.attributes[index])
         observation = self.layout.row(self.layout.join([*zip(block[4:])], len(block[1])), row)
         over = (block[1][row] or block[2][row]) and self._plan.mode is not AutoresetMode.SAME_STEP
-        return Loss(self._restarts.seed(), observation, not over, self.attributes[index])
+        return Loss(seed, observation, not over, self.attributes[index])
 
 
 def discard(future: object) -> None:

@@ -57,6 +57,8 @@ class Share:
         self._over: set[int] = set()
         self._losses: dict[int, Loss] = {}
         self._seeds: dict[int, int] = {}
+        #: Rebuilt envs that have never been reset.
+        self._raw: set[int] = set()
         #: The rows of a step that another env's fault cut short. Repeating the call resumes it.
         self._kept: dict[int, Row] = {}
         #: The same for a reset: its number, and the infos of the envs that it has done.
@@ -92,6 +94,7 @@ class Share:
             self._losses[index], self._seeds[index] = loss, loss.seed
             self._observations[index] = loss.last_observation
             self._over.add(index)
+            self._raw.add(index)
 
     def reset(
         self, seeds: dict[int, int | None], options: dict[str, Any] | None, number: int
@@ -113,6 +116,7 @@ class Share:
         return self._packed(self._plan.envs, rows, self._block)
 
     def _reset(self, index: int, seed: int | None = None, options: Any = None) -> Any:
+        self._raw.discard(index)
         fresh = self._seeds.pop(index, None)
         seed = fresh if seed is None else seed
         given = {} if seed is None and options is None else {"seed": seed, "options": options}
@@ -236,9 +240,19 @@ class Share:
     ) -> list[Any]:
         results = []
         for index, args in arguments.items():
+            if index in self._raw:  # or it could not render. Its real reset repeats this one
+                self._raw.remove(index)
+                xrl.progress(index, self._plan.step_timeout)
+                with suppress(Exception):
+                    self._envs[index].reset(seed=self._seeds[index])
             xrl.progress(index)
             results.append(function(self._envs[index], *args))
         return results
+
+    def close_envs(self) -> None:
+        for env in self._envs.values():
+            with suppress(Exception):  # the others still get their turn
+                env.close()
 
 
 def _timed(name: str, timeout: float, method: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from time import monotonic
 from typing import Any
 
@@ -272,6 +273,8 @@ class ActorVectorEnv(VectorEnv):
 
     def _set(self, name: str, values: dict[int, Any]) -> None:
         self._apply(_set, {index: (name, value) for index, value in values.items()})
+        with suppress(Exception):  # a rebuilt env must not get what the caller does to them later
+            values = deepcopy(values)
         for index, value in values.items():
             self._runner_of[index].attributes[index][name] = value
 
@@ -289,10 +292,7 @@ class ActorVectorEnv(VectorEnv):
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
         """Give the envs `timeout` seconds to close, then end their actors."""
         self._needs_reset, self._express = "closed", None
-        closing = [
-            runner.actor.apply.future(_close, dict.fromkeys(runner.envs, ()))
-            for runner in self._runners
-        ]
+        closing = [runner.actor.close_envs.future() for runner in self._runners]
         try:
             xrl.wait(closing, len(closing), timeout)
         finally:
@@ -321,8 +321,3 @@ def _call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def _set(env: Any, name: str, value: Any) -> None:
     env.set_wrapper_attr(name, value)
-
-
-def _close(env: Any) -> None:
-    with suppress(Exception):  # the other envs still get their turn
-        env.close()
