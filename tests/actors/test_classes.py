@@ -238,3 +238,34 @@ def test_context_describes_the_actor_and_is_none_elsewhere(cluster):
     assert (context.name, context.index, context.incarnation) == ("scout", 0, 0)
     assert context.host == xrl.cluster_status()["workers"][0]["hostname"]
     assert xrl.context() is None
+
+
+def test_init_subclass_hears_only_of_the_users_own_classes(cluster):
+    class Registered:
+        known: typing.ClassVar = {}
+
+        def __init_subclass__(cls, key="none"):
+            cls.key, Registered.known[cls.__name__] = key, cls
+
+    @xrl.remote_class
+    class Own(Registered, key="own"):
+        pass
+
+    class InUse(Registered, key="in use"):
+        pass
+
+    wrapped = xrl.remote_class(InUse)
+
+    class Child(wrapped, key="child"):
+        pass
+
+    assert [cls().key for cls in (Own, wrapped, Child)] == ["own", "in use", "child"]
+    assert Registered.known == {"Own": Own, "InUse": InUse, "Child": Child}
+
+
+def test_generic_class_is_spawned_with_its_parameters(cluster):
+    @xrl.remote_class
+    class Holder(Plain, typing.Generic[typing.TypeVar("T")]):
+        pass
+
+    assert [holder.value for holder in xrl.spawn(Holder[int], 2, 5)] == [5, 5]

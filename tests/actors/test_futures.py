@@ -5,6 +5,7 @@ import pickle
 import queue
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -112,6 +113,17 @@ def test_await_gives_results_and_errors_without_blocking_the_loop(probe, gate):
         return await held
 
     assert asyncio.run(main()) == "through"
+
+
+def test_slow_callback_does_not_hold_up_an_await(probe, gate):
+    entered, leave = threading.Event(), threading.Event()
+    probe.run.future(gate).add_done_callback(lambda _: entered.set() or leave.wait())
+    gate.open()
+    assert entered.wait(20)
+    try:
+        assert asyncio.run(asyncio.wait_for(probe.run.future(time.sleep, 0.05), 10)) is None
+    finally:
+        leave.set()
 
 
 def test_failure_is_logged_only_if_nobody_reads_it(probe, caplog):

@@ -71,6 +71,12 @@ def test_taken_port_is_reported_and_its_holder_carries_on(box):
     assert set(box.processes()) == before and box.status(address)["total_cpus"] == 1
 
 
+def test_home_that_cannot_be_made_is_named_with_its_cure(box):
+    home = box.write("a file", "") / "home"
+    result = box.xrl("start", "--port", 8010, env={"XRL_HOME": str(home)}, check=False)
+    assert result.returncode == 1 and f"'{home}'. Set XRL_HOME" in result.stderr
+
+
 def test_start_whose_worker_fails_leaves_no_master(box):
     with socket.create_server(("127.0.0.1", 0)) as other:
         taken = other.getsockname()[1]

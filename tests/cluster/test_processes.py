@@ -74,6 +74,28 @@ def test_ctrl_c_interrupts_the_caller_and_leaves_the_actor_usable(each_box):
     assert release(client) == [job, True]
 
 
+@pytest.mark.parametrize("error", ["TimeoutError", "SystemExit"])
+def test_handler_that_raises_at_any_moment_costs_no_message_and_no_handler(each_box, error):
+    source = f"""
+        def stop(*_):
+            raise {error}
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, stop)
+        actor = Probe()
+        for turn in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 1e-6)
+                while True:
+                    actor.run(len, [turn])
+            except {error}:
+                pass
+            assert actor.run(abs, turn) == turn
+        handlers = [*map(signal.getsignal, (signal.SIGINT, signal.SIGALRM))]
+        report(handlers == [signal.default_int_handler, stop])
+    """
+    assert run(each_box, source)
+
+
 def test_script_with_unread_futures_exits_within_two_seconds_with_its_own_code(each_box):
     source = """
         actor = Probe()

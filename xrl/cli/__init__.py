@@ -11,6 +11,7 @@ from xrl.cli.launch import launch
 from xrl.cli.peek import logs, stack
 from xrl.cli.status import status
 from xrl.cli.train import evaluate, train
+from xrl.remote.wire import settings
 
 
 class _Group(click.Group):
@@ -20,7 +21,9 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:  # ClusterConnectionError is one
-            raise click.ClickException(str(error)) from None
+            is_home = str(error.filename).startswith(settings.home())
+            cure = ". Set XRL_HOME to a folder that you can write to." if is_home else ""
+            raise click.ClickException(f"{error}{cure}") from None
 
 
 @click.group(

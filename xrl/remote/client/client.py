@@ -257,10 +257,17 @@ class Client:
             self._notified[message] = monotonic()
             self.printing.post(partial(log.warning, "%s", message))
 
-    def call_back(self, future: Future[Any], callback: Callable[[Any], object]) -> None:
+    def call_back(
+        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = False
+    ) -> None:
+        """`at_once` is for our own code, which must not queue behind the user's callbacks."""
+
         def on_done(future: Future[Any]) -> None:
             self.hub.eager -= 1
-            self._callbacks.post(partial(callback, future))
+            if at_once:
+                callback(future)
+            else:
+                self._callbacks.post(partial(callback, future))
 
         with self.hub.changing():
             self.hub.want_eagerly()

@@ -5,7 +5,7 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast, get_origin, overload
 
 from xrl.remote.client import session
 from xrl.remote.client.options import NONE, Options, check, is_text
@@ -78,7 +78,22 @@ def _is_being_defined(cls: type, caller: FrameType) -> bool:
 def _subclass(cls: type, qualname: str, **members: Any) -> type:
     names = {"__module__": cls.__module__, "__qualname__": qualname, "__doc__": cls.__doc__}
     metaclass: Any = type(cls)
-    return cast(type, metaclass(cls.__name__, (cls,), {**names, "__slots__": (), **members}))
+    has_hook = any("__init_subclass__" in vars(base) for base in cls.__mro__[:-1])
+    bases = (_muffler(), cls) if has_hook else (cls,)
+    return cast(type, metaclass(cls.__name__, bases, {**names, "__slots__": (), **members}))
+
+
+def _muffler() -> type:
+    """Hides our subclass from `__init_subclass__`, which might register it, or want keywords."""
+
+    class Muffler:
+        __slots__ = ()
+
+        def __init_subclass__(cls, **keywords: Any) -> None:
+            if Muffler not in cls.__bases__:
+                super().__init_subclass__(**keywords)
+
+    return Muffler
 
 
 class _Constructor:
@@ -99,7 +114,7 @@ class _Original:
         if getattr(cls, "_xrl_options", None) is None:
             return cls
         if "_xrl_wraps" in vars(cls):
-            return cls.__bases__[0]
+            return cls.__bases__[-1]
         plain: type
         for plain in type.__subclasses__(cls):
             if vars(plain).get("_xrl_options", True) is None:
@@ -136,6 +151,7 @@ class Factory(Generic[T]):
 def _factory(cls: Any, function: str) -> Factory[Any]:
     if isinstance(cls, Factory):
         return cls
+    cls = get_origin(cls) or cls  # Box[int]
     if not isinstance(cls, type) or getattr(cls, "_xrl_options", None) is None:
         raise TypeError(f"xrl.{function} takes a class under @xrl.remote_class, not {cls!r}.")
     return Factory(cls, cls._xrl_options)  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from xrl.remote.client.options import check_timeout
@@ -111,6 +112,8 @@ class Future(Generic[T]):
         if type(outcome) is tuple:
             try:
                 outcome = self._outcome = [pickle.loads(outcome[0], buffers=outcome[1])]
+            except TimeoutError:  # a watchdog's signal handler raised it
+                raise
             except Exception as error:
                 raise undecodable(error, "The caller", socket.gethostname()) from error
         if type(outcome) is list:
@@ -156,9 +159,12 @@ class Future(Generic[T]):
 
             loop, done = asyncio.get_running_loop(), asyncio.Event()
             self._link.refuse_to_wait_for_self()
-            self.add_done_callback(
-                lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set)
-            )
+
+            def wake(_: object) -> None:
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(done.set)
+
+            self._link.client.call_back(self, wake, at_once=True)
             yield from done.wait().__await__()
         return self.get()
 

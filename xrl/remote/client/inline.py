@@ -175,7 +175,9 @@ class InlineClient:
         named = (link.spec for link in list(self.links.values()) if link.name == name)
         return next(((spec.id, spec.interface) for spec in named), None)
 
-    def call_back(self, future: Future[Any], callback: Callable[[Any], object]) -> None:
+    def call_back(
+        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = True
+    ) -> None:
         with future._link.hub.lock:
             future._listen(lambda done: run_logged(lambda: callback(done)))
 

@@ -105,6 +105,8 @@ def pack(
         kwargs = {key: swap(key, value) for key, value in kwargs.items()}
     try:
         return *dumps((target, args, kwargs, slots)), blobs
+    except TimeoutError:  # a watchdog's signal handler raised it
+        raise
     except Exception as error:
         roots = [(names[i] if i < len(names) else f"args[{i}]", v) for i, v in enumerate(args)]
         roots += kwargs.items()
