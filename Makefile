@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-slow matrix chaos lint bench bench-learning
+.PHONY: demo test test-slow test-gpu matrix chaos lint bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -34,6 +34,11 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	$(call pytest,slow and not matrix,3)
+
+# Needs a CUDA GPU to itself.
+test-gpu: .venv/installed
+	TEST_DEVICE=cuda .venv/bin/python -m pytest -q tests/gpu $(ARGS)
+	TEST_DEVICE=cuda .venv/bin/python -m pytest -q -n 4 --dist loadfile tests/training $(ARGS)
 
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import xrl
-from tests.support import TRANSPORTS, Sandbox, eventually
+from tests.support import DEVICE, TRANSPORTS, Sandbox, eventually
 
 # A run in the background inherits an ignored Ctrl-C, and so would the scripts that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -77,3 +77,13 @@ def cluster(_module_cluster, request):
     for actor in xrl.cluster_status()["actors"]:
         assert not actor["name"] or actor["state"] == "stopping", "a named actor was left open"
     eventually(lambda: not xrl.cluster_status()["actors"])
+
+
+@pytest.fixture
+def deterministic():
+    """A GPU's quickest kernels for some operations add in no fixed order."""
+    import torch
+
+    torch.use_deterministic_algorithms(DEVICE != "cpu")
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -18,6 +18,7 @@ import xrl
 
 ROOT = Path(__file__).resolve().parent.parent
 TRANSPORTS = ["auto", "tcp"]
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")  # where the training tests put their learners
 
 
 def eventually(condition, timeout=20.0):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.conftest import sandboxed
+from tests.support import DEVICE
 from xrl.train import Trainer
 
 
@@ -22,7 +23,7 @@ def make(shared_box):
 
     def make(algo, env, config=(), **parts):
         quiet = {"seed": int(os.environ.get("TEST_SEED", 0)), "eval_every": None, "threads": 1}
-        trainers.append(Trainer(algo, env, {**quiet, **dict(config)}, **parts))
+        trainers.append(Trainer(algo, env, {**quiet, "device": DEVICE, **dict(config)}, **parts))
         return trainers[-1]
 
     yield make

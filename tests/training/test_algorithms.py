@@ -7,6 +7,7 @@ import torch
 from pytest import approx
 
 import xrl
+from tests.support import DEVICE
 from tests.training import envs
 from tests.training.helpers import SMALL, same, score
 from xrl.algorithms._flat_adam import FlatAdam
@@ -74,7 +75,8 @@ def test_ppo_learns_each_kind_of_space_and_a_loaded_policy_agrees(
     policy = load_policy(trainer.save(tmp_path / "saved"))
     for seed in range(6):
         obs, _ = env().reset(seed=seed)
-        assert np.array_equal(policy.act(obs)[0], trainer.compute_action(obs))
+        rounding = 0 if DEVICE == "cpu" else 1e-4  # a loaded policy is always on the CPU
+        assert np.allclose(policy.act(obs)[0], trainer.compute_action(obs), 0, rounding)
         assert env.action_space.contains(policy.act(obs, explore=True)[0])
 
 
@@ -106,7 +108,7 @@ def test_time_limit_bootstraps(make, algo):
     trainer = make(algo, envs.Endless, {**config, "num_workers": 0})
     trainer.fit(3000)
     model = trainer.get_policy().model
-    values = model(torch.eye(3)) if algo == "dqn" else model.value(torch.eye(3))
+    values = (model if algo == "dqn" else model.value)(torch.eye(3, device=DEVICE))
     assert values.mean().item() == approx(5, abs=0.5)  # if the limit were an end, at most 1.8
 
 

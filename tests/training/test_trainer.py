@@ -8,6 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
+from tests.support import DEVICE
 from tests.training import envs
 from tests.training.helpers import SMALL, Recorder, same
 from xrl.algorithms import DQN, QMIX
@@ -46,14 +47,16 @@ def test_fit_stops_at_its_first_limit(make):
 @pytest.mark.parametrize(
     ("algo", "env"), [("ppo", envs.Cue), ("rainbow", envs.Cue), ("sac", envs.Aim)]
 )
-def test_run_repeats_exactly_whatever_else_the_program_does(make, algo, env):
+def test_run_repeats_exactly_whatever_else_the_program_does(make, deterministic, algo, env):
     config = SMALL | ({"epochs": 2} if algo == "ppo" else {"learning_starts": 50})
     quiet, busy, other = (make(algo, env, config | extra) for extra in ({}, {}, {"seed": 999}))
-    outside = torch.get_rng_state()
+    torch.manual_seed(0)
+    expected = torch.rand(4), torch.rand(4, device=DEVICE)
+    torch.manual_seed(0)
     quiet.fit(96), other.fit(96)
-    assert torch.equal(torch.get_rng_state(), outside)
+    torch.testing.assert_close((torch.rand(4), torch.rand(4, device=DEVICE)), expected)
     for _ in range(3):
-        busy.train(), busy.evaluate(2, explore=True), torch.rand(1), np.random.rand()
+        busy.train(), busy.evaluate(2, explore=True), torch.rand(1, device=DEVICE), np.random.rand()
         busy.compute_action(np.zeros(3), explore=True)
     assert same(quiet, busy) and not same(quiet, other)
 

@@ -121,16 +121,25 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
 
 
 @contextmanager
+def noise_from(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and leave the program's own random numbers as they were."""
+    generators = torch.default_generator, *torch.cuda.default_generators  # none until CUDA is used
+    outside = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        yield
+    finally:
+        for generator, state in zip(generators, outside, strict=True):
+            generator.set_state(state)
+
+
+@contextmanager
 def update(algorithm: Algorithm) -> Iterator[None]:
     """Count one update, and seed its noise from the count.
 
     Two saved numbers then make a resumed run exact, with no claim on the program's own generator.
     """
-    generator = torch.default_generator
-    outside = generator.get_state()
-    generator.manual_seed(algorithm._seed + algorithm._updates)
-    try:
+    with noise_from(algorithm._seed + algorithm._updates):
         yield
-        algorithm._updates += 1
-    finally:
-        generator.set_state(outside)
+    algorithm._updates += 1

@@ -93,7 +93,10 @@ class Plan:
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:
-            raise ValueError(f"device cannot be {device!r}: {error}".splitlines()[0]) from None
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise ValueError(
+                f"device cannot be {device!r}: {cause}. To train without it, set device='cpu'."
+            ) from None
         with seeded(self.config.seed), torch_threads(1):  # orthogonal weights depend on the count
             return {n: self.recipe.net(*each).to(device) for n, each in self.blueprints.items()}
 

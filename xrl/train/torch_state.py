@@ -1,21 +1,16 @@
 """torch's random numbers and threads belong to the whole process, so training only borrows them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
 
+from xrl.algorithms._common import noise_from
 
-@contextmanager
-def seeded(*key: int) -> Iterator[None]:
-    """Seed torch for a block, and leave the program's own random numbers as they were."""
-    outside = torch.get_rng_state()
-    torch.default_generator.manual_seed(seed_from(*key))
-    try:
-        yield
-    finally:
-        torch.set_rng_state(outside)
+
+def seeded(*key: int) -> AbstractContextManager[None]:
+    return noise_from(seed_from(*key))
 
 
 def seed_from(*key: int) -> int:
