@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 import threading
 from contextlib import contextmanager
 
@@ -15,6 +16,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Leave nothing in /tmp, as pytest and torch would. `--basetemp DIR` keeps the tests' files."""
+    scratch = tempfile.TemporaryDirectory(prefix="xt-")
+    config.add_cleanup(scratch.cleanup)
+    config.option.basetemp = config.option.basetemp or f"{scratch.name}/tests"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch.name}/torch"
 
 
 def pytest_collection_finish():
