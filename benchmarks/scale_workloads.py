@@ -17,8 +17,9 @@ from benchmarks.actor_workloads import expect
 from benchmarks.frameworks import Xrl
 from benchmarks.isolation import deliver
 from xrl.remote.daemon import Daemon
+from xrl.remote.system import files
 from xrl.remote.wire import messages as m
-from xrl.remote.wire import processes, reports, settings
+from xrl.remote.wire import reports, settings
 from xrl.remote.wire.hub import Hub
 
 Figures = dict[str, float]
@@ -57,7 +58,7 @@ def peak_memory(pid: int) -> float:
 
 def simulated(count: int) -> Figures:
     """One master, `count` workers, and an actor for each of their CPUs."""
-    processes.raise_descriptor_limit()
+    files.raise_limit()
     gc.disable()  # our own pauses would be charged to the master
     token, hub, total = settings.new_id(), Hub(), count * scale_peers.CPUS
     heard: Counter[m.Phase] = Counter()

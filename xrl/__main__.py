@@ -1,3 +1,15 @@
-from xrl.cli import main
+"""The `xrl` command, also run as `python -m xrl`."""
 
-main(prog_name="xrl")
+import sys
+
+
+def main() -> None:
+    try:
+        from xrl import cli
+    except NotImplementedError as error:  # this is not Linux
+        sys.exit(str(error))
+    cli.main(prog_name="xrl")
+
+
+if __name__ == "__main__":
+    main()

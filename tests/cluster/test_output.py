@@ -9,7 +9,8 @@ import pytest
 
 import xrl
 from tests.cluster.probes import Probe, write
-from xrl.remote.wire import memory, snapshot
+from xrl.remote.system import memory
+from xrl.remote.wire import snapshot
 from xrl.remote.worker import logs
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from xrl.remote.worker import resources
+from xrl.remote.system import resources
 
 
 def test_worker_offers_what_its_affinity_mask_and_visible_gpus_allow(box):

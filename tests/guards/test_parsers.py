@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from xrl.remote.system import memory
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import local, memory, network, notes
+from xrl.remote.wire import local, network, notes
 from xrl.remote.wire.hub import Hub
 
 REFUSALS = (ValueError, struct.error)

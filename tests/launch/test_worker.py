@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import eventually
-from xrl.remote.worker import resources
+from xrl.remote.system import resources
 
 
 def test_only_a_worker_with_exit_after_ends_without_its_master(box):

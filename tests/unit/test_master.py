@@ -77,7 +77,7 @@ def test_slot_is_given_again_only_when_the_worker_says_that_it_is_free(c):
     assert c.create("second").phase is Phase.WAITING
     c.tell("w", m.JobDown("first", 0, m.Death("was killed by SIGKILL")))
     assert c.view("second").phase is Phase.STARTING
-    assert c.view("first").death.cause == "was closed"
+    assert c.view("first").death.text == "was closed"
 
 
 def test_gpu_fractions_share_one_gpu_and_leave_the_others_whole(c):
@@ -101,7 +101,7 @@ def test_small_request_does_not_wait_behind_a_large_one(c):
 
 def test_other_python_version_is_refused_with_its_host(c):
     c.add_worker("old-node", python="3.10")
-    assert "old-node has 2 CPUs and runs Python 3.10" in c.create("a").death.cause
+    assert "old-node has 2 CPUs and runs Python 3.10" in c.create("a").death.text
 
 
 def test_silent_worker_is_lost_within_the_timeout_and_a_beating_one_never(c):
@@ -110,7 +110,7 @@ def test_silent_worker_is_lost_within_the_timeout_and_a_beating_one_never(c):
     c.create("a", host="silent")
     c.create("b", host="beating.lab")
     c.pass_time(LIVENESS * 0.9, beating=["beating"])
-    assert "no heartbeat" in c.view("a").death.cause
+    assert "no heartbeat" in c.view("a").death.text
     c.pass_time(LIVENESS * 10, beating=["beating"])
     assert c.view("b").death is None
 

@@ -63,7 +63,7 @@ def test_waiting_actor_keeps_its_name_against_a_newcomer(c):
     c.create("newcomer", name="learner")
     claim(c, spec("holder", owner="other", name="learner"), number=7, placed=False)
     c.pass_time(LIVENESS * 0.25)
-    assert c.view("newcomer").death.kind == "misnamed"
+    assert c.view("newcomer").death.cause is m.Cause.NAME_IN_USE
     assert (c.view("holder").phase, c.view("holder").number) == (Phase.WAITING, 7)
 
 
@@ -75,7 +75,7 @@ def test_name_is_not_confirmed_before_it_is_granted(c):
 
 def test_kill_that_overtakes_the_request_still_ends_the_actor(c):
     c.tell("borrower", m.Join(client_info(), [], [], [m.End("a", "was killed", 0)]))
-    assert c.create("a").death.cause == "was killed"
+    assert c.create("a").death.text == "was killed"
 
 
 def test_owner_that_was_given_up_and_returns_hears_of_the_death(c):

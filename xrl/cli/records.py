@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xrl.remote import daemon
-from xrl.remote.wire import processes, settings
+from xrl.remote.system import processes
+from xrl.remote.wire import settings
 
 
 class Record(NamedTuple):

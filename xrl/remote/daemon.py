@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.wire import processes
+from xrl.remote.system import files, processes
 from xrl.remote.wire.settings import LEAVING, LIVENESS
 from xrl.remote.worker import guardian
 from xrl.remote.worker.config import WorkerConfig
@@ -38,7 +38,7 @@ class Daemon:
         parent = (os.getpid(), processes.started_at(os.getpid())) if ends_with_us else None
         plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
         self._ready, theirs = os.pipe()
-        with open(os.memfd_create("xrl-settings"), "w+") as file:
+        with open(files.in_memory("xrl-settings"), "w+") as file:
             json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
             file.seek(0)
             name = "xrl-monitor" if monitor else "xrl-worker" if worker else "xrl-master"
@@ -88,7 +88,7 @@ def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
         if not ended_within(patience):
-            guardian.kill_all(guardian.children(pid) or [pid])  # a guardian then cleans up
+            processes.kill_all(processes.children(pid) or [pid])  # a guardian then cleans up
             if not ended_within(5):
                 os.kill(pid, signal.SIGKILL)
 
@@ -135,7 +135,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     from xrl.remote.wire.hub import Hub
     from xrl.remote.worker.starter import Starter
 
-    processes.raise_descriptor_limit()
+    files.raise_limit()
     hub, endings = Hub(), []
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -146,7 +146,8 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
         starter.fork(config.session, config.preload, [])
 
     from xrl.remote.master.server import MasterServer
-    from xrl.remote.wire import interrupts, sockets
+    from xrl.remote.system import interrupts
+    from xrl.remote.wire import sockets
 
     interrupts.disable()
     port = None

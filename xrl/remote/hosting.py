@@ -10,7 +10,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
-from xrl.remote.wire import codec, culprit, failures, memory, pulse
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import codec, culprit, failures, pulse
 from xrl.remote.wire.channel import (
     BARRIER,
     CALL,
@@ -22,7 +24,6 @@ from xrl.remote.wire.channel import (
     RESULT,
     SAVE,
 )
-from xrl.remote.wire.memory import Bytes, Descriptor
 from xrl.remote.wire.pulse import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """The folder in which a run keeps its settings, metrics, log and checkpoints."""
 
-import fcntl
 import json
 import platform
 import secrets
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from xrl.core.files import StrPath
+from xrl.remote.system import files
 from xrl.train import checkpoints, pictures
 from xrl.train.results import Result
 from xrl.utils.events import EventFile
@@ -125,8 +125,8 @@ class RunFolder:
     def _lock(self, stack: ExitStack) -> None:
         lock = stack.enter_context((self.path / ".lock").open("ab"))
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # an env's fork may hold a copy
+            files.lock(lock.fileno())
+            stack.callback(files.unlock, lock.fileno())  # an env's fork may hold a copy
         except BlockingIOError:
             raise FileExistsError(
                 f"Another trainer is using {self.path}. Close it first."

@@ -10,6 +10,7 @@ from tests.unit.simulation import invariants
 from tests.unit.simulation.peers import Client, Worker
 from tests.unit.simulation.world import World
 from tests.unit.test_master import spec
+from xrl.remote.wire.messages import Cause
 
 
 class Scenario:
@@ -125,7 +126,11 @@ def gentle(seed):
     """Only connections and the master fail, briefly. That must cost no actor anything."""
     s = Scenario(seed)
     s.play([s.blip, s.blip, s.reboot, s.reboot])
-    refused = {actor for actor, death in s.world.deaths if death.kind in ("unplaced", "misnamed")}
+    refused = {
+        actor
+        for actor, death in s.world.deaths
+        if death.cause in (Cause.UNPLACED, Cause.NAME_IN_USE)
+    }
     assert {actor for actor, _ in s.world.deaths} <= s.closed | refused
     links = [link for client in s.world.clients for link in client.links.values() if link.spec]
     # A master that dies after telling a borrower of an end, and before telling the owner, takes

@@ -6,9 +6,9 @@ from typing import Any
 
 from xrl.remote.client.future import Failure, Future
 from xrl.remote.client.ref import Request
-from xrl.remote.wire import memory
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire.channel import CANCEL, Channel
-from xrl.remote.wire.memory import Descriptor
 
 #: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
 WINDOW = 128 << 20

@@ -20,12 +20,14 @@ from xrl.remote.client.ref import Request
 from xrl.remote.client.session import Connection, Ticket, is_private
 from xrl.remote.client.terminal import Errands, log
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.system import files, processes
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire import messages as m
-from xrl.remote.wire import processes, reports, routes, settings, sockets
+from xrl.remote.wire import reports, routes, settings, sockets
 from xrl.remote.wire.channel import Channel
 from xrl.remote.wire.control import MasterLink
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Descriptor
+from xrl.remote.wire.messages import Cause
 
 if TYPE_CHECKING:
     from xrl.remote.client.private import PrivateCluster
@@ -60,7 +62,7 @@ class Client:
         self._notified: dict[str, float] = {}
         self._absence_checks: int | None = None
         self._versions: dict[str, str] | None = None
-        processes.raise_descriptor_limit()
+        files.raise_limit()
         if cluster is not None:
             cluster.await_ready()
         self.hub = self._job.hub if self._job else Hub(_PATIENCE)
@@ -118,7 +120,7 @@ class Client:
             os.getpid(),
             processes.started_at(os.getpid()) or 0,
             self._job.setup.assignment.key if self._job else None,
-            settings.user_name(),
+            settings.printable(processes.user_name()),
         )
         living = [link for link in self._links.values() if link.ending is None]
         claims = [link.claim() for link in living if isinstance(link, OwnerLink)]
@@ -154,7 +156,9 @@ class Client:
         if self._absence_checks > 6:
             for link in list(self._links.values()):
                 if is_private(self.address):
-                    link.finish(m.Death("was lost with its worker, which died or froze"))
+                    link.finish(
+                        m.Death("was lost with its worker, which died or froze", Cause.WORKER_LOST)
+                    )
                 link.master_is_gone(self._trouble())
 
     def _trouble(self) -> str:
@@ -282,7 +286,7 @@ class Client:
         finally:
             with hub.changing():
                 for link in list(self._links.values()):
-                    link.finish(m.Death("is out of reach after xrl.disconnect()", "ended"))
+                    link.finish(m.Death("is out of reach after xrl.disconnect()", Cause.ENDED))
                 for host in self._hosts.values():
                     host.channel.close()
                 self.master.send(m.Goodbye("disconnected"))

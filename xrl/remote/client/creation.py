@@ -11,7 +11,8 @@ from xrl.remote.client.handle import handle_class
 from xrl.remote.client.options import Options
 from xrl.remote.client.ref import pack
 from xrl.remote.client.session import Backend, heavy_libraries
-from xrl.remote.wire import codec, memory, settings
+from xrl.remote.system import memory
+from xrl.remote.wire import codec, settings
 from xrl.remote.wire.messages import UNIT, ActorSpec, Demand
 
 

@@ -11,8 +11,8 @@ from xrl.remote.client.options import check_timeout
 from xrl.remote.client.terminal import log, run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
 from xrl.remote.hosting import undecodable
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import failures
-from xrl.remote.wire.memory import Bytes
 
 if TYPE_CHECKING:
     from xrl.remote.client.link import Link

@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client.terminal import show_output
-from xrl.remote.wire import memory, notes
-from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import notes
 from xrl.remote.wire.messages import Host
 
 if TYPE_CHECKING:

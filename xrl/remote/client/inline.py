@@ -15,9 +15,10 @@ from xrl.remote.client.ref import Request
 from xrl.remote.client.session import INLINE, Connection
 from xrl.remote.client.terminal import run_logged
 from xrl.remote.exceptions import CallCancelledError, RemoteError
+from xrl.remote.system import memory
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import memory, messages
-from xrl.remote.wire.messages import ActorSpec, Death
+from xrl.remote.wire import messages
+from xrl.remote.wire.messages import ActorSpec, Cause, Death
 
 
 class InlineLink:
@@ -96,7 +97,7 @@ class InlineLink:
         try:
             kind, body, buffers = self._host.handle(kind, body, buffers, blobs.__getitem__)
         except SystemExit as error:
-            self._finish(Death(f"called sys.exit({error.code!r})"))
+            self._finish(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
             return self.failure
         finally:
             self._running_in = None
@@ -119,7 +120,7 @@ class InlineLink:
         self.client.links.pop(self.id, None)
 
     def end(self, cause: str, grace: float = 0) -> None:
-        self._finish(Death(cause, "ended"))
+        self._finish(Death(cause, Cause.ENDED))
 
     def close(self) -> None:
         with self._turn:
@@ -151,7 +152,9 @@ class InlineClient:
         self._count += 1
         link = InlineLink(self, spec, self._count)
         if spec.name is not None and self.look_up(spec.name):
-            raise obituary.write(link.label, Death("has a name that is in use", "misnamed")).error()
+            raise obituary.write(
+                link.label, Death("has a name that is in use", Cause.NAME_IN_USE)
+            ).error()
         self.links[spec.id] = link
         try:
             link.created = link.submit(kinds.CREATE, "__init__", request, None)

@@ -19,7 +19,8 @@ from xrl.remote.client import obituary
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.options import check
-from xrl.remote.wire import local, memory
+from xrl.remote.system import files, memory
+from xrl.remote.wire import local
 from xrl.remote.wire.channel import COLLECT, INLINE, OPEN_LANE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
@@ -35,7 +36,7 @@ class Lane:
         self._handle, self._name = method._handle, method._name
         self._link, self._key = self._handle._xrl_link, os.urandom(8)
         if beside is None:
-            file = memory.Descriptor(os.memfd_create("xrl-lane"))
+            file = memory.Descriptor(files.in_memory("xrl-lane"))
             os.ftruncate(file.fd, max(size, 1))
             shared = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
         else:

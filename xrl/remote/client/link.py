@@ -10,12 +10,12 @@ from xrl.remote.client.calls import WINDOW, Calls, fail
 from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import CallCancelledError, ClusterConnectionError, RemoteError
+from xrl.remote.system.interrupts import hold, release
+from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import messages
 from xrl.remote.wire.channel import RESULT
-from xrl.remote.wire.interrupts import hold, release
-from xrl.remote.wire.memory import Bytes, Descriptor
-from xrl.remote.wire.messages import ActorView, Death, End, Host, Phase
+from xrl.remote.wire.messages import ActorView, Cause, Death, End, Host, Phase
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -202,7 +202,7 @@ class Link:
 
     def _give_up(self, reason: str) -> None:
         host = self.view.host.name if self.view.host else ""
-        self._fail_stranded(Death(f"cannot be reached ({reason})", "unreachable", host))
+        self._fail_stranded(Death(f"cannot be reached ({reason})", Cause.UNREACHABLE, host))
         if self._calls.unsent:  # a dial takes up to half the liveness timeout to fail
             self._overdue_at = monotonic() + self.client.liveness * 0.55
         self._connect()
@@ -235,7 +235,9 @@ class Link:
         ):
             self.view = view
             if reborn:
-                self._on_restart(view.death or Death("was lost while the master was down"))
+                self._on_restart(
+                    view.death or Death("was lost while the master was down", Cause.WORKER_LOST)
+                )
             calls.window = 0 if view.moving else WINDOW
             self._connect()
 
@@ -273,7 +275,7 @@ class Link:
                 return
             self.ending = End(self.id, cause, grace)
             self.client.tell_master(self.ending)
-            death = Death(cause, "ended", self.view.host.name if self.view.host else "")
+            death = Death(cause, Cause.ENDED, self.view.host.name if self.view.host else "")
             self.failure = self.failure or obituary.write(self.label, death)
             if not grace or not self._calls.sent:
                 self.finish(death)
@@ -296,7 +298,7 @@ class Link:
         if self.failure is None and (busy or self.view.routes or self.is_self):
             barrier = self.submit(kinds.BARRIER, "close", pack("close", (), {}, ()), None)
             with self.hub.changing():
-                death = Death("was closed", "ended")
+                death = Death("was closed", Cause.ENDED)
                 self.failure = self.failure or obituary.write(self.label, death)
                 barrier._listen(end)
             if self.is_self:

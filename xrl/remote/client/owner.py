@@ -7,9 +7,9 @@ from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.link import Link
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import ActorDiedError, ResourceError
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire.memory import Bytes
-from xrl.remote.wire.messages import ActorSpec, ActorView, Claim, Death, Phase, Vacate
+from xrl.remote.wire.messages import ActorSpec, ActorView, Cause, Claim, Death, Phase, Vacate
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -67,12 +67,12 @@ class OwnerLink(Link):
             self._calls.channel.send(kinds.OWNER)
 
     def _on_restart(self, death: Death) -> None:
-        self._stillbirths += self._building._outcome is None and death.kind != "moved"
+        self._stillbirths += self._building._outcome is None and death.cause is not Cause.MOVED
         super()._on_restart(death)
         self._hand_over = None
         if self.finished or self._recipe is None:
             return
-        what = f"{self.label} on {death.host or 'its host'} {death.cause}"
+        what = f"{self.label} on {death.host or 'its host'} {death.text}"
         if self._stillbirths >= _STILLBIRTHS:
             message = f"{what}, {_STILLBIRTHS} times in a row while starting. It is given up."
             self._give_up_building(Failure(ActorDiedError, f"{message}\n{death.output}".strip()))

@@ -13,8 +13,8 @@ from contextlib import suppress
 import xrl
 from xrl.remote.client.walk import is_extension, walk
 from xrl.remote.exceptions import ResourceError
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire import snapshot
-from xrl.remote.wire.memory import Descriptor
 from xrl.remote.wire.settings import format_size
 
 SIZE_LIMIT = 100 << 20

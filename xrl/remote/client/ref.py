@@ -2,16 +2,16 @@
 
 import os
 import pickle
-import resource
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
-from xrl.remote.wire import codec, culprit, memory
+from xrl.remote.system import files, memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import codec, culprit
 from xrl.remote.wire.channel import INLINE
 from xrl.remote.wire.codec import SCALARS
 from xrl.remote.wire.local import MAX_BLOBS
-from xrl.remote.wire.memory import Bytes, Descriptor
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Ref(Generic[T]):
 
     def __init__(self, parts: Sequence[Bytes]) -> None:
         # A small value travels with each call. So does a large one if descriptors are scarce.
-        scarce = len(_blobs) >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
+        scarce = len(_blobs) >= files.limit() // 4
         self._blob: Descriptor | None = None
         self._parts: list[bytes] = []
         if scarce or sum(map(len, parts)) < INLINE:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from xrl.remote import system as system  # refuses any OS but Linux
 from xrl.remote.client.options import NONE, check
 from xrl.remote.wire import settings
 
@@ -149,14 +150,14 @@ def connect(
 
 
 def _start_monitor(client: Any) -> None:
-    from xrl.remote.client.terminal import log
+    from xrl.remote.client.terminal import inform
 
     cluster = getattr(client, "cluster", None)
     if cluster is None:  # the same script may run with XRL_ADDRESS set, so this is no error
-        log.info("monitor=True is for a private cluster. `xrl status` shows another's dashboard.")
+        inform("monitor=True is for a private cluster. `xrl status` shows another's dashboard.")
     else:
         client.connection.monitor_url = cluster.start_monitor()
-        log.info("The dashboard is at %s", client.connection.monitor_url)
+        inform(f"The dashboard is at {client.connection.monitor_url}")
 
 
 def _patterns(files: Any) -> list[str]:
@@ -255,9 +256,9 @@ def current(address: str | None = None) -> Backend:
         elif address is not None and (address == INLINE or is_private(address)):
             raise ValueError(f"This handle is for {_describe(address)}, of another connection.")
         else:
-            from xrl.remote.client.terminal import log
+            from xrl.remote.client.terminal import inform
 
-            log.info("Connected to %s.", _describe(connect(address).address))
+            inform(f"Connected to {_describe(connect(address).address)}.")
         return current()
 
 

@@ -19,7 +19,14 @@ class _Fallback(logging.Handler):
 
 log = logging.getLogger("xrl.remote")
 log.addHandler(_Fallback())
-log.setLevel(logging.INFO)
+
+
+def inform(message: str) -> None:
+    """Log at INFO. A program that has not set logging up sees the message all the same."""
+    if logging.root.handlers or log.level or log.isEnabledFor(logging.INFO):
+        log.info("%s", message)
+    elif logging.root.manager.disable < logging.INFO:
+        log.handle(log.makeRecord(log.name, logging.INFO, __file__, 0, message, (), None))
 
 
 def show_output(label: str, stream: int, data: bytes) -> None:

@@ -3,7 +3,6 @@
 import mmap
 import os
 import pickle
-import select
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,11 +11,12 @@ from typing import Any
 
 from xrl.remote.exceptions import ActorDiedError
 from xrl.remote.hosting import Host, Reply
+from xrl.remote.system import files, memory
+from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import failures, local, memory
+from xrl.remote.wire import failures, local
 from xrl.remote.wire.channel import INLINE, RESULT
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Bytes, Descriptor
 from xrl.remote.wire.polling import Poller
 
 #: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
@@ -31,7 +31,7 @@ class _Lane:
         self.sock = local.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
         self.sock.setblocking(True)
         self.poller = Poller(PATIENCE)
-        self.poller.epoll.register(self.sock, select.EPOLLIN)
+        self.poller.epoll.register(self.sock, files.READABLE)
         self.latest: Reply = RESULT, pickle.dumps(None), ()
 
     def send(self, *reply: object) -> None:

@@ -1,7 +1,6 @@
 """A job's start and end."""
 
 import atexit
-import ctypes
 import faulthandler
 import gc
 import io
@@ -19,10 +18,12 @@ import msgspec
 from xrl.remote import hosting
 from xrl.remote.job.lanes import PATIENCE
 from xrl.remote.job.server import Server
-from xrl.remote.wire import interrupts, notes, processes, pulse, routes
+from xrl.remote.system import interrupts, libc, processes, shortage
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import notes, pulse, routes
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel
-from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.wire.messages import Cause, Death
 from xrl.remote.wire.settings import TICKET, thread_variables
 
 CONTROL = 3
@@ -73,7 +74,7 @@ def main(forked: bool = False) -> NoReturn:
     sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
-    faulthandler.register(pulse.STUCK_SIGNAL, all_threads=False, chain=True)
+    faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
     hub, pid = Hub(PATIENCE), os.getpid()
     worker = _WorkerLine(hub)
     hub.wait(lambda: worker.setup)
@@ -84,10 +85,15 @@ def main(forked: bool = False) -> NoReturn:
             code = error.code if isinstance(error, SystemExit) else 1
             os._exit(code if isinstance(code, int) else int(code is not None))
         if isinstance(error, SystemExit):
-            worker.tell(notes.Quitting(f"called sys.exit({error.code!r})"))
+            worker.tell(
+                notes.Quitting(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
+            )
         else:
             traceback.print_exc()
-            worker.tell(notes.Quitting(f"failed ({type(error).__name__}: {error!s:.300})"))
+            death = Death(f"failed ({type(error).__name__}: {error!s:.300})")
+            if lack := shortage.explain(error, os.environ.get("TMPDIR", "/tmp")):
+                death = Death(str(lack), Cause.SHORTAGE)
+            worker.tell(notes.Quitting(death))
     _leave(hub)
 
 
@@ -97,7 +103,7 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
         raise RuntimeError("the worker sent no settings")
     job = setup.assignment
     stacks = os.open(pulse.stack_file(setup.socket), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    faulthandler.register(pulse.STACK_SIGNAL, stacks)
+    faulthandler.register(processes.STACK_SIGNAL, stacks)
     if forked:
         _part_from_template(job.spec.demand.threads)
     context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
@@ -136,7 +142,7 @@ def _leave(hub: Hub) -> NoReturn:
     for stream in (sys.stdout, sys.stderr, *files):
         with suppress(Exception):
             stream.flush()
-    ctypes.CDLL(None).fflush(None)  # a simulator's printf, which C buffers for a pipe
+    libc.flush_streams()
     if (sockets := sys.modules.get("xrl.remote.wire.sockets")) is not None:
         hub.lock.acquire()  # for good: no other thread may touch a socket again
         sockets.flush_context()  # the last replies are still with ZeroMQ's thread

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import codec, failures
 from xrl.remote.wire.channel import Channel
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Bytes
 
 NO_ARGUMENTS = pickle.dumps(("", (), {}, None))
 

@@ -10,11 +10,12 @@ from typing import Any
 from xrl.remote.hosting import Host, JobInfo
 from xrl.remote.job.lanes import Lanes
 from xrl.remote.job.saver import NO_ARGUMENTS, Saver
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import codec, failures, memory, snapshot
+from xrl.remote.wire import codec, failures, snapshot
 from xrl.remote.wire.channel import CANCEL, CREATE, OPEN_LANE, Channel
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Bytes, Descriptor
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
 _QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE, OPEN_LANE, kinds.COLLECT})

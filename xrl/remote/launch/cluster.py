@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 from xrl.remote.client import session
 from xrl.remote.client.options import NONE, check
-from xrl.remote.client.terminal import log
+from xrl.remote.client.terminal import inform
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch import checks
@@ -98,7 +98,7 @@ class Cluster:
             if options.connect and session.existing() is None:
                 stack.enter_context(session.connect(address, token=token))
             if options.connect:
-                log.info("Launching workers for the master at %s.", self.address)
+                inform(f"Launching workers for the master at {self.address}.")
             self._tether.ask(int(workers), wait=options.wait, timeout=options.timeout)
             self._wanted, self._stack = int(workers), stack.pop_all()
         atexit.register(self.close)

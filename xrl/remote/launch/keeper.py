@@ -20,7 +20,7 @@ import msgspec
 from xrl.remote import daemon
 from xrl.remote.launch.backend import STOP_LIMIT, Backend, Command, LaunchError
 from xrl.remote.launch.pool import Pool, Report
-from xrl.remote.wire import processes
+from xrl.remote.system import files
 from xrl.remote.wire.inquiry import Inquiry
 
 #: Seconds from being told to end until the keeper is gone, even if its scheduler hangs.
@@ -115,6 +115,6 @@ class _Keeper:
 def main() -> None:
     plan = pickle.load(sys.stdin.buffer)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    processes.raise_descriptor_limit()
+    files.raise_limit()
     _Keeper(plan).run()
     os._exit(0)  # a library's threads must not keep us

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from xrl.remote.launch.attached import Attached
 from xrl.remote.launch.backend import LaunchError, need_program, run
-from xrl.remote.worker.resources import address_towards
+from xrl.remote.system.resources import address_towards
 
 # Nobody is there to type a password, and a silent host must become an error.
 _DEFAULTS = {

@@ -10,11 +10,12 @@ from time import monotonic
 import msgspec
 
 from xrl.remote import daemon
-from xrl.remote.client.terminal import log
+from xrl.remote.client.terminal import inform, log
 from xrl.remote.launch.backend import Backend, Command, LaunchError, quote
 from xrl.remote.launch.keeper import CLOSE_LIMIT, Plan
 from xrl.remote.launch.pool import Report
-from xrl.remote.wire import processes, settings
+from xrl.remote.system import files, processes
+from xrl.remote.wire import settings
 from xrl.remote.worker import guardian
 
 _LONGEST_REPORT = 1 << 20
@@ -34,14 +35,14 @@ class Tether:
         self._ended = self._closing = False
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LONGEST_REPORT)
-        self._output = open(os.memfd_create("xrl-launcher-output"), "rb")  # noqa: SIM115
+        self._output = open(files.in_memory("xrl-launcher-output"), "rb")  # noqa: SIM115
         client = os.getpid(), processes.started_at(os.getpid())
         env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-        with theirs, open(os.memfd_create("xrl-settings"), "w+b") as plan:
+        with theirs, open(files.in_memory("xrl-settings"), "w+b") as plan:
             pickle.dump(Plan(backend, command, master, client), plan)
             plan.seek(0)
-            files = [plan.fileno(), self._output.fileno(), self._output.fileno(), theirs.fileno()]
-            self._pid = processes.spawn("xrl.remote.launch.keeper", files, env, "xrl-launcher")
+            fds = [plan.fileno(), self._output.fileno(), self._output.fileno(), theirs.fileno()]
+            self._pid = processes.spawn("xrl.remote.launch.keeper", fds, env, "xrl-launcher")
         self._started = processes.started_at(self._pid)
         self._reader = threading.Thread(target=self._read, name="xrl-launch", daemon=True)
         self._reader.start()
@@ -100,7 +101,7 @@ class Tether:
             is_due = now - shown_at >= (60 if progress == shown else _SHOW_EVERY)
             if progress and (is_due or report.settled):
                 shown, shown_at = progress, now
-                log.info("%s", progress)
+                inform(progress)
                 if report.settled:
                     return
             if timeout is not None and now - began >= timeout:

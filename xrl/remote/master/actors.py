@@ -11,6 +11,7 @@ from xrl.remote.wire.messages import (
     MAX_COUNT,
     ActorSpec,
     Assignment,
+    Cause,
     Death,
     JobUp,
     Message,
@@ -71,9 +72,9 @@ class Actors:
         if (never or spec.name is not None) and not may_refuse:
             return False
         if never:
-            self.bury(actor, Death(never, "unplaced"))
+            self.bury(actor, Death(never, Cause.UNPLACED))
         elif not self._take_name(actor):
-            self.bury(actor, Death("has a name that is in use", "misnamed"))
+            self.bury(actor, Death("has a name that is in use", Cause.NAME_IN_USE))
         else:
             actor.deferred = False
             self.enqueue(actor)
@@ -132,14 +133,14 @@ class Actors:
             actor.pid, actor.routes = up.pid, up.routes
             self.announce(actor)
 
-    def end(self, actor: Actor, cause: str, grace: float) -> None:
+    def end(self, actor: Actor, text: str, grace: float, cause: Cause = Cause.ENDED) -> None:
         if actor.phase is Phase.DEAD:
             return
         if actor.worker is None:
-            self.bury(actor, Death(cause, "ended"))
+            self.bury(actor, Death(text, cause))
         elif actor.phase is not Phase.STOPPING:
             actor.become(Phase.STOPPING)
-            actor.death, actor.grace = Death(cause, "ended", actor.worker.info.host.name), grace
+            actor.death, actor.grace = Death(text, cause, actor.worker.info.host.name), grace
             actor.died_at = self._clock()
             self._free_name(actor)
             self.instruct(actor)
@@ -155,7 +156,12 @@ class Actors:
             if actor.moving:
                 self.announce(actor)
             else:
-                self.end(actor, "ended with its worker, which was stopped", _LEAVING_GRACE)
+                self.end(
+                    actor,
+                    "ended with its worker, which was stopped",
+                    _LEAVING_GRACE,
+                    Cause.WORKER_STOPPED,
+                )
 
     def vacate(self, actor: Actor, incarnation: int) -> None:
         if actor.worker is not None and actor.moving and actor.incarnation == incarnation:
@@ -164,8 +170,8 @@ class Actors:
     def lost(self, actor: Actor, death: Death) -> None:
         """The actor's process is gone. Restart it, if it may be."""
         if actor.moving:
-            death = Death("was moved, because its worker was stopped", "moved", death.host)
-        if death.kind == "crashed" and actor.phase is not Phase.STOPPING:
+            death = Death("was moved, because its worker was stopped", Cause.MOVED, death.host)
+        if death.cause.is_crash and actor.phase is not Phase.STOPPING:
             self._count_crash(actor)
         actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
         self.slots.give_back(actor)
@@ -176,7 +182,7 @@ class Actors:
             # The owner may have built a later incarnation, whose number must not be used again.
             actor.become(Phase.UNCLAIMED)
             actor.death = death
-        elif 0 <= actor.spec.max_restarts <= actor.restarts and death.kind != "moved":
+        elif 0 <= actor.spec.max_restarts <= actor.restarts and death.cause is not Cause.MOVED:
             self.bury(actor, death)
         else:
             self.restart(actor, death)
@@ -192,7 +198,7 @@ class Actors:
     def restart(self, actor: Actor, death: Death) -> None:
         actor.become(Phase.WAITING)
         actor.incarnation, actor.death = _next(actor.incarnation), death
-        if death.kind != "moved":
+        if death.cause is not Cause.MOVED:
             actor.restarts = _next(actor.restarts)
         self.enqueue(actor)
 

@@ -10,10 +10,10 @@ from xrl.remote.master.actors import Actors
 from xrl.remote.master.agenda import Agenda
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Death, Phase
+from xrl.remote.wire.messages import Cause, Death, Phase
 
 _ENDING = (Phase.STOPPING, Phase.DEAD)
-_UNSEEN = "was lost while the master was down"
+_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
 
 
 class Claims:
@@ -80,7 +80,7 @@ class Claims:
         if actor.phase is not Phase.UNCLAIMED or actor.incarnation != claim.incarnation:
             return
         if claim.placed:
-            self._actors.lost(actor, Death(_UNSEEN))
+            self._actors.lost(actor, _UNSEEN)
         else:
             actor.become(Phase.WAITING)
             self._actors.enqueue(actor)
@@ -137,7 +137,7 @@ class Claims:
         watchers = self._early_watchers.get(actor_id, [])
         if client in watchers:
             watchers.remove(client)
-            death = Death("ended long ago, or belongs to another cluster", "ended")
+            death = Death("ended long ago, or belongs to another cluster", Cause.ENDED)
             self._send(client.id, m.ActorView(actor_id, 0, 0, 0, Phase.DEAD, death=death))
             if not watchers:
                 del self._early_watchers[actor_id]
@@ -154,7 +154,7 @@ class Claims:
                 self._agenda.after_silence(check)
                 return
             self._actors.supersede(actor, incarnation, actor.restarts)
-            self._actors.restart(actor, Death(_UNSEEN))
+            self._actors.restart(actor, _UNSEEN)
             self._actors.place_waiting()
 
         self._agenda.after_silence(check)

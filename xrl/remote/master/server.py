@@ -8,7 +8,8 @@ import zmq
 
 from xrl.remote.master.agenda import TICK
 from xrl.remote.master.state import Bounced, Commands, Master
-from xrl.remote.wire import control, processes, sockets
+from xrl.remote.system import processes
+from xrl.remote.wire import control, sockets
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Goodbye, Join, ToMaster
 

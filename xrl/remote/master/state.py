@@ -12,7 +12,7 @@ from xrl.remote.master.agenda import CUT_OFF, OVERDUE, SILENT, TICK, Agenda
 from xrl.remote.master.claims import Claims
 from xrl.remote.master.records import Client, Peer, Worker
 from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Death, Message, Phase
+from xrl.remote.wire.messages import Cause, Death, Message, Phase
 
 Commands = list[tuple[str, Message]]
 
@@ -128,7 +128,10 @@ class Master:
             else:
                 # Our order to start it may have crossed this report.
                 self._send(peer, m.StopJob(actor.spec.id, actor.incarnation, 0))
-                actors.lost(actor, Death("ended while its worker was cut off", host=info.host.name))
+                actors.lost(
+                    actor,
+                    Death("ended while its worker was cut off", Cause.WORKER_LOST, info.host.name),
+                )
         actors.place_waiting()
 
     def _heard(self, worker: Worker) -> None:
@@ -158,7 +161,9 @@ class Master:
     def _lose_worker(self, worker: Worker, what: str) -> None:
         del self.workers[worker.id]
         self.actors.slots.remove(worker)
-        death = Death(f"was lost with its worker, which {what}", host=worker.info.host.name)
+        death = Death(
+            f"was lost with its worker, which {what}", Cause.WORKER_LOST, worker.info.host.name
+        )
         for actor in list(worker.actors.values()):
             self.actors.lost(actor, death)
 

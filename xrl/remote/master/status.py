@@ -34,7 +34,7 @@ def report(master: "Master", now: float, detail: bool) -> dict[str, Any]:
         "clients": [_client(client) for client in master.clients.values() if _is_root(client)],
         "actors": [describe(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
         "recent_deaths": [
-            describe(a) for a in actors.crashed if a.death and a.death.kind == "crashed"
+            describe(a) for a in actors.crashed if a.death and a.death.cause.is_crash
         ],
         **({"dead": [describe(actor) for actor in actors.dead]} if detail else {}),
     }
@@ -106,7 +106,7 @@ def _actor(actor: Actor, sample: Sample, now: float, detail: bool) -> ActorRow:
         gpus=actor.gpus,
         restarts=actor.restarts,
         waits_for=actor.waits_for or None,
-        death=death.cause if death else None,
+        death=death.text if death else None,
         died_s_ago=now - actor.died_at if death else None,
         cpu_percent=sample.cpu_percent,
         memory=sample.memory,
@@ -117,5 +117,5 @@ def _actor(actor: Actor, sample: Sample, now: float, detail: bool) -> ActorRow:
     )
     if not detail:
         return row
-    ending = (death.kind not in ("ended", "moved"), death.output, death.log) if death else _LIVING
+    ending = (not death.cause.is_orderly, death.output, death.log) if death else _LIVING
     return DetailedRow(*msgspec.structs.astuple(row), spec.id, actor.routes, *ending)  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from xrl.remote.wire.memory import Bytes
+from xrl.remote.system.memory import Bytes
 
 # For the channels themselves.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find

@@ -10,8 +10,8 @@ from typing import Any
 
 import cloudpickle
 
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import reducers
-from xrl.remote.wire.memory import Bytes
 
 #: Values of these types need none of our reducers.
 SCALARS = frozenset({int, float, bool, str, bytes, type(None)})

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xrl.remote.exceptions import FutureObjectEmpty, RemoteAttributeError, RemoteError
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import codec, reducers
-from xrl.remote.wire.memory import Bytes
 
 
 class Report(NamedTuple):

@@ -10,8 +10,6 @@ Handlers run under `lock`, and never run user code.
 
 import heapq
 import itertools
-import os
-import select
 import threading
 from _thread import get_ident
 from collections import deque
@@ -22,7 +20,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from xrl.remote.wire.interrupts import hold, release
+from xrl.remote.system import files
+from xrl.remote.system.interrupts import hold, release
 from xrl.remote.wire.polling import Poller
 
 Action = Callable[[], object]
@@ -48,15 +47,15 @@ class Hub:
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         # A file object, so that a late finalizer can never write to a reused descriptor number.
-        self._bell = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)  # noqa: SIM115
+        self._bell = files.event_counter()
         self.watch(self._bell.fileno(), self._answer_bell)
 
     def watch(self, fd: int, handler: Action) -> None:
         self._handlers[fd] = handler
-        self._poller.epoll.register(fd, select.EPOLLIN)
+        self._poller.epoll.register(fd, files.READABLE)
 
     def watch_writable(self, fd: int, wanted: bool) -> None:
-        self._poller.epoll.modify(fd, select.EPOLLIN | (select.EPOLLOUT if wanted else 0))
+        self._poller.epoll.modify(fd, files.READABLE | (files.WRITABLE if wanted else 0))
 
     def forget(self, fd: int) -> None:
         if self._handlers.pop(fd, None) and not self.closed:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.wire import memory, segments
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import segments
 from xrl.remote.wire.channel import BYE, INLINE, NOTE, NUDGE, Channel
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Bytes, Descriptor
 
 #: The most descriptors that one message may carry, besides its segment.
 MAX_BLOBS = 64

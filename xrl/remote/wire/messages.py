@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
-PROTOCOL = 1
+PROTOCOL = 2
 #: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
@@ -70,6 +70,7 @@ class ActorSpec(Record):
     env_vars: dict[str, str] = {}
     preload: list[str] = []
     interface: bytes = b""  # lets `get_actor` build a handle
+    program_env_vars: dict[str, str] = {}  # from `connect`; `env_vars` overrides them
 
 
 class Assignment(Record):
@@ -95,15 +96,41 @@ def job_key(actor: str, incarnation: int) -> str:
     return f"{actor}.{incarnation}"
 
 
+class Cause(enum.Enum):
+    """Why an incarnation ended, or its calls failed. client/obituary.py has each one's advice."""
+
+    CRASHED = "crashed"  # by a signal or an exit code
+    CALLED_EXIT = "called exit"
+    OVER_MAX_MEMORY = "over max_memory"
+    HOST_OUT_OF_MEMORY = "host out of memory"
+    SHORTAGE = "shortage"  # of memory, descriptors, processes or disk; the text holds the cure
+    NO_PROGRESS = "no progress"
+    WORKER_LOST = "worker lost"
+    WORKER_STOPPED = "worker stopped"
+    MOVED = "moved"
+    ENDED = "ended"  # on request, or with its owner
+    UNREACHABLE = "unreachable"
+    UNPLACED = "unplaced"
+    NAME_IN_USE = "name in use"
+
+    @property
+    def is_orderly(self) -> bool:
+        return self in (Cause.ENDED, Cause.WORKER_STOPPED, Cause.MOVED)
+
+    @property
+    def is_crash(self) -> bool:
+        return not self.is_orderly and self not in (Cause.UNPLACED, Cause.NAME_IN_USE)
+
+
 class Death(Record):
-    cause: str  # completes "Rollout #3 on node-7 ..."
-    #: Or "ended" (on request), "moved", "unreachable", "unplaced" or "misnamed".
-    kind: str = "crashed"
+    text: str  # completes "Rollout #3 on node-7 ..."
+    cause: Cause = Cause.CRASHED
     host: str = ""
     memory: int = 0
     output: str = ""
     log: str = ""
     progress: int | None = None
+    restarts_used: int = 0  # set when they were all that it had
 
 
 class Host(Record):

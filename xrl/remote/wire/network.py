@@ -6,10 +6,11 @@ from typing import Any
 
 import zmq
 
-from xrl.remote.wire import memory, sockets
+from xrl.remote.system import memory
+from xrl.remote.system.memory import KEY_SIZE, Bytes
+from xrl.remote.wire import sockets
 from xrl.remote.wire.channel import BYE, HELLO, INLINE, NUDGE, Channel
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import KEY_SIZE, Bytes
 from xrl.remote.wire.messages import Network
 
 #: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.

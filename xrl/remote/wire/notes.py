@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire.channel import NOTE, Channel
-from xrl.remote.wire.memory import Bytes
-from xrl.remote.wire.messages import Assignment, Message, Network, Sample
+from xrl.remote.wire.messages import Assignment, Death, Message, Network, Sample
 
 # Between a worker and a job.
 
@@ -35,7 +35,7 @@ class Quit(Message):
 
 
 class Quitting(Message):
-    cause: str
+    death: Death
 
 
 class Fetch(Message):

@@ -3,10 +3,11 @@
 Waking a sleeping thread costs several times more than a whole small call.
 """
 
-import select
 from math import inf
 from os import sched_yield
 from time import monotonic
+
+from xrl.remote.system import files
 
 Events = list[tuple[int, int]]
 #: The most events taken at once. Python allocates room for this many on every poll, by default
@@ -39,7 +40,7 @@ _BACK_OFF, _SHORTEST_CALM, _LONGEST_CALM = 4, 0.001, 1.0
 
 class Poller:
     def __init__(self, patience: float) -> None:
-        self.epoll = select.epoll()
+        self.epoll = files.Epoll()
         #: The longest time to poll for, in seconds.
         self.patience = patience
         # Polling in vain takes a core from the peer, so a long wait outweighs several short ones.

@@ -2,11 +2,10 @@
 
 import mmap
 import os
-import signal
 from time import monotonic
 
-from xrl.remote.wire import memory
-from xrl.remote.wire.memory import Descriptor
+from xrl.remote.system import files, memory
+from xrl.remote.system.memory import Descriptor
 
 # Its cells, each a float. Times are on the monotonic clock.
 PROGRESS = 0  # what the running call last gave to `xrl.progress`, or -1
@@ -14,18 +13,13 @@ DEADLINE = 1  # or 0
 TIMEOUT = 2
 RUNNING = 3  # the slot of the method that is running, or 0
 SINCE = 4
-_METHODS = 5  # how many slots are in use
-_FIRST_SLOT = 6  # a slot is a count of calls, their seconds, and then the method's name
+QUEUE_PEAK = 5  # the most bytes that waiting calls have taken, if the actor has a max_memory
+_METHODS = 6  # how many slots are in use
+_FIRST_SLOT = 7  # a slot is a count of calls, their seconds, and then the method's name
 _NAME_CELLS = 8
 _SLOT_CELLS = 2 + _NAME_CELLS
 _MOST_METHODS = 100
 _SIZE = 8 * (_FIRST_SLOT + _MOST_METHODS * _SLOT_CELLS)
-
-# Programs rarely use these signals themselves.
-#: Makes a job write its main thread's stack to standard error.
-STUCK_SIGNAL = signal.SIGRTMAX - 2
-#: Makes it write every thread's stack to its stack file.
-STACK_SIGNAL = signal.SIGRTMAX - 3
 
 
 def private() -> "memoryview[float]":
@@ -36,7 +30,7 @@ def private() -> "memoryview[float]":
 
 
 def create() -> Descriptor:
-    file = Descriptor(os.memfd_create("xrl-pulse"))
+    file = Descriptor(files.in_memory("xrl-pulse"))
     os.write(file.fd, private()[:_FIRST_SLOT])
     os.ftruncate(file.fd, _SIZE)
     return file
@@ -81,6 +75,10 @@ def _name(page: "memoryview[float]", slot: int) -> str:
 
 def _finite(value: float) -> float:
     return value if 0 <= value < 2**53 else 0
+
+
+def queue_peak(page: "memoryview[float]") -> float:
+    return _finite(page[QUEUE_PEAK])
 
 
 def methods(page: "memoryview[float]") -> list[tuple[str, int, float]]:

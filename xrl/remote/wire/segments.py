@@ -8,8 +8,8 @@ import mmap
 import os
 from collections.abc import Sequence
 
-from xrl.remote.wire import memory
-from xrl.remote.wire.memory import Bytes, Descriptor
+from xrl.remote.system import files, memory
+from xrl.remote.system.memory import Bytes, Descriptor
 
 SLOTS = 4
 _HEAD = 64
@@ -31,7 +31,7 @@ class Outgoing:
         placed, size = memory.lay_out(parts)
         slot = next((i for i, view in enumerate(self._views) if not view[0]), len(self._views))
         if slot == len(self._views) or len(self._views[slot]) < _HEAD + size:
-            file = Descriptor(os.memfd_create("xrl-segment"))
+            file = Descriptor(files.in_memory("xrl-segment"))
             os.ftruncate(file.fd, max(_SMALLEST, 1 << (_HEAD + size).bit_length()))
             self._views[slot : slot + 1] = [memory.map_file(file.fd, mmap.MAP_SHARED)]
             self._unannounced[slot] = file
@@ -53,7 +53,7 @@ class Outgoing:
         """Free the pages of segments unused since the last trim. True if any pages remain."""
         for slot in self._resident - self._used:
             if not self._views[slot][0]:
-                memory.advise(self._views[slot], mmap.MADV_REMOVE)
+                memory.free_pages(self._views[slot])
                 self._resident.remove(slot)
         self._resident |= self._used
         self._used.clear()

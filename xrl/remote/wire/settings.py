@@ -1,7 +1,6 @@
 """What every process reads from its surroundings: addresses, the token, and where files go."""
 
 import os
-import pwd
 import re
 import sys
 
@@ -42,13 +41,6 @@ def library_differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
         for name, version in ours.items()
         if theirs.get(name) != version
     )
-
-
-def user_name() -> str:
-    try:
-        return printable(pwd.getpwuid(os.getuid()).pw_name)
-    except KeyError:  # a container's made-up user
-        return f"user {os.getuid()}"
 
 
 def home() -> str:
@@ -130,8 +122,9 @@ def format_size(size: float) -> str:
 
 
 def thread_variables(count: int) -> dict[str, str]:
-    libraries = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
-    return {f"{library}_NUM_THREADS": str(count) for library in libraries}
+    libraries = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA")
+    names = (*(f"{library}_NUM_THREADS" for library in libraries), "OPENCV_FOR_THREADS_NUM")
+    return dict.fromkeys(names, str(count))
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from xrl.remote.wire.memory import KEY_SIZE, Bytes, Descriptor, seal
+from xrl.remote.system.memory import KEY_SIZE, Bytes, Descriptor, seal
 from xrl.remote.wire.messages import Record
 
 CWD_LINK = "cwd"

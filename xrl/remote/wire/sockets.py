@@ -12,8 +12,8 @@ from typing import Any
 import zmq
 from zmq.utils import z85
 
+from xrl.remote.system.memory import Bytes
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Bytes
 
 # Plain integers: arithmetic on pyzmq's enums would cost more than the send.
 _EVENTS, _POLLIN, _NOW, _MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from xrl.remote.wire import memory, notes
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.wire import notes
 from xrl.remote.wire.channel import NOTE, Channel
-from xrl.remote.wire.memory import Bytes, Descriptor
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20

@@ -4,14 +4,13 @@ The worker and its parent, the guardian, both adopt orphans. Whichever outlives 
 every descendant and removes the temporary folder. If both die, the next worker sweeps up.
 """
 
-import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from xrl.remote.wire import processes
+from xrl.remote.system import files, processes
 
 #: Set for every descendant, so that a sweep can tell them from other processes.
 MARK = "XRL_WORKER_FOLDER"
@@ -32,7 +31,7 @@ def guard(folder: str, ready: int) -> int:
     # From here on, ending at once would leave the folder behind.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     os.mkdir(folder, 0o700)
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until both of us are gone
+    files.lock(os.open(folder, os.O_RDONLY), shared=True)  # held until both of us are gone
     os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
     os.environ[MARK] = folder
     lifeline, held = os.pipe()
@@ -53,34 +52,10 @@ def guard(folder: str, ready: int) -> int:
     os._exit(1 if status else 0)
 
 
-def children(parent: int = 0) -> list[int]:
-    parent = parent or os.getpid()
-    found: list[int] = []
-    if os.path.exists("/proc/thread-self/children"):
-        with suppress(OSError):  # it has just ended
-            for thread in os.listdir(f"/proc/{parent}/task"):
-                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children") as file:
-                    found += map(int, file.read().split())
-        return found
-    import psutil  # reads every process of the host, so it is the second choice
-
-    return [child.pid for child in psutil.Process(parent).children()]
-
-
-def descendants(parent: int) -> list[int]:
-    return [pid for child in children(parent) for pid in (child, *descendants(child))]
-
-
-def kill_all(pids: Iterable[int]) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
-
-
 def _kill_until_gone(find: Callable[[], list[int]]) -> None:
     deadline = time.monotonic() + 3
     while (pids := find()) and time.monotonic() < deadline:
-        kill_all(pids)
+        processes.kill_all(pids)
         time.sleep(0.002)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -88,7 +63,7 @@ def _kill_until_gone(find: Callable[[], list[int]]) -> None:
 
 
 def clean_up(folder: str) -> None:
-    _kill_until_gone(children)  # each round's orphans are the next round's children
+    _kill_until_gone(processes.children)  # each round's orphans are the next round's children
     if os.path.exists(folder):
         import shutil
 
@@ -106,7 +81,7 @@ def _folders() -> Iterator[tuple[str, bool]]:
             continue
         try:
             if os.fstat(fd).st_uid == os.getuid() and "jobs" in os.listdir(fd):
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                files.lock(fd)
                 yield entry.path, False
         except BlockingIOError:
             yield entry.path, True

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from xrl.remote.system import processes
 from xrl.remote.wire import notes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Network
@@ -79,7 +80,7 @@ class Inspector:
 
         with suppress(OSError):
             os.truncate(path, 0)
-            os.kill(job.up.pid, pulse.STACK_SIGNAL)
+            os.kill(job.up.pid, processes.STACK_SIGNAL)
         collect(40, b"")
 
     def _open_port(self) -> notes.Note:

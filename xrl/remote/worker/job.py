@@ -7,18 +7,20 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from xrl.remote.wire import messages, notes, processes, pulse
+import msgspec
+
+from xrl.remote.system import processes
+from xrl.remote.system.memory import Bytes
+from xrl.remote.wire import messages, notes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
-from xrl.remote.wire.memory import Bytes
-from xrl.remote.wire.messages import Death, JobUp
+from xrl.remote.wire.messages import Cause, Death, JobUp
 from xrl.remote.wire.settings import format_size, printable
-from xrl.remote.worker import guardian
 from xrl.remote.worker.desk import Desk
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.meter import Meter, memory_over
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
-from xrl.remote.worker.starter import Starter
+from xrl.remote.worker.starter import Starter, can_fork
 
 
 class Job:
@@ -40,7 +42,7 @@ class Job:
         self._on_up, self._on_stillborn = on_up, on_stillborn
         self._capture = Capture(hub, log, self.tell_owner)
         self._channel: LocalChannel | None = None
-        self._cause = ""
+        self._death: Death | None = None
         self._doomed = False
         self._stuck_at: int | None = None
         self.meter = Meter(self.assignment.spec.id)
@@ -56,13 +58,13 @@ class Job:
             self.meter.page = pulse.open_page(page)
             notes.send(channel, self.setup, blobs=[page])
             files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
-            # CUDA and many libraries read the environment once, when they are loaded.
-            if may_fork and not job.gpus and not job.spec.env_vars:
-                self._starter.fork(job.spec.session, job.spec.preload, files)
+            if may_fork and can_fork(job):
+                spec = job.spec
+                self._starter.fork(spec.session, spec.preload, files, spec.program_env_vars)
             else:
                 self.pid = self._starter.spawn(job, files)
         except (OSError, ValueError) as error:
-            self._cause = f"could not be started ({error})"
+            self._death = Death(f"could not be started ({error})")
             self._on_stillborn(self)
 
     def learn_pid(self) -> None:
@@ -82,7 +84,7 @@ class Job:
             self.up = JobUp(job.spec.id, job.incarnation, self.pid, note.routes)
             self._on_up(self.up)
         elif isinstance(note, notes.Quitting):
-            self._cause = self._cause or note.cause
+            self._death = self._death or note.death
         elif isinstance(note, notes.Fetch) and self._channel is not None:
             blob = self._desk.blob(note.key)
             notes.send(self._channel, note, blobs=[blob] if blob else [])
@@ -101,22 +103,21 @@ class Job:
         else:
             self.kill()
 
-    def kill(self, cause: str = "") -> None:
-        self._cause, self._doomed = self._cause or cause, True
+    def kill(self, death: Death | None = None) -> None:
+        self._death, self._doomed = self._death or death, True
         if self.pid is not None and not self.gone:
-            guardian.kill_all([self.pid])
+            processes.kill_all([self.pid])
 
     def enforce_deadline(self) -> None:
         if (
             self.pid
-            and not (self._cause or self.gone)
+            and not (self._death or self.gone)
             and 0 < self.meter.page[pulse.DEADLINE] < monotonic()
         ):
-            self._cause = (
-                f"made no progress for {self.meter.page[pulse.TIMEOUT]:g} s, and was killed"
-            )
+            text = f"made no progress for {self.meter.page[pulse.TIMEOUT]:g} s, and was killed"
+            self._death = Death(text, Cause.NO_PROGRESS)
             self._stuck_at = pulse.progress_on(self.meter.page)
-            os.kill(self.pid, pulse.STUCK_SIGNAL)
+            os.kill(self.pid, processes.STUCK_SIGNAL)
             self._hub.later(0.1, self.kill)
 
     def inspect(self, frozen_limit: float) -> None:
@@ -125,11 +126,14 @@ class Job:
             return
         self.meter.measure(self.pid)
         limit = self.assignment.spec.max_memory
-        if limit is not None and (used := memory_over(self.pid, limit * 2**20)):
+        if limit is not None and (
+            used := memory_over(self.pid, limit * 2**20 + pulse.queue_peak(self.meter.page))
+        ):
             size = format_size(used)
-            self.kill(f"was killed for using {size}, over its max_memory of {limit:g} MB")
+            text = f"was killed for using {size}, over its max_memory of {limit:g} MB"
+            self.kill(Death(text, Cause.OVER_MAX_MEMORY))
         if self._freeze.lasted(self.pid, frozen_limit):
-            self.kill(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed")
+            self.kill(Death(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed"))
 
     def ended(self, status: int | None, out_of_memory: bool) -> Death:
         """The process has been reaped, or never ran. Collects its last words."""
@@ -142,8 +146,8 @@ class Job:
         for path in (self.setup.socket, pulse.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        return Death(
-            self._cause or _describe(status or 0, out_of_memory),
+        return msgspec.structs.replace(
+            self._death or _describe(status or 0, out_of_memory),
             host=self.setup.hostname,
             memory=self.meter.sample.memory,
             output=self._capture.tail(),
@@ -154,11 +158,13 @@ class Job:
         )
 
 
-def _describe(status: int, out_of_memory: bool) -> str:
+def _describe(status: int, out_of_memory: bool) -> Death:
     if not os.WIFSIGNALED(status):
-        return f"exited with code {os.WEXITSTATUS(status)}"
+        return Death(f"exited with code {os.WEXITSTATUS(status)}")
     number = os.WTERMSIG(status)
     name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
     if number == signal.SIGKILL and out_of_memory:
-        return "was killed by SIGKILL, when the kernel ran out of memory"
-    return f"was killed by {name}"
+        return Death(
+            "was killed by SIGKILL, when the kernel ran out of memory", Cause.HOST_OUT_OF_MEMORY
+        )
+    return Death(f"was killed by {name}")

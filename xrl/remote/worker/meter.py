@@ -1,15 +1,12 @@
 """Measures one job from outside."""
 
-import os
 from time import monotonic
 
 import psutil
 
-from xrl.remote.wire import processes, pulse
+from xrl.remote.system import processes
+from xrl.remote.wire import pulse
 from xrl.remote.wire.messages import Sample
-from xrl.remote.worker import guardian
-
-_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
 
 class Meter:
@@ -20,13 +17,12 @@ class Meter:
         self._cpu_seconds = 0.0
 
     def measure(self, pid: int) -> None:
-        now, sample, fields = monotonic(), self.sample, processes.stat(pid)
-        if fields and int(fields[21]):  # a zombie has no memory, and its last figure says more
-            cpu_seconds = (int(fields[11]) + int(fields[12])) / _TICKS
+        now, sample = monotonic(), self.sample
+        if usage := processes.cpu_and_memory(pid):  # for a zombie, the last figures say more
+            cpu_seconds, sample.memory = usage
             sample.cpu_percent = round(
                 100 * (cpu_seconds - self._cpu_seconds) / max(now - self._measured, 0.1), 1
             )
-            sample.memory = int(fields[21]) * _PAGE
             self._measured, self._cpu_seconds = now, cpu_seconds
         self.read_page()
 
@@ -40,7 +36,7 @@ class Meter:
 def memory_over(pid: int, limit: float) -> int | None:
     """The private memory of a process and its descendants, if that is more than `limit` bytes."""
     try:
-        family = [psutil.Process(member) for member in (pid, *guardian.descendants(pid))]
+        family = [psutil.Process(member) for member in (pid, *processes.descendants(pid))]
         if sum(member.memory_info().rss for member in family) <= limit:
             return None
         # Slower to read, but fair: it leaves out the pages shared with the template.

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from itertools import takewhile
 from time import monotonic
 
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.memory import Descriptor
 from xrl.remote.wire.settings import format_size
 from xrl.remote.worker.logs import Log
 

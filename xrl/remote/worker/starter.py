@@ -1,23 +1,30 @@
 """Starts jobs: by fork from a client's template where that is safe, else in a new interpreter."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from xrl.remote.wire import processes
+from xrl.remote.system import processes
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire.channel import NOTE
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
-from xrl.remote.wire.memory import Descriptor
 from xrl.remote.wire.messages import Assignment
 from xrl.remote.wire.settings import thread_variables
-from xrl.remote.worker import guardian
 
 
 @dataclass
 class Template:
+    session: str
     pid: int
     channel: LocalChannel
     freeze: processes.Freeze = field(default_factory=processes.Freeze)
+
+
+def can_fork(job: Assignment) -> bool:
+    """CUDA and many libraries read the environment once, when they are loaded."""
+    sets_threads = not job.spec.program_env_vars.keys().isdisjoint(thread_variables(1))
+    return not (job.gpus or job.spec.env_vars or sets_threads)  # a thread pool breaks in a fork
 
 
 class Starter:
@@ -25,24 +32,35 @@ class Starter:
         self._hub, self._shielded = hub, shielded
         self._null = os.open(os.devnull, os.O_RDWR)
         self._env = {**os.environ, **thread_variables(1), "CUDA_VISIBLE_DEVICES": ""}
-        self.templates: dict[str, Template] = {}
+        #: By session and by the program's `env_vars`.
+        self.templates: dict[tuple[str, frozenset[tuple[str, str]]], Template] = {}
 
-    def fork(self, session: str, preload: list[str], files: list[Descriptor]) -> None:
+    def fork(
+        self,
+        session: str,
+        preload: list[str],
+        files: list[Descriptor],
+        env_vars: Mapping[str, str] = {},
+    ) -> None:
         """`files` are the job's stdout, stderr and control socket. With none, only warm up."""
-        template = self.templates.get(session)
+        key = session, frozenset(env_vars.items())
+        template = self.templates.get(key)
         if template is None or template.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
-            pid = self._run("xrl.remote.job.template", own_files, self._env)
-            template = self.templates[session] = Template(pid, LocalChannel(self._hub, ours))
+            pid = self._run("xrl.remote.job.template", own_files, {**self._env, **env_vars})
+            template = self.templates[key] = Template(session, pid, LocalChannel(self._hub, ours))
         template.channel.send(NOTE, 0, " ".join(preload).encode(), (), files)
 
     def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
+        chosen = {**job.spec.program_env_vars, **job.spec.env_vars}
+        # Libraries prefer their own variable to OpenMP's, so ours would override the user's.
+        threads = chosen.get("OMP_NUM_THREADS", "").partition(",")[0]
         env = {
             **self._env,
-            **thread_variables(job.spec.demand.threads),
+            **thread_variables(int(threads) if threads.isdecimal() else job.spec.demand.threads),
             "CUDA_VISIBLE_DEVICES": ",".join(job.gpus),
-            **job.spec.env_vars,
+            **chosen,
         }
         fds = [self._null, *(file.fd for file in files)]
         return self._run("xrl.remote.job.main", fds, env)
@@ -56,13 +74,13 @@ class Starter:
         return {template.pid for template in self.templates.values()}
 
     def reaped(self, pid: int) -> None:
-        for session, template in list(self.templates.items()):
+        for key, template in list(self.templates.items()):
             if template.pid == pid:
-                self.templates.pop(session).channel.close()
+                self.templates.pop(key).channel.close()
 
     def end_frozen(self, limit: float) -> None:
         """The jobs that such a template owed are then started without it."""
-        guardian.kill_all(t.pid for t in self.templates.values() if t.freeze.lasted(t.pid, limit))
+        processes.kill_all(t.pid for t in self.templates.values() if t.freeze.lasted(t.pid, limit))
 
     def keep_only(self, sessions: set[str]) -> None:
-        guardian.kill_all(t.pid for session, t in self.templates.items() if session not in sessions)
+        processes.kill_all(t.pid for t in self.templates.values() if t.session not in sessions)

@@ -13,11 +13,12 @@ from typing import Any
 import msgspec
 import psutil
 
+from xrl.remote.system import processes, resources
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import notes, routes, settings
 from xrl.remote.wire.control import MasterLink
 from xrl.remote.wire.hub import Hub
-from xrl.remote.worker import guardian, logs, resources
+from xrl.remote.worker import logs
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.desk import Desk
 from xrl.remote.worker.inspector import Inspector
@@ -156,11 +157,11 @@ class Worker:
         if not ended:
             return
         # Listed first: a forked job's pid is reported before the job becomes our child.
-        children = guardian.children()
+        children = processes.children()
         for job in list(self._jobs.values()):
             job.learn_pid()
         living = {job.pid: job for job in self._jobs.values() if not job.gone}
-        guardian.kill_all(set(children) - living.keys() - self._starter.pids())
+        processes.kill_all(set(children) - living.keys() - self._starter.pids())
         kills, self._oom_kills = self._oom_kills, resources.oom_kills()
         for pid, status in ended.items():
             self._starter.reaped(pid)
@@ -223,7 +224,7 @@ class Worker:
             if not self._master.connected and not self._desk.serves(job.assignment.spec.owner):
                 self._ownerless_since[key] = since = before.get(key, now)
                 if now - since > self._master.liveness / 5:
-                    job.kill("ended because both its owner and the master were gone")
+                    job.kill(m.Death("ended because both its owner and the master were gone"))
 
     def _cap_logs(self) -> None:
         self._hub.later(_CAP_LOGS_EVERY, self._cap_logs)

@@ -2,13 +2,22 @@
 
 import fcntl
 import os
-import resource
+import pwd
+import signal
 import sys
 import time
-from signal import SIGCHLD
+from collections.abc import Iterable
+from contextlib import suppress
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 _PR_SET_CHILD_SUBREAPER = 36
+_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+
+# Programs rarely use these signals themselves.
+#: Makes a job write its main thread's stack to standard error.
+STUCK_SIGNAL = signal.SIGRTMAX - 2
+#: Makes it write every thread's stack to its stack file.
+STACK_SIGNAL = signal.SIGRTMAX - 3
 
 
 def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int:
@@ -16,9 +25,11 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
 
     It gets this very copy of xrl, and no working directory on its import path.
     """
+    # It closes only what is open. Some builds' `closerange` tries each number, up to 2**30.
     code = (
         "import os, sys; os.setsid(); "
-        f"os.closerange({len(files)}, os.sysconf('SC_OPEN_MAX')); "
+        "[os.closerange(n, n + 1) for n in map(int, os.listdir('/proc/self/fd')) "
+        f"if n >= {len(files)}]; "
         "sys.path[: not sys.path[0]] = [sys.argv.pop()]; import xrl; del sys.path[0]; "
         f"from {module} import main; main()"
     )
@@ -29,7 +40,12 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
         argv = [sys.executable, "-c", code, *args, _PACKAGE_PARENT]
         # An ignored SIGCHLD is inherited, and would hide the ends of its children from it.
         return os.posix_spawn(
-            sys.executable, argv, env, file_actions=actions, setsigmask=(), setsigdef=[SIGCHLD]
+            sys.executable,
+            argv,
+            env,
+            file_actions=actions,
+            setsigmask=(),
+            setsigdef=[signal.SIGCHLD],
         )
     finally:
         for fd in spare:
@@ -71,11 +87,45 @@ def machine_id() -> str:
 
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent ends."""
-    import ctypes
+    from xrl.remote.system.libc import libc
 
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+def children(parent: int = 0) -> list[int]:
+    parent = parent or os.getpid()
+    found: list[int] = []
+    if os.path.exists("/proc/thread-self/children"):
+        with suppress(OSError):  # it has just ended
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children") as file:
+                    found += map(int, file.read().split())
+        return found
+    import psutil  # reads every process of the host, so it is the second choice
+
+    return [child.pid for child in psutil.Process(parent).children()]
+
+
+def cpu_and_memory(pid: int) -> tuple[float, int] | None:
+    """A living process's CPU seconds and resident bytes."""
+    fields = stat(pid)
+    if not fields or not int(fields[21]):
+        return None
+    return (int(fields[11]) + int(fields[12])) / _TICKS, int(fields[21]) * _PAGE
+
+
+def descendants(parent: int) -> list[int]:
+    return [pid for child in children(parent) for pid in (child, *descendants(child))]
+
+
+def kill_all(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container's made-up user
+        return f"user {os.getuid()}"

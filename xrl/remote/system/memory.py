@@ -1,13 +1,15 @@
 """Shared memory. It is all `memfd`, which needs no /dev/shm and vanishes with its last holder."""
 
 import ctypes
-import fcntl
 import mmap
 import os
 import struct
 import weakref
 from collections.abc import Sequence
 from typing import Any
+
+from xrl.remote.system import files
+from xrl.remote.system.libc import checked, libc
 
 #: Anything with the buffer protocol whose `len` counts bytes.
 Bytes = Any
@@ -18,21 +20,18 @@ KEY_SIZE = 16
 _ALIGN = 64
 _HUGE = 4 << 20
 _HUGE_PAGE = 2 << 20
-_MAP_FIXED, _MADV_POPULATE_READ, _MADV_COLLAPSE = 0x10, 22, 25
+_MAP_FIXED = 0x10
+_MADV_REMOVE, _MADV_HUGEPAGE, _MADV_POPULATE_READ, _MADV_COLLAPSE = 9, 14, 22, 25
 
 # Python's own mmap keeps a descriptor open for each mapping, and descriptors are scarce.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
-    mapped: int = _libc.mmap(address, size, protection, flags, fd, 0)
-    if mapped == -1:
-        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
-    return mapped
+    return checked(libc.mmap(address, size, protection, flags, fd, 0))
 
 
 def map_file(fd: int, flags: int) -> memoryview:
@@ -43,13 +42,18 @@ def map_file(fd: int, flags: int) -> memoryview:
     address = room + -room % _HUGE_PAGE
     # ctypes makes a type for each array length, so lengths are rounded to a power of two.
     block = (ctypes.c_char * (1 << size.bit_length())).from_address(address)
-    weakref.finalize(block, _libc.munmap, room, size + _HUGE_PAGE).atexit = False
+    weakref.finalize(block, libc.munmap, room, size + _HUGE_PAGE).atexit = False
     _map(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, fd)
     return memoryview(block).cast("B")[:size]
 
 
-def advise(view: memoryview, advice: int) -> None:
-    _libc.madvise(ctypes.addressof(view.obj), len(view), advice)  # type: ignore[arg-type]
+def _advise(view: memoryview, advice: int) -> None:
+    libc.madvise(ctypes.addressof(view.obj), len(view), advice)  # type: ignore[arg-type]
+
+
+def free_pages(view: memoryview) -> None:
+    """Give a shared mapping's memory back. It then reads as zeros."""
+    _advise(view, _MADV_REMOVE)
 
 
 def use_huge_pages(view: memoryview) -> None:
@@ -60,7 +64,7 @@ def use_huge_pages(view: memoryview) -> None:
     if len(view) >= _HUGE:
         whole = view[: len(view) - len(view) % _HUGE_PAGE]
         whole[::_HUGE_PAGE].tobytes()  # each range needs one page to start from
-        advise(whole, _MADV_COLLAPSE)
+        _advise(whole, _MADV_COLLAPSE)
 
 
 def allocate(size: int) -> Bytes:
@@ -69,7 +73,7 @@ def allocate(size: int) -> Bytes:
         return bytearray(size)
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     # Huge pages save 511 of every 512 page faults. A kernel without them declines, harmlessly.
-    _libc.madvise(ctypes.addressof(ctypes.c_char.from_buffer(block)), size, mmap.MADV_HUGEPAGE)
+    libc.madvise(ctypes.addressof(ctypes.c_char.from_buffer(block)), size, _MADV_HUGEPAGE)
     return block
 
 
@@ -129,7 +133,7 @@ _adopted: "weakref.WeakValueDictionary[tuple[int, int], Descriptor]" = weakref.W
 
 def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
     """Write `parts` to a blob: shared memory that nobody can change again."""
-    blob = Descriptor(os.memfd_create("xrl-blob", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), key)
+    blob = Descriptor(files.in_memory("xrl-blob"), key)
     placed, size = lay_out(parts)
     os.ftruncate(blob.fd, size)
     use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
@@ -137,13 +141,12 @@ def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
         view, done = memoryview(part), 0
         while done < len(view):
             done += os.pwrite(blob.fd, view[done:], offset + done)
-    seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-    fcntl.fcntl(blob.fd, fcntl.F_ADD_SEALS, seals)
+    files.forbid_changes(blob.fd)
     return blob
 
 
 def open_blob(blob: Descriptor) -> list[memoryview]:
     """A copy-on-write view of a blob's parts."""
     view = map_file(blob.fd, mmap.MAP_PRIVATE)
-    advise(view, _MADV_POPULATE_READ)  # one system call in place of a fault for every few pages
+    _advise(view, _MADV_POPULATE_READ)  # one system call in place of a fault for every few pages
     return split(view)
