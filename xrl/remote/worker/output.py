@@ -15,9 +15,12 @@ from xrl.remote.worker.logs import Log
 _BURST, _RATE = 256 << 10, 32 << 10
 _LONGEST_LINE = 8 << 10
 _TAIL = 32 << 10  # room for a whole crash report
-#: What faulthandler writes: a stack, innermost call first, and a list of modules.
+#: What faulthandler writes: Python's stack, innermost call first, then the C stack (from Python
+#: 3.14 on) and a list of modules.
 _CRASH_REPORT = re.compile(
-    r"\n*Stack \(most recent call first\):\n((?:  .*\n)*)(?:\nExtension modules: .*\n?)?"
+    r"\n*Stack \(most recent call first\):\n((?:  .*\n)*)"
+    r"(?:\nCurrent thread's C stack trace.*\n(?:  .*\n?)*)?"
+    r"(?:\nExtension modules: .*\n?)?"
 )
 OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
 STDOUT, STDERR = 1, 2
