@@ -1,11 +1,12 @@
 """QMIX on PettingZoo's simple_spread, where a team learns to cover landmarks.
 
-Remote runners play episodes with weights shared by `xrl.put`. Needs xrl[torch,pettingzoo].
+Remote runners play episodes with weights shared by `xrl.put`.
+In xrl's folder, `pip install '.[torch,pettingzoo]'` gives what this needs.
 """
 
 import numpy as np
 import torch
-from mpe2 import simple_spread_v4
+from mpe2.simple_spread import simple_spread
 from rich.progress import Progress
 from torch import nn
 
@@ -49,7 +50,7 @@ class Mixer(xrl.Model):
 @xrl.remote_class(n_cpu=0.5, wait=False)
 class Runner:
     def __init__(self):
-        self.env = simple_spread_v4.parallel_env(N=AGENTS)
+        self.env = simple_spread.parallel_env(N=AGENTS)
         self.network, self.rng = AgentNetwork(), np.random.default_rng()
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ import xrl
 from tests.learning.models import BUILDERS, Net, build, learn_from_noise
 
 
-def test_import_loads_no_torch_and_a_missing_one_names_the_extra(box):
+def test_import_loads_no_torch_and_a_missing_one_says_what_to_install(box):
     source = """
         import sys
         import xrl
@@ -22,7 +22,7 @@ def test_import_loads_no_torch_and_a_missing_one_names_the_extra(box):
             except ImportError as error:
                 print(error)
     """
-    assert box.script(source).stdout.count("xrl[torch]") == 4
+    assert box.script(source).stdout.count("Run: pip install 'torch>=2.10'\n") == 4
 
 
 def test_weights_are_copies_and_a_wrong_shape_changes_nothing():

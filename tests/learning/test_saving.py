@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 
 import xrl
 from tests.learning.models import BUILDERS, build, learn_from_noise
@@ -133,6 +134,18 @@ def test_loading_runs_no_code(path, tmp_path):
     torch.save({"weight": MakesFolder()}, path)
     assert_refused(path, "could run code")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_torch_whose_loader_can_run_code_loads_nothing(path, monkeypatch):
+    agent = trained()
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1+cpu"))
+    agent.save(path)
+    with monkeypatch.context() as patch:
+        patch.delattr(torch, "load")
+        with pytest.raises(ImportError, match=r"torch 2\.9\.1.*pip install 'torch>=2\.10'"):
+            agent.restore(path)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+cpu"))
+    agent.restore(path)
 
 
 def test_a_full_disk_keeps_the_earlier_file(path, monkeypatch):

@@ -130,7 +130,7 @@ def test_self_play_in_a_turn_based_game_with_masks(make):
 
 @pytest.mark.parametrize("algo", ["a2c", "qmix"])
 def test_pettingzoos_own_env_trains_and_stops_at_max_episode_len(make, algo):
-    name = "mpe2.simple_spread_v4:parallel_env"
+    name = "mpe2.simple_spread.simple_spread:parallel_env"
     trainer = make(algo, name, {**SMALL, "max_episode_len": 5})
     assert trainer.train()["episode_len_mean"] == 5
 
@@ -139,7 +139,7 @@ def test_updates_and_target_syncs_keep_their_rates_when_episodes_span_rounds(mak
     calls = []
     monkeypatch.setattr(QMIX, "learn", lambda *_: calls.append("learn") or (0, 0))
     config = {**SMALL, "max_episode_len": 24, "learning_starts": 0, "updates_per_step": 0.25}
-    make("qmix", "mpe2.simple_spread_v4:parallel_env", config).fit(192)
+    make("qmix", "mpe2.simple_spread.simple_spread:parallel_env", config).fit(192)
     assert calls.count("learn") == 48
     monkeypatch.setattr(DQN, "sync_target", lambda _: calls.append("sync"))
     make("dqn", envs.Cue, {**config, "target_update_every": 8}).fit(32)

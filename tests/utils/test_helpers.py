@@ -79,7 +79,8 @@ def test_names_load_lazily_and_without_extras(box):
         except ModuleNotFoundError as error:
             print(error)
     """)
-    assert result.stdout.startswith("False\nSummaries need TensorBoard: pip install 'xrl[tensorb")
+    assert result.stdout.startswith("False\nSummaries need TensorBoard")
+    assert result.stdout.endswith("Run: pip install 'tensorboard>=2.16'\n")
     assert not (box.project / "train_log").exists()
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from xrl.cli import params
+from xrl.utils._extras import install_command
 
 _NUMBER: dict[str, Any] = {"metavar": "N", "type": float}
 _set = click.option(
@@ -135,7 +136,9 @@ def _training(address: str | None, advice: str = "") -> Iterator[None]:
 
         import xrl.train  # before connecting, so that actors start with torch loaded
     except ModuleNotFoundError as error:
-        raise click.ClickException(f"Training needs pip install 'xrl[train]'. {error}") from None
+        raise click.ClickException(
+            f"Training needs {error.name}. Run: {install_command('train')}"
+        ) from None
     try:
         if address:
             xrl.connect(address)

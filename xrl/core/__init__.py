@@ -1,13 +1,15 @@
 """Model, Algorithm and Agent: the network, the learning rule, and the link to an environment."""
 
+from xrl.utils._extras import install_command
+
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        "xrl.Model, xrl.Algorithm, xrl.Agent and xrl.algorithms need PyTorch: "
-        "pip install 'xrl[torch]'",
+        "xrl.Model, xrl.Algorithm, xrl.Agent and xrl.algorithms need PyTorch. "
+        f"Run: {install_command('torch')}",
         name="torch",
     ) from None
 

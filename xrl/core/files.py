@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from xrl.utils._extras import OLDEST_TORCH, install_command
 from xrl.utils.storage import atomic_write
 
 StrPath = str | os.PathLike[str]
@@ -31,6 +32,13 @@ def write(path: StrPath, state: Any) -> None:
 
 
 def read(path: StrPath, map_location: Any = None) -> Any:
+    # Not a ValueError, which would mean a damaged file. torch compares this string as a version.
+    if torch.__version__ < OLDEST_TORCH:
+        raise ImportError(
+            f"{path} was not loaded: under torch {torch.__version__} a crafted file can run code "
+            f"(CVE-2026-24747). Run: {install_command('torch')}",
+            name="torch",
+        )
     data = Path(path).read_bytes()
     try:
         _check_archive(data)

@@ -3,11 +3,13 @@
 import importlib
 from typing import Any
 
+from xrl.utils._extras import install_command
+
 
 def need(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"This needs {module}: pip install 'xrl[train]' ({error}).", name=error.name
+            f"This needs {module} ({error}). Run: {install_command('train')}", name=error.name
         ) from None

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from xrl.utils._extras import install_command
+
 
 def load_tensorboard() -> tuple[Any, Any]:
     """Its classes for an event, and for a file of records."""
@@ -13,7 +15,7 @@ def load_tensorboard() -> tuple[Any, Any]:
         from tensorboard.summary.writer import record_writer  # type: ignore[import-untyped]
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"Summaries need TensorBoard: pip install 'xrl[tensorboard]' ({error})."
+            f"Summaries need TensorBoard ({error}). Run: {install_command('tensorboard')}"
         ) from None
     return Event, record_writer.RecordWriter
 

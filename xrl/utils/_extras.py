@@ -1,0 +1,24 @@
+"""What the extras of pyproject.toml hold, for the errors that say what to install.
+
+xrl is installed from its folder, so a command with xrl's own name would ask a package index for
+somebody else's package. The errors name the missing packages instead.
+"""
+
+import shlex
+
+#: Before this release a crafted file could run code in `torch.load(weights_only=True)`.
+OLDEST_TORCH = "2.10"
+
+EXTRAS = {"torch": [f"torch>={OLDEST_TORCH}"], "tensorboard": ["tensorboard>=2.16"]}
+EXTRAS["train"] = [
+    *EXTRAS["torch"],
+    *EXTRAS["tensorboard"],
+    "gymnasium[classic-control]",
+    "matplotlib>=3.7",
+    "pillow>=10",
+    "ruamel.yaml>=0.18",
+]
+
+
+def install_command(extra: str) -> str:
+    return shlex.join(["pip", "install", *EXTRAS[extra]])
