@@ -50,8 +50,7 @@ def test_child_ships_the_declared_files_after_a_deletion_and_a_change_of_folder(
         started.write(name, name)
     source = f"""
     def child():
-        up = "" if {method!r} == "fork" else "../"
-        return Probe().run(lambda: [read(up + "first.txt"), read(up + "second.txt")])
+        return Probe().run(lambda: [read("../first.txt"), read("../second.txt")])
 
     if __name__ == "__main__":
         xrl.connect(os.environ.pop("XRL_ADDRESS"), ["fir*.txt", "deleted.txt"])

@@ -97,8 +97,8 @@ def test_file_that_a_module_holds_open_is_flushed_when_the_actor_ends(box):
 
 def test_file_too_large_to_keep_is_reported(tmp_path):
     job = tmp_path / "job"
-    blob = snapshot.pack(snapshot.Snapshot(b"/project", [], {}, [], []))
-    cwd = Path(snapshot.unpack(memory.open_blob(blob), str(job))[0])
+    blob = snapshot.pack(snapshot.Snapshot([], []))
+    cwd = Path(snapshot.unpack(memory.open_blob(blob), str(job), "/project"), "project")
     (cwd / "small").touch()
     (cwd / "huge").touch()
     os.truncate(cwd / "huge", logs.TOTAL_LIMIT)

@@ -16,10 +16,10 @@ from xrl.remote.wire.snapshot import Snapshot, unpack
 DEEP = Path(*"abcdefg")
 
 
-def unpack_in(root, **fields):
+def unpack_in(root, cwd=b"/", folders=(), files=()):
     (root / DEEP).mkdir(parents=True)
-    empty = {"cwd": b"/", "import_path": [], "modules": {}, "folders": [], "files": []}
-    return unpack([msgspec.msgpack.encode(Snapshot(**{**empty, **fields}))], str(root / DEEP))
+    data = msgspec.msgpack.encode(Snapshot(folders, files))
+    return unpack([data], str(root / DEEP), os.fsdecode(cwd))
 
 
 def escapes(root):
@@ -30,17 +30,11 @@ def escapes(root):
 
 
 @pytest.mark.parametrize("path", [b"/../../x", b"../../x", b"/a/../../../x", b"/..", b"x", b""])
-@pytest.mark.parametrize("field", ["cwd", "import_path", "modules", "folders", "files"])
+@pytest.mark.parametrize("field", ["cwd", "folders", "files"])
 def test_path_that_could_leave_the_folder_is_refused(tmp_path, field, path):
-    values = {"cwd": path, "modules": {"name": path}, "files": [(path, False, b"data")]}
+    values = {"cwd": path, "files": [(path, False, b"data")]}
     with pytest.raises(ValueError, match="could leave its folder"):
         unpack_in(tmp_path, **{field: values.get(field, [path])})
-    assert not escapes(tmp_path)
-
-
-def test_module_name_cannot_be_a_path(tmp_path):
-    with pytest.raises(ValueError, match="module name"):
-        unpack_in(tmp_path, modules={"../../x": b"/a"})
     assert not escapes(tmp_path)
 
 
@@ -60,7 +54,6 @@ _paths = st.lists(_steps, max_size=5).map(lambda steps: b"/" + b"/".join([b".", 
 @settings(max_examples=100)
 @given(
     cwd=_paths,
-    modules=st.dictionaries(st.sampled_from(["x", "cwd", "..", "../../x"]), _paths, max_size=2),
     folders=st.lists(_paths, max_size=2),
     files=st.lists(st.tuples(_paths, st.booleans(), st.just(b"data")), max_size=2),
 )

@@ -66,10 +66,9 @@ def make_vec(
     count, n_cpu = _size(len(factories), num_actors, options)
     # Without `wait`, the constructor of an actor that replaces another holds nobody up.
     factory = xrl.options(Share, **{"n_cpu": n_cpu, "wait": False, **options})
-    registered = recipes.registered_here()
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     plans = [
-        Plan(range(a, b), len(factories), factories[a:b], wrappers, registered, mode, step_timeout)
+        Plan(range(a, b), len(factories), factories[a:b], wrappers, mode, step_timeout)
         for a, b in bounds
     ]
     actors = xrl.spawn(factory, count)

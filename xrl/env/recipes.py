@@ -2,14 +2,10 @@
 
 import dataclasses
 import importlib
-import pickle
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import (
     EnvSpec,
@@ -67,40 +63,8 @@ def _portable(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def registered_here() -> dict[str, bytes]:
-    """The ids that this program has registered, for factories that call `gym.make` themselves."""
-    found = {}
-    for name, spec in gym.registry.items():
-        # Gymnasium's own go too: an entry point does not tell who registered it.
-        with suppress(Exception):  # an id that is never used must not stop the others
-            found[name] = cloudpickle.dumps(_portable(spec))
-    return found
-
-
-@cache
-def _override(name: str, spec: bytes) -> None:
-    """For an id that this process has too, but which the program has registered again."""
-    with suppress(Exception):
-        if cloudpickle.dumps(_portable(gym.registry[name])) != spec:
-            gym.registry[name] = pickle.loads(spec)
-
-
-def make(factory: Factory, registered: dict[str, bytes]) -> Any:
-    for name in registered.keys() & gym.registry.keys():
-        _override(name, registered[name])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Overriding environment")
-        try:
-            return factory()
-        except gym.error.UnregisteredEnv:  # only now, since loading a spec may import a simulator
-            for name in registered.keys() - gym.registry.keys():
-                with suppress(Exception):
-                    gym.registry[name] = pickle.loads(registered[name])
-            return factory()
-
-
-def build(factory: Factory, wrappers: Sequence[Any], registered: dict[str, bytes]) -> Any:
-    env = make(factory, registered)
+def build(factory: Factory, wrappers: Sequence[Any]) -> Any:
+    env = factory()
     for wrapper in wrappers:
         env = wrapper(env)
     if not isinstance(env, gym.Env):

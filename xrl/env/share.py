@@ -34,7 +34,6 @@ class Plan(NamedTuple):
     num_envs: int
     factories: list[recipes.Factory]
     wrappers: Sequence[Any]
-    registered: dict[str, bytes]
     mode: AutoresetMode
     step_timeout: float | None
 
@@ -87,7 +86,7 @@ class Share:
                 self._envs.pop(index).close()
         xrl.progress(index)
         factory = plan.factories[index - plan.envs[0]]
-        self._envs[index] = env = recipes.build(factory, plan.wrappers, plan.registered)
+        self._envs[index] = env = recipes.build(factory, plan.wrappers)
         if loss is not None:
             for name, value in loss.attributes.items():
                 env.set_wrapper_attr(name, value)

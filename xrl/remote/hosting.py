@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.wire import codec, culprit, failures, pulse
+from xrl.remote.wire import codec, culprit, failures, missing, pulse
 from xrl.remote.wire.channel import (
     BARRIER,
     CALL,
@@ -25,8 +25,10 @@ from xrl.remote.wire.channel import (
     SAVE,
 )
 from xrl.remote.wire.pulse import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
+from xrl.remote.wire.ticket import Ticket
 
 if TYPE_CHECKING:
+    from xrl.remote.program.state import ProgramState
     from xrl.remote.wire.hub import Hub
     from xrl.remote.wire.notes import Setup
 
@@ -47,7 +49,10 @@ class JobInfo:
     hub: "Hub"
     setup: "Setup"
     context: Context
+    #: What it took over from its creator, and the snapshot and its folder if one came with that.
+    program: "ProgramState | None" = None
     snapshot: Descriptor | None = None
+    root: str = ""
 
 
 #: Set in a job's process.
@@ -62,6 +67,14 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def ticket_of(job: JobInfo) -> Ticket:
+    """For the actors that an actor, or a child process of it, creates."""
+    spec, setup = job.setup.assignment.spec, job.program.setup if job.program else b""
+    return Ticket(
+        job.setup.master, job.setup.token, spec.session, env_vars=spec.program_env_vars, setup=setup
+    )
 
 
 def context() -> Context | None:
@@ -140,7 +153,7 @@ class Host:
             except Exception as error:
                 raise _unsendable(value, target, error) from None
         except BaseException as error:
-            return _failed(error)
+            return failed(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
             if slot:
@@ -164,7 +177,7 @@ class Host:
             except Exception as error:
                 raise _unsendable(value, name, error) from None
         except BaseException as error:
-            return _failed(error)
+            return failed(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
             page[slot] += 1.0
@@ -190,12 +203,13 @@ class Host:
         return name in self.shadowed and name not in vars(self.instance)
 
 
-def _failed(error: BaseException) -> Reply:
+def failed(error: BaseException) -> Reply:
     # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
     reached, page[PROGRESS] = pulse.progress_on(page), -1
-    return ERROR, failures.pack(error, reached), ()
+    clues = missing.find(error, job.context.host, job.root) if job else None
+    return ERROR, failures.pack(error, reached, clues), ()
 
 
 def _resume(instance: Any) -> Any:
@@ -235,10 +249,9 @@ def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError
     return culprit.explain(f"the result of {name}", [("result", value)], error)
 
 
-def undecodable(error: Exception, who: str, hostname: str) -> RemoteDeserializeError:
-    cure = ""
-    if isinstance(error, ModuleNotFoundError):
-        cure = f" Install {error.name!r} on {hostname}, or ship it with distributed_files."
+def undecodable(
+    error: Exception, who: str, hostname: str, cure: str = ""
+) -> RemoteDeserializeError:
     return RemoteDeserializeError(
         f"{who} on {hostname} cannot unpickle what it was sent "
         f"({type(error).__name__}: {error}).{cure}"

@@ -35,14 +35,13 @@ class EnvMaker:
         if self.is_atari:  # the wrapper skips frames, and takes the maximum of the last two
             kwargs = {"frameskip": 1, **kwargs}
         (self._factory,) = recipes.factories(env, 1, kwargs)
-        self._registered = {} if isinstance(env, str) else recipes.registered_here()
         self._as_team = as_team
 
     def with_config(self, config: RunConfig) -> "EnvMaker":
         return EnvMaker(self._given, config, self._as_team)
 
     def __call__(self, limit: int | None) -> Game:
-        env = recipes.make(self._factory, self._registered)
+        env = self._factory()
         if self.is_atari:
             env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
         game = as_game(env, limit)

@@ -5,7 +5,7 @@ import os
 import pickle
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -15,19 +15,20 @@ from xrl.remote.client.future import Future
 from xrl.remote.client.hosts import HostLink
 from xrl.remote.client.link import Link
 from xrl.remote.client.owner import OwnerLink
-from xrl.remote.client.project import Project, find_declared
+from xrl.remote.client.project import Project, find_declared, find_package
 from xrl.remote.client.ref import Request
-from xrl.remote.client.session import Connection, Ticket, is_private
+from xrl.remote.client.session import Connection, is_private
 from xrl.remote.client.terminal import Errands, log
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.program import capture
 from xrl.remote.system import files, processes
-from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import reports, routes, settings, sockets
 from xrl.remote.wire.channel import Channel
 from xrl.remote.wire.control import MasterLink
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Cause
+from xrl.remote.wire.ticket import Ticket
 
 if TYPE_CHECKING:
     from xrl.remote.client.private import PrivateCluster
@@ -48,7 +49,8 @@ class Client:
         self._job, self.cluster = hosting.job, cluster
         self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
-        self.amend(ticket.files, None)
+        self._script = capture.script_source()
+        self.amend(ticket.files, ticket.modules, None)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.ticket = ticket._replace(
             token=ticket.token or settings.read_token(), session=self.session
@@ -98,7 +100,11 @@ class Client:
     def liveness(self) -> float:
         return self.master.liveness
 
-    def amend(self, files: list[str], cpus: int | None) -> None:
+    @property
+    def env_vars(self) -> dict[str, str]:
+        return dict(self.ticket.env_vars)
+
+    def amend(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
         """Take up what a repeated `connect` asks for."""
         if cpus and self.cluster is not None and cpus != self.cluster.cpus:
             raise ValueError(
@@ -106,8 +112,11 @@ class Client:
             )
         if self.project is not None:
             self.project.declare(files)
+            self.project.add_packages(packages)
         else:
             find_declared(files)
+            for name in packages:
+                find_package(name)
 
     # The master.
 
@@ -193,14 +202,21 @@ class Client:
 
     # Actors.
 
-    def add_code(self, request: Request) -> Request:
-        """Extend a constructor's request with where the job finds this project."""
-        body, buffers, blobs = request
-        code = self.project.snapshot() if self.project else self._job and self._job.snapshot
-        if isinstance(code, Descriptor):
-            return pickle.dumps((None, sys.argv, body)), buffers, [*blobs, code]
-        place = os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
-        return pickle.dumps((place, sys.argv, body)), buffers, blobs
+    def add_program(self, request: Request) -> Request:
+        """Extend a constructor's request with the state of this program, and its files."""
+        (body, buffers, blobs), job = request, self._job
+        state = capture.capture(self._script, self.ticket.setup, is_private(self.address))
+        if self.project is not None:
+            state, files = self.project.ship(state)
+            blobs = [*blobs, files]
+        elif job and job.program and job.snapshot:
+            state, blobs = capture.pass_on(state, job.program, job.root), [*blobs, job.snapshot]
+        elif job and job.program and job.program.environ and state.environ:
+            for name in job.setup.assignment.spec.env_vars:  # these are for this actor alone
+                state.environ.pop(name, None)
+                if name in job.program.environ:
+                    state.environ[name] = job.program.environ[name]
+        return pickle.dumps((pickle.dumps(state), body)), buffers, blobs
 
     def _run_finalizers(self) -> None:
         with self.hub.changing():
@@ -214,6 +230,12 @@ class Client:
             link = self._links[spec.id] = OwnerLink(self, spec, request)
             self.master.send(m.Create(spec))
         return link
+
+    def give_up(self, actors: list[str]) -> None:
+        """End whichever of these have been asked for."""
+        with self.hub.changing():
+            for link in [*filter(None, map(self._links.get, actors))]:
+                link.end("was given up before it had started", 0)
 
     def borrow(self, actor: str, class_name: str, name: str | None) -> Link:
         with self.hub.changing():

@@ -1,7 +1,5 @@
 """From a class and its arguments to actors."""
 
-import sys
-from types import FrameType
 from typing import Any
 
 from xrl.remote import hosting
@@ -11,6 +9,7 @@ from xrl.remote.client.handle import handle_class
 from xrl.remote.client.options import Options
 from xrl.remote.client.ref import pack
 from xrl.remote.client.session import Backend, heavy_libraries
+from xrl.remote.program.modules import importing_frame, own_modules
 from xrl.remote.system import memory
 from xrl.remote.wire import codec, settings
 from xrl.remote.wire.messages import UNIT, ActorSpec, Demand
@@ -34,15 +33,18 @@ def start(
     encoded = described.encode()
     parameters = interface.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
+    own_modules()  # first, since it decides which modules travel by value
     body, buffers, blobs = pack(target, args, kwargs, parameters, codec.dumps_afresh)
-    request = client.add_code((body, [memory.private_copy(buffer) for buffer in buffers], blobs))
+    request = client.add_program((body, [memory.private_copy(buffer) for buffer in buffers], blobs))
     amounts = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
     demand = Demand(*amounts, options.host, settings.python_version())  # type: ignore[call-arg, arg-type]
+    # Known beforehand, because Ctrl-C can land after an actor is asked for and before it is listed.
+    ids = [settings.new_id() for _ in range(count)]
     links: list[Any] = []
     try:
-        for index in range(count):
+        for index, actor in enumerate(ids):
             spec = ActorSpec(
-                id=settings.new_id(),
+                id=actor,
                 session=client.session,
                 owner=client.id,
                 class_name=cls.__name__,
@@ -55,6 +57,7 @@ def start(
                 env_vars=dict(options.env_vars or {}),
                 preload=heavy_libraries(),
                 interface=encoded if name else b"",
+                program_env_vars=client.env_vars,
             )
             links.append(client.create(spec, request))
         if wait:
@@ -62,24 +65,20 @@ def start(
                 future.get()
         elif name is not None:
             links[0].await_name()
+        return [handle_class(encoded)(link, owner=True) for link in links]
     except BaseException:
-        for link in links:
-            link.end("was given up before it had started", 0)
-            if link.failure is not None:
-                link.failure.read = True  # the error being raised speaks for them all
-            if isinstance(link.created._outcome, Failure):
-                link.created._outcome.read = True
+        client.give_up(ids)
+        for link in links:  # the error being raised speaks for them all
+            for failure in (link.failure, link.created._outcome):
+                if isinstance(failure, Failure):
+                    failure.read = True
         raise
-    return [handle_class(encoded)(link, owner=True) for link in links]
 
 
 def _refuse_during_import(cls: type) -> None:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__") is not None:
-            raise RuntimeError(
-                f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
-                "actor while it is imported. Each new actor would import it and create another. "
-                'Move that line into a function, or under `if __name__ == "__main__":`.'
-            )
-        frame = frame.f_back
+    if frame := importing_frame():
+        raise RuntimeError(
+            f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
+            "actor while it is imported. Each new actor would import it and create another. "
+            'Move that line into a function, or under `if __name__ == "__main__":`.'
+        )

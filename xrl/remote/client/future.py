@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from xrl.remote.client import advice
 from xrl.remote.client.options import check_timeout
 from xrl.remote.client.terminal import log, run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
@@ -49,7 +50,7 @@ class Raised(Failure):
     """An exception from the actor's own code."""
 
     def __init__(self, body: Bytes, where: str) -> None:
-        self._report, self._where = failures.read(body), where
+        self._report, self._where = advice.complete(failures.read(body)), where
         super().__init__(Exception, self._report.message(where))
 
     def error(self) -> BaseException:
@@ -115,7 +116,9 @@ class Future(Generic[T]):
             except TimeoutError:  # a watchdog's signal handler raised it
                 raise
             except Exception as error:
-                raise undecodable(error, "The caller", socket.gethostname()) from error
+                is_missing = isinstance(error, ModuleNotFoundError)
+                cure = " Install that here too, or return plain data." if is_missing else ""
+                raise undecodable(error, "The caller", socket.gethostname(), cure) from error
         if type(outcome) is list:
             return outcome[0]  # type: ignore[no-any-return]
         if isinstance(outcome, Failure):

@@ -140,12 +140,13 @@ class InlineClient:
     def __init__(self) -> None:
         self.connection = Connection(INLINE)
         self.links: dict[str, InlineLink] = {}
+        self.env_vars: dict[str, str] = {}
         self._count = 0
 
-    def amend(self, files: list[str], cpus: int | None) -> None:
+    def amend(self, files: list[str], packages: list[str], cpus: int | None) -> None:
         pass
 
-    def add_code(self, request: Request) -> Request:
+    def add_program(self, request: Request) -> Request:
         return request
 
     def create(self, spec: ActorSpec, request: Request) -> InlineLink:
@@ -165,6 +166,10 @@ class InlineClient:
             link.failure = link.created._outcome
             link.end("failed in __init__")
         return link
+
+    def give_up(self, actors: list[str]) -> None:
+        for link in filter(None, map(self.links.get, actors)):
+            link.end("was given up before it had started")
 
     def borrow(self, actor: str, class_name: str, name: str | None) -> Any:
         if actor in self.links:

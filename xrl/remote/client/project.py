@@ -2,23 +2,23 @@
 
 import glob
 import importlib.util
-import inspect
 import json
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
 
-import xrl
-from xrl.remote.client.walk import is_extension, walk
+from xrl.remote.client.walk import compiled_part, is_extension, walk
 from xrl.remote.exceptions import ResourceError
+from xrl.remote.program.modules import is_installed, own_modules, place_of
+from xrl.remote.program.state import ProgramState
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire import snapshot
 from xrl.remote.wire.settings import format_size
 
 SIZE_LIMIT = 100 << 20
-_ENTRY_SCRIPT = ("__main__", "__mp_main__")
 
 
 def expand(pattern: str) -> list[str]:
@@ -47,16 +47,43 @@ def find_declared(patterns: Iterable[str]) -> list[str]:
     return found
 
 
-def _is_installed(path: str) -> bool:
-    """Whether the worker's own Python provides `path`."""
-    parts = path.split(os.sep)
-    provided = (os.path.dirname(os.__file__), os.path.dirname(os.path.abspath(xrl.__file__)))
-    return (
-        "site-packages" in parts
-        or "dist-packages" in parts
-        or any(f"{path}/".startswith(f"{folder}/") for folder in provided)
-        # An environment's commands. Its other folders can hold a project.
-        or (parts[-1] == "bin" and os.path.exists(f"{os.path.dirname(path)}/pyvenv.cfg"))
+def find_package(name: str) -> str:
+    """The folder or file of an installed package that `modules=` names, if it can be shipped."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # it is loaded, and has no spec
+        spec = None
+    if spec is None or not (spec.has_location or spec.submodule_search_locations):
+        raise ValueError(f"modules: {name!r} is not a package that is installed here as files.")
+    if compiled := compiled_part(place_of(spec)):
+        raise ValueError(
+            f"modules: {name!r} has compiled parts, such as {compiled}, so it cannot be shipped. "
+            "Install it on every host."
+        )
+    return place_of(spec)
+
+
+def _metadata_files(package: str) -> Iterator[str]:
+    """Many packages read their own version from these."""
+    from importlib import metadata
+
+    for distribution in metadata.packages_distributions().get(package, ()):
+        for file in metadata.files(distribution) or ():
+            if file.parts[0].endswith(".dist-info"):
+                yield os.path.abspath(file.locate())
+
+
+def _modified(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _was_edited_after_import(spec: ModuleSpec) -> bool:
+    """An import leaves bytecode that is newer than the source, where it can leave any."""
+    return not sys.dont_write_bytecode and 0 < _modified(spec.cached or "") < _modified(
+        spec.origin or ""
     )
 
 
@@ -72,22 +99,23 @@ def _editable_names() -> Iterator[str]:
 
 
 class Project:
-    """Each file is read once, so all of a run's actors see the same code."""
+    """A file is read again only when the program itself has, so an edit cannot split a run."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._cwd = os.getcwd()
         self._files: dict[str, tuple[bool, bytes]] = {}
         self._folders: set[str] = set()
         self._modules: dict[str, str] = {}
         self._import_path: list[str] = []
         self._walked: dict[str, list[str]] = {}
+        #: For each root, the times of its folders that hold code, and its folders with none below.
+        self._layouts: dict[str, tuple[dict[str, int], set[str]]] = {}
         self._compiled: set[str] = set()
-        self._seen_modules: set[str] = set()
+        self._seen_modules: dict[str, ModuleSpec] = {}
         self._packed: Descriptor | None = None
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         home = os.path.dirname(os.path.abspath(script))
-        self._home = home if os.path.isfile(script) and not _is_installed(home) else self._cwd
+        self._home = home if os.path.isfile(script) and not is_installed(home) else os.getcwd()
         found = self._python_files(self._home)
         for name in set(_editable_names()):
             with suppress(ImportError, ValueError):
@@ -100,26 +128,38 @@ class Project:
             for folder, files in (
                 walk(path, ignoring=False) if os.path.isdir(path) else [("", [path])]
             ):
-                self._folders.add(folder or self._cwd)
+                self._folders.add(folder or os.path.dirname(path))
                 found += files
             self._packed = None
         self._read(found)
 
-    def snapshot(self) -> Descriptor:
+    def add_packages(self, names: Iterable[str]) -> None:
+        for name in names:
+            place = find_package(name)
+            self.declare([place, *_metadata_files(name)])
+            self._modules[name] = place
+            if (parent := os.path.dirname(place)) not in self._import_path:
+                self._import_path.append(parent)  # for its metadata
+
+    def ship(self, state: ProgramState) -> tuple[ProgramState, Descriptor]:
+        """The files as the program sees them now, and `state` with its paths limited to those."""
         with self._lock:
-            self._read(self._newly_importable())
+            self._read([*self._new_files(), *self._newly_importable()])
             if self._packed is None:
-                encode = os.fsencode
-                self._packed = snapshot.pack(
-                    snapshot.Snapshot(
-                        encode(self._cwd),
-                        [encode(entry) for entry in self._import_path],
-                        {name: encode(path) for name, path in sorted(self._modules.items())},
-                        sorted(map(encode, self._folders)),
-                        [(encode(path), *self._files[path]) for path in sorted(self._files)],
-                    )
-                )
-            return self._packed
+                files = [(os.fsencode(path), *self._files[path]) for path in sorted(self._files)]
+                folders = sorted(map(os.fsencode, self._folders))
+                self._packed = snapshot.pack(snapshot.Snapshot(folders, files))
+            modules = {**self._modules, **state.modules}
+            shipped = state._replace(shipped=True, import_path=self._import_path, modules=modules)
+            return shipped, self._packed
+
+    def _new_files(self) -> list[str]:
+        """Those that have appeared beside known code, as they do while a notebook runs."""
+        found: list[str] = []
+        for root, (times, without_code) in list(self._layouts.items()):
+            if any(_modified(folder) != time for folder, time in times.items()):
+                found += self._search(root, without_code)
+        return found
 
     def _newly_importable(self) -> list[str]:
         """A program may extend its import path, and import from anywhere, after it connects."""
@@ -130,43 +170,44 @@ class Project:
         import_path = [
             entry
             for entry in entries
-            if entry in self._import_path or (os.path.exists(entry) and not _is_installed(entry))
+            if entry in self._import_path or (os.path.exists(entry) and not is_installed(entry))
         ]
         if import_path != self._import_path:
-            self._import_path, self._packed = import_path, None
+            self._import_path = import_path
             for entry in import_path:
                 found += self._python_files(entry)
-        for name in sys.modules.copy().keys() - self._seen_modules:
-            self._seen_modules.add(name)
-            # Read statically, because touching a lazy module would load it.
-            spec = inspect.getattr_static(sys.modules.get(name), "__spec__", None)
-            origin = getattr(spec, "origin", None) or ""
-            if not origin.endswith(".py") or name in _ENTRY_SCRIPT or _is_installed(origin):
+        autoreloads = "IPython.extensions.autoreload" in sys.modules  # it can patch code in place
+        for name, spec in own_modules().items():
+            origin = os.path.abspath(spec.origin or "")  # an import path entry may hold ".."
+            before, self._seen_modules[name] = self._seen_modules.get(name), spec
+            if not origin.endswith(".py") or (before is spec and not autoreloads):
                 continue
-            origin = os.path.abspath(origin)  # an import path entry may hold ".."
             stem = origin.removesuffix(".py").removesuffix("/__init__")
             if name.isidentifier() and not any(stem == os.path.join(e, name) for e in import_path):
                 found += self._outside_module(name, spec)
-            roots = (*import_path, *self._modules.values())
-            if origin.startswith(tuple(root + os.sep for root in roots)):
-                # In use, so it goes even if it is ignored.
-                found += [] if self._is_compiled(origin) else [origin]
+            if not self._is_compiled(origin):
+                found.append(origin)  # in use, so it goes even if it is ignored
+                if before is not None or not _was_edited_after_import(spec):
+                    self._read_again(origin)  # a reload gives a module a new spec
         return found
 
-    def _outside_module(self, name: str, spec: object) -> list[str]:
-        places = list(getattr(spec, "submodule_search_locations", None) or ())
-        place = places[0] if places else getattr(spec, "origin", None)
-        if (
-            not name.isidentifier()
-            or not place
-            or not os.path.exists(place)
-            or _is_installed(place)
-        ):
+    def _read_again(self, path: str) -> None:
+        with suppress(KeyError, OSError), open(path, "rb") as file:
+            executable, known = self._files[path]
+            if (data := file.read()) != known:
+                self._files[path], self._packed = (executable, data), None
+
+    def _outside_module(self, name: str, spec: ModuleSpec | None) -> list[str]:
+        place = (
+            place_of(spec)
+            if spec and (spec.has_location or spec.submodule_search_locations)
+            else ""
+        )
+        if not name.isidentifier() or not place or not os.path.exists(place) or is_installed(place):
             return []
-        place = os.path.abspath(place)
         files = [path for path in self._python_files(place) if path.endswith(".py")]
         if files:
-            self._modules[name], self._packed = place, None
+            self._modules[name] = place
         return files
 
     def _is_compiled(self, path: str) -> bool:
@@ -174,23 +215,29 @@ class Project:
 
     def _python_files(self, root: str) -> list[str]:
         if root not in self._walked:
-            self._walked[root] = list(self._search(root))
+            self._walked[root] = self._search(root, set())
         return list(self._walked[root])
 
-    def _search(self, root: str) -> Iterator[str]:
+    def _search(self, root: str, skipped: set[str]) -> list[str]:
         if os.path.isfile(root):
-            yield root
-            return
-        files = [path for _, paths in walk(root, ignoring=True) for path in paths]
+            return [root]
+        listed = dict(walk(root, ignoring=True, skipped=skipped))
+        files = [path for paths in listed.values() for path in paths]
+        leads_to_code = {root}
+        for folder in filter(listed.get, listed):
+            while folder not in leads_to_code:
+                leads_to_code.add(folder)
+                folder = os.path.dirname(folder)
+        times = {folder: _modified(folder) for folder in leads_to_code}
+        self._layouts[root] = times, skipped | listed.keys() - leads_to_code
         if root != self._home:
             # Half of a library with compiled parts would only hide the worker's whole copy.
             for path in files:
                 if is_extension(path):
                     top = os.path.join(root, os.path.relpath(path, root).split(os.sep)[0])
                     self._compiled.add(root if f"{root}/__init__.py" in files else top)
-        for path in files:
-            if path.endswith(".py") and not self._is_compiled(path) and not _is_installed(path):
-                yield path
+        code = (path for path in files if path.endswith(".py"))
+        return [path for path in code if not self._is_compiled(path) and not is_installed(path)]
 
     def _read(self, paths: Iterable[str]) -> None:
         new = {p: os.stat(p) for p in paths if p not in self._files and os.path.isfile(p)}

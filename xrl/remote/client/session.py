@@ -1,17 +1,19 @@
 """The one client of this process: connecting, disconnecting, and what a child process inherits."""
 
 import atexit
-import json
 import numbers
 import os
 import sys
 import threading
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xrl.remote import system as system  # refuses any OS but Linux
-from xrl.remote.client.options import NONE, check
+from xrl.remote.client.options import NONE, Options, check
 from xrl.remote.wire import settings
+from xrl.remote.wire import ticket as tickets
+from xrl.remote.wire.ticket import PLACEMENT_TIMEOUT, Ticket
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -20,20 +22,6 @@ if TYPE_CHECKING:
 Backend: TypeAlias = "Client | InlineClient"
 INLINE = "inline"
 _PATH = (str, bytes, os.PathLike)
-_PLACEMENT_TIMEOUT = 300
-#: No program starts if one variable of its environment is over 128 KB.
-_LONGEST_TICKET = 64 << 10
-
-
-class Ticket(NamedTuple):
-    """What a process needs to join a program's cluster, and share its names."""
-
-    address: str
-    token: str
-    session: str
-    files: list[str]
-    placement_timeout: float | None = _PLACEMENT_TIMEOUT
-
 
 _lock = threading.RLock()
 _client: "Backend | None" = None
@@ -86,8 +74,11 @@ def connect(
     cpu_num: int | None = None,
     token: str | None = None,
     inline: bool = False,
-    placement_timeout: float | None = _PLACEMENT_TIMEOUT,
+    placement_timeout: float | None = PLACEMENT_TIMEOUT,
     monitor: bool = False,
+    env_vars: Mapping[str, str] | None = None,
+    setup: Callable[[], object] | None = None,
+    modules: Iterable[ModuleType | str] = (),
 ) -> Connection:
     """Connect this process to a cluster. The first actor does so by itself if need be.
 
@@ -99,6 +90,10 @@ def connect(
         inline: Run actors in this process, for debugging.
         placement_timeout: How many seconds an actor may wait for a slot. None is for ever.
         monitor: Start a dashboard for the private cluster, and log its link.
+        env_vars: Environment variables for every actor of this program.
+        setup: Runs in each actor before its class is loaded. It is the place for what lives in
+            module state: parsed flags, OmegaConf resolvers, patches.
+        modules: Installed pure-Python packages, or their names, to ship with the project.
     """
     global _client
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
@@ -111,10 +106,20 @@ def connect(
     check("placement_timeout", placement_timeout, (numbers.Real, NONE), lambda s: s > 0, "seconds")
     timeout = None if placement_timeout in (None, float("inf")) else float(placement_timeout or 0)
     # Left at its default, it keeps what an earlier call or the parent process chose.
-    changes: dict[str, Any] = (
-        {} if timeout == _PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
-    )
-    files = _patterns(distributed_files)
+    changes: dict[str, Any] = {} if timeout == PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
+    files, packages = _patterns(distributed_files), _package_names(modules)
+    variables = Options().updated({"env_vars": env_vars}).env_vars or {}
+    if setup is not None:
+        changes["setup"] = _pickle_setup(setup)
+
+    def extended(ticket: Ticket) -> Ticket:
+        return ticket._replace(
+            files=[*ticket.files, *files],
+            modules=[*dict.fromkeys([*ticket.modules, *packages])],
+            env_vars={**ticket.env_vars, **variables},
+            **changes,
+        )
+
     with _lock:
         known = master_address is None or (_client and master_address == _client.address)
         address = master_address if known else normalise(master_address)
@@ -129,11 +134,10 @@ def connect(
                     f"This process is already connected to {_describe(_client.address)}. "
                     f"To use {_describe(wanted or '')}, call xrl.disconnect() first."
                 )
-            _client.amend(files, cpu_num)
+            _client.amend(files, packages, cpu_num)
             if _client.address != INLINE:
                 client: Any = _client
-                more = client.ticket.files + files
-                _publish(client, client.ticket._replace(files=more, **changes))
+                _publish(client, extended(client.ticket))
         elif inline:
             from xrl.remote.client.inline import InlineClient
 
@@ -141,9 +145,8 @@ def connect(
         else:
             ticket = _inherited_ticket()
             if ticket is None or address not in (None, ticket.address):
-                ticket = Ticket(address or _default_address(), token or "", "", [])
-            ticket = ticket._replace(files=ticket.files + files, **changes)
-            _client = _open(ticket, int(cpu_num or 0))
+                ticket = Ticket(address or _default_address(), token or "", "")
+            _client = _open(extended(ticket), int(cpu_num or 0))
         if monitor:
             _start_monitor(_client)
         return _client.connection
@@ -167,6 +170,38 @@ def _patterns(files: Any) -> list[str]:
         raise TypeError(f"distributed_files must be a list of paths, not {files!r}.") from None
 
 
+def _package_names(modules: Any) -> list[str]:
+    """A submodule stands for its whole package."""
+    listed = (
+        modules if isinstance(modules, Iterable) and not isinstance(modules, str) else [modules]
+    )
+    names = [module.__name__ if isinstance(module, ModuleType) else module for module in listed]
+    if not all(isinstance(name, str) and name.partition(".")[0].isidentifier() for name in names):
+        raise TypeError(f"modules must be a list of packages or their names, not {modules!r}.")
+    return [name.partition(".")[0] for name in names]
+
+
+def _pickle_setup(setup: object) -> bytes:
+    from xrl.remote.wire import codec, culprit
+
+    if not callable(setup):
+        raise TypeError(f"setup must be a function that takes no arguments, not {setup!r}.")
+    _send_spawned_script_by_value()
+    try:
+        return codec.dumps_whole(setup)
+    except Exception as error:
+        raise culprit.explain("setup", [("setup", setup)], error) from None
+
+
+def _send_spawned_script_by_value() -> None:
+    """`__mp_main__` is the script's name in a spawned child. Like `__main__`, no job imports it."""
+    script = sys.modules.get("__mp_main__")
+    if script is not None and script.__name__ == "__mp_main__":
+        import cloudpickle
+
+        cloudpickle.register_pickle_by_value(script)
+
+
 def normalise(address: object) -> str:
     host, port = settings.split_address(address)
     return f"{'localhost' if host == '127.0.0.1' else host.lower()}:{port}"
@@ -180,11 +215,8 @@ def _default_address() -> str:
 
 
 def _inherited_ticket() -> Ticket | None:
-    if _forked_from:
-        ticket = _forked_from[-1].ticket
-    elif settings.TICKET in os.environ and _is_multiprocessing_child():
-        ticket = Ticket(*json.loads(os.environ[settings.TICKET]))
-    else:
+    ticket = _forked_from[-1].ticket if _forked_from else tickets.from_parent()
+    if ticket is None:
         return None
     from xrl.remote.client.project import expand
 
@@ -192,24 +224,12 @@ def _inherited_ticket() -> Ticket | None:
     return ticket._replace(files=[pattern for pattern in ticket.files if expand(pattern)])
 
 
-def _is_multiprocessing_child() -> bool:
-    processes = sys.modules.get("multiprocessing")
-    # A spawned child runs the entry script's top level before it knows its parent.
-    return processes is not None and (
-        processes.parent_process() is not None
-        or getattr(processes.current_process(), "_inheriting", False)
-    )
-
-
 def _publish(client: "Client", ticket: Ticket) -> None:
     """Make `ticket` the client's, and leave it for child processes."""
     from xrl.remote.client.project import anchor
 
     client.ticket = ticket._replace(files=[*dict.fromkeys(map(anchor, ticket.files))])
-    text = json.dumps(client.ticket)
-    if len(text) > _LONGEST_TICKET:
-        text = json.dumps(ticket._replace(files=[]))
-    os.environ[settings.TICKET] = text
+    tickets.publish(client.ticket)
 
 
 def _open(ticket: Ticket, cpus: int = 0) -> "Client":
@@ -217,7 +237,8 @@ def _open(ticket: Ticket, cpus: int = 0) -> "Client":
 
     cluster = None
     if not ticket.address:
-        cluster = private.PrivateCluster(cpus, heavy_libraries())
+        # The fork server that starts with it serves only actors with no `env_vars`.
+        cluster = private.PrivateCluster(cpus, [] if ticket.env_vars else heavy_libraries())
         ticket = ticket._replace(
             address=cluster.address, token=cluster.token, session=cluster.session
         )
@@ -230,12 +251,7 @@ def _open(ticket: Ticket, cpus: int = 0) -> "Client":
             cluster.stop()
         raise
     _publish(client, client.ticket)
-    script = sys.modules.get("__mp_main__")
-    if script is not None and script.__name__ == "__mp_main__":
-        import cloudpickle
-
-        # The entry script's name in a spawned child. Like `__main__`, no job can import it.
-        cloudpickle.register_pickle_by_value(script)
+    _send_spawned_script_by_value()
     atexit.register(disconnect)
     return client
 
@@ -249,8 +265,9 @@ def current(address: str | None = None) -> Backend:
         if _client is not None:
             return _client
         if (job := _job()) is not None:
-            setup = job.setup
-            _client = _open(Ticket(setup.master, setup.token, setup.assignment.spec.session, []))
+            from xrl.remote.hosting import ticket_of
+
+            _client = _open(ticket_of(job))
         elif (ticket := _inherited_ticket()) is not None:
             _client = _open(ticket)
         elif address is not None and (address == INLINE or is_private(address)):
@@ -276,7 +293,7 @@ def disconnect() -> None:
         client, _client = _client, None
         atexit.unregister(disconnect)
         if client is not None:
-            os.environ.pop(settings.TICKET, None)
+            tickets.publish(None)
             client.close()
 
 

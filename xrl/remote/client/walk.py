@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,15 @@ def is_extension(path: str) -> bool:
     return path.endswith(".abi3.so") or (path.endswith(".so") and ".cpython-" in path)
 
 
-def walk(root: str, ignoring: bool) -> Iterator[tuple[str, list[str]]]:
+def compiled_part(place: str) -> str | None:
+    """An extension module in a package's folder, or the file itself if it is one."""
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(place) for name in names)
+    return next((path for path in chain([place], files) if path.endswith(".so")), None)
+
+
+def walk(
+    root: str, ignoring: bool, skipped: Container[str] = ()
+) -> Iterator[tuple[str, list[str]]]:
     """Each folder with its files. When `ignoring`, only code that no ignore file names."""
     entries_in: Counter[str] = Counter()
     stack = [(root, _rules_above(root) if ignoring else [], frozenset[str]())]
@@ -44,7 +53,7 @@ def walk(root: str, ignoring: bool) -> Iterator[tuple[str, list[str]]]:
         rules = rules + _rules_of(folder) if ignoring else rules
         files = []
         for entry in entries:
-            if entry.name in _NEVER:
+            if entry.name in _NEVER or entry.path in skipped:
                 continue
             # `is_dir` raises for a link that loops, or that leads somewhere forbidden.
             if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():

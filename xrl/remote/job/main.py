@@ -13,18 +13,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-import msgspec
-
 from xrl.remote import hosting
 from xrl.remote.job.lanes import PATIENCE
 from xrl.remote.job.server import Server
 from xrl.remote.system import interrupts, libc, processes, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import notes, pulse, routes
+from xrl.remote.wire.failures import NO_TERMINAL
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel
 from xrl.remote.wire.messages import Cause, Death
-from xrl.remote.wire.settings import TICKET, thread_variables
+from xrl.remote.wire.settings import thread_variables
 
 CONTROL = 3
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
@@ -108,13 +107,18 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
         _part_from_template(job.spec.demand.threads)
     context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
     hosting.job = hosting.JobInfo(hub, setup, context)
-    ticket = setup.master, setup.token, job.spec.session, ()
-    os.environ[TICKET] = msgspec.json.encode(ticket).decode()
+    sys.breakpointhook = _refuse_breakpoint
     server = Server(hub, hosting.job, worker.fetch)
     own, _ = routes.serve(hub, job.key, setup.socket, setup.network, server.accept)
     worker.tell(notes.Listening(own))
     hub.start_background()
     server.run(lambda: worker.quit)
+
+
+def _refuse_breakpoint(*args: Any, **kwargs: Any) -> Any:
+    if os.environ.get("PYTHONBREAKPOINT"):  # "0", or a debugger that listens on a port
+        return sys.__breakpointhook__(*args, **kwargs)
+    raise RuntimeError(NO_TERMINAL)
 
 
 def _part_from_template(threads: int) -> None:

@@ -33,8 +33,8 @@ class Saver:
         self.interval = interval
         #: Whether a call has run since the last save.
         self.stale = False
-        #: The part of the first CREATE request that says where the project is.
-        self.preamble: tuple[Any, ...] = ()
+        #: The pickled `ProgramState` of the first CREATE request, which every later one repeats.
+        self.program = b""
         self._hub, self._queue, self._timer = hub, queue, _Timer()
         self._owner: Channel | None = None
         self._owner_is_ready = False
@@ -46,7 +46,7 @@ class Saver:
         with self._hub.lock:
             if self._owner is not None:
                 self._owner_is_ready = False
-                self._owner.send(kinds.STATE, 0, pickle.dumps((*self.preamble, state[0])), state[1])
+                self._owner.send(kinds.STATE, 0, pickle.dumps((self.program, state[0])), state[1])
 
     def start(self) -> None:
         if self.interval:

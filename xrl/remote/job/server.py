@@ -1,21 +1,25 @@
 """Queues the calls that reach a job, and runs them one at a time in the main thread."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from xrl.remote.hosting import Host, JobInfo
+from xrl.remote.exceptions import ResourceError
+from xrl.remote.hosting import Host, JobInfo, failed, ticket_of
 from xrl.remote.job.lanes import Lanes
 from xrl.remote.job.saver import NO_ARGUMENTS, Saver
-from xrl.remote.system import memory
+from xrl.remote.program.adopt import adopt
+from xrl.remote.program.state import ProgramState
+from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import codec, failures, snapshot
+from xrl.remote.wire import codec, settings, snapshot
 from xrl.remote.wire.channel import CANCEL, CREATE, OPEN_LANE, Channel
 from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.ticket import publish
+from xrl.remote.worker.guardian import MARK
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
 _QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE, OPEN_LANE, kinds.COLLECT})
@@ -113,27 +117,36 @@ class Server:
             return False
         (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
         try:
-            place, sys.argv, body = codec.loads(body)  # a module may parse flags as it loads
-            self._saver.preamble = place, sys.argv
-            self._move_in(place, blobs)
+            self._saver.program, body = codec.loads(body)
+            self._adopt(codec.loads(self._saver.program), blobs)
         except Exception as error:
-            reply = kinds.ERROR, failures.pack(error), ()
+            reply = failed(error)
         else:
-            reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))  # type: ignore[assignment]
+            reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))
         if reply[0] == kinds.RESULT and self._saver.interval:
             # Saved at once, so that a state which cannot be pickled fails the constructor.
-            reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())  # type: ignore[assignment]
+            reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
         with self._hub.lock:
             self._saver.start()
             channel.send(reply[0], number, *reply[1:])
         return reply[0] == kinds.RESULT
 
-    def _move_in(self, place: tuple[str, list[str]] | None, blobs: Sequence[Any]) -> None:
-        """Take the client's own folders, or else the snapshot that comes as the last blob."""
-        if place is None:
-            self._job.snapshot = blob = self._blob(blobs[-1])
+    def _adopt(self, program: ProgramState, blobs: Sequence[Any]) -> None:
+        """Take on the creator's state. A snapshot, if there is one, is the last blob."""
+        job, spec = self._job, self._job.setup.assignment.spec
+        if program.shipped:
+            job.snapshot = blob = self._blob(blobs[-1])
             blob.key = snapshot.key_of(parts := memory.open_blob(blob))
-            place = snapshot.unpack(parts, self._job.setup.folder)
-        cwd, import_path = place
-        os.chdir(cwd)
-        sys.path[:] = dict.fromkeys([*import_path, *sys.path])
+            try:
+                job.root = snapshot.unpack(parts, job.setup.folder, program.cwd)
+            except OSError as error:
+                if lack := shortage.explain(error, os.path.dirname(job.setup.folder)):
+                    raise ResourceError(
+                        f"The project's files do not fit on {job.context.host}, which {lack}, "
+                        "or start its worker with another TMPDIR."
+                    ) from None
+                raise
+        job.program = program
+        publish(ticket_of(job))
+        ours = (*settings.thread_variables(1), "CUDA_VISIBLE_DEVICES", settings.TICKET, MARK)
+        adopt(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})

@@ -23,6 +23,22 @@ Pickled = tuple[bytes, Sequence[Bytes]]
 # Classes that travel by value: those this process has, and their pickles.
 _installed: "weakref.WeakSet[type]" = weakref.WeakSet()
 _definitions: "weakref.WeakKeyDictionary[type, bytes]" = weakref.WeakKeyDictionary()
+#: The script's classes and functions that have arrived here, by their names in the script.
+script_names: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+
+
+def _is_named_in_script(obj: Any) -> bool:
+    return (
+        obj.__module__ == "__main__"
+        and getattr(sys.modules["__main__"], obj.__qualname__, None) is obj
+    )
+
+
+def _fill_and_name(fill: Callable[[Any, Any], object], obj: Any, state: Any) -> None:
+    fill(obj, state)
+    # A function is a new copy at each arrival, and the actor's class goes on using the first.
+    if isinstance(obj, type) or obj.__qualname__ not in script_names:
+        script_names[obj.__qualname__] = obj
 
 
 def _fill_class_once(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
@@ -90,19 +106,25 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle drops the file name, and with it the source lines of every traceback.
             build, fields = self.dispatch_table[types.CodeType](obj)
             return build, tuple(obj.co_filename if f == "<dynamic-code>" else f for f in fields)
-        return super().reducer_override(obj)
+        return self._reduce_with_cloudpickle(obj)
+
+    def _reduce_with_cloudpickle(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented or len(reduced) < 6 or not _is_named_in_script(obj):
+            return reduced
+        return (*reduced[:5], functools.partial(_fill_and_name, reduced[5]))
 
     def _reduce_class(self, cls: type) -> Any:
         if self._reuse_classes and cls in _definitions:
             return _load_class, (_definitions[cls],)
-        reduced = super().reducer_override(cls)
+        reduced = self._reduce_with_cloudpickle(cls)
         if reduced is NotImplemented or len(reduced) < 6:  # importable
             return reduced
         _installed.add(cls)
         if not self._reuse_classes:
             return (*reduced[:5], functools.partial(_fill_class_once, reduced[5]))
         # Pickling a class takes a hundred times longer than pickling an instance.
-        _definitions[cls] = _Pickler(reuse_classes=False, in_band=True).run(cls)[0]
+        _definitions[cls] = dumps_whole(cls)
         return _load_class, (_definitions[cls],)
 
 
@@ -130,6 +152,11 @@ def dumps_afresh(value: Any, is_state: bool = False) -> Pickled:
     """For a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
     return (_StatePickler if is_state else _Pickler)(reuse_classes=False).run(value)
+
+
+def dumps_whole(value: Any) -> bytes:
+    """One pickle, with no buffers beside it, and with classes as they are now."""
+    return _Pickler(reuse_classes=False, in_band=True).run(value)[0]
 
 
 def can_dump(value: Any, taking_for_granted: Collection[Any]) -> bool:

@@ -10,6 +10,12 @@ from typing import Any, NamedTuple
 from xrl.remote.exceptions import FutureObjectEmpty, RemoteAttributeError, RemoteError
 from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import codec, reducers
+from xrl.remote.wire.missing import Missing
+
+NO_TERMINAL = (
+    "An actor has no terminal for a debugger. Call xrl.connect(inline=True) first, "
+    "and actors run in your own process, where breakpoint() works."
+)
 
 
 class Report(NamedTuple):
@@ -20,13 +26,18 @@ class Report(NamedTuple):
     pickled: bytes
     buffers: list[bytearray]
     progress: int | None
+    missing: Missing | None
+    #: Added by the caller.
+    advice: str = ""
 
     def message(self, where: str) -> str:
         trace = f"\n\nIn the actor:\n{self.trace}" if self.trace else ""
-        return f"{self.summary}\nRaised by {where}.{trace}"
+        return f"{self.summary}\nRaised by {where}.{self.advice and ' ' + self.advice}{trace}"
 
 
-def pack(error: BaseException, progress: int | None = None) -> bytes:
+def pack(
+    error: BaseException, progress: int | None = None, missing: Missing | None = None
+) -> bytes:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("xrl.remote."):
         frames = frames.tb_next
@@ -35,10 +46,12 @@ def pack(error: BaseException, progress: int | None = None) -> bytes:
         summary = str(error)
     except Exception:
         summary = "(its __str__ failed)"
+    if type(error).__name__ == "BdbQuit":  # pdb found its input closed
+        summary = NO_TERMINAL
     body, buffers = _pickle_what_can_be(error)
     kept = trace if frames or error.__cause__ else ""
     copies = [*map(bytearray, buffers)]
-    return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress))
+    return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress, missing))
 
 
 class _StandIn:

@@ -5,6 +5,7 @@ A job's folder mirrors the client's absolute paths, so every relative path keeps
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -15,10 +16,6 @@ CWD_LINK = "cwd"
 
 
 class Snapshot(Record):
-    cwd: bytes
-    import_path: list[bytes]
-    #: Top-level modules that no entry of the import path leads to.
-    modules: dict[str, bytes]
     folders: list[bytes]
     #: Path, whether it is executable, and contents.
     files: list[tuple[bytes, bool, bytes]]
@@ -45,32 +42,32 @@ def key_of(parts: Sequence[Bytes]) -> bytes:
     return bytes(parts[1])
 
 
-def unpack(parts: Sequence[Bytes], folder: str) -> tuple[str, list[str]]:
-    """Fill `folder`. Returns the working directory and the import path within it."""
+def inside(root: str, path: str | bytes) -> str:
+    """Where a path of the client's is, in a snapshot that was unpacked at `root`."""
+    text = os.fsdecode(path)
+    if not text.startswith("/") or os.pardir in text.split("/"):
+        raise ValueError(f"the snapshot holds the path {text!r}, which could leave its folder")
+    return os.path.join(root, text.lstrip("/"))
+
+
+def unpack(parts: Sequence[Bytes], folder: str, cwd: str) -> str:
+    """Fill a job's `folder`, and make the working folder `cwd` in it. Returns the root."""
     snapshot = msgspec.msgpack.decode(parts[0], type=Snapshot)
-
-    def inside(path: bytes) -> str:
-        text = os.fsdecode(path)
-        if not text.startswith("/") or os.pardir in text.split("/"):
-            raise ValueError(f"the snapshot holds the path {text!r}, which could leave its folder")
-        return os.path.join(folder, "root", text.lstrip("/"))
-
-    for path in (snapshot.cwd, *snapshot.folders):
-        os.makedirs(inside(path), exist_ok=True)
+    root = os.path.join(folder, "root")
+    for path in (os.fsencode(cwd), *snapshot.folders):
+        os.makedirs(inside(root, path), exist_ok=True)
+    os.symlink(inside(root, cwd), os.path.join(folder, CWD_LINK))
     for path, executable, data in snapshot.files:
-        target = inside(path)
+        target = inside(root, path)
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        with open(target, "wb") as file:
-            file.write(data)
+        try:
+            with open(target, "wb") as file:
+                file.write(data)
+        except OSError:
+            with suppress(OSError):  # without its stamp, it would be kept as the actor's own
+                os.unlink(target)
+            raise
         if executable:
             os.chmod(target, 0o755)
         os.utime(target, (stamp(target),) * 2)
-    links = os.path.join(folder, "modules")
-    os.mkdir(links)
-    for name, path in snapshot.modules.items():
-        if not name.isidentifier():
-            raise ValueError(f"the snapshot holds the module name {name!r}")
-        target = inside(path)
-        os.symlink(target, os.path.join(links, name + ".py" * os.path.isfile(target)))
-    os.symlink(inside(snapshot.cwd), os.path.join(folder, CWD_LINK))
-    return inside(snapshot.cwd), [*map(inside, snapshot.import_path), links]
+    return os.path.realpath(root)

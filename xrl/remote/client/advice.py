@@ -1,0 +1,69 @@
+"""Adds to an actor's exception what only its caller can know: where a missing thing is."""
+
+import importlib.util
+import linecache
+import os
+import re
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+from xrl.remote.client.walk import compiled_part
+from xrl.remote.program.modules import is_installed, place_of
+from xrl.remote.wire.failures import Report
+from xrl.remote.wire.missing import Missing
+
+_FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
+
+
+def complete(report: Report) -> Report:
+    advice = _advise(report.missing) if report.missing else ""
+    return report._replace(
+        trace=_FRAME_WITHOUT_SOURCE.sub(_with_source, report.trace),
+        advice="" if advice in report.summary else advice,  # it came through another actor
+    )
+
+
+def _with_source(frame: re.Match[str]) -> str:
+    """For a notebook's cell that ran after the actor had been created."""
+    line = linecache.getline(frame[1], int(frame[2])) if frame[1] in linecache.cache else ""
+    return f"{frame[0]}\n    {line.strip()}".rstrip()
+
+
+def _advise(missing: Missing) -> str:
+    if missing.module:
+        return _for_module(missing)
+    return next((_to_ship(path) for path in missing.paths if os.path.exists(path)), "")
+
+
+def _to_ship(path: str) -> str:
+    return (
+        f"This program has {path}, but did not ship it. Call "
+        f"xrl.connect(distributed_files=[{path!r}]) before you create the actor."
+    )
+
+
+def _for_module(missing: Missing) -> str:
+    name, top = missing.module, missing.module.partition(".")[0]
+    spec, install = _spec(name), f"Install {top!r} on {missing.host}"
+    if spec is None:
+        return f"{install}." if name == top else ""
+    place = place_of(_spec(top) or spec)
+    if missing.shipped and is_installed(place):
+        if compiled_part(place):
+            return f"{install}."
+        return f"{install}, or call xrl.connect(modules=[{top!r}]) before you create the actor."
+    if missing.shipped and (name not in sys.modules or compiled_part(place)):
+        return _to_ship(place)
+    return f"The actor was created before this program could import {name!r}. Create a new actor."
+
+
+def _spec(name: str) -> ModuleSpec | None:
+    """Found without importing anything."""
+    parent = name.rpartition(".")[0]
+    try:
+        if name in sys.modules or not parent:
+            return importlib.util.find_spec(name)
+        above = _spec(parent)
+        return above and PathFinder.find_spec(name, list(above.submodule_search_locations or ()))
+    except (ImportError, ValueError, KeyError):
+        return None

@@ -1,0 +1,97 @@
+"""Which modules are the program's own, and how an actor finds them where the program did."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import FrameType, ModuleType
+
+import cloudpickle
+
+import xrl
+
+_ENTRY_SCRIPT = ("__main__", "__mp_main__")
+#: The loaded modules that are not the program's own. With torch there are thousands.
+_others: set[str] = set(_ENTRY_SCRIPT)
+
+
+def is_installed(path: str) -> bool:
+    """Whether the worker's own Python provides `path`."""
+    parts = path.split(os.sep)
+    provided = (os.path.dirname(os.__file__), os.path.dirname(os.path.abspath(xrl.__file__)))
+    return (
+        "site-packages" in parts
+        or "dist-packages" in parts
+        or any(f"{path}/".startswith(f"{folder}/") for folder in provided)
+        # An environment's commands. Its other folders can hold a project.
+        or (parts[-1] == "bin" and os.path.exists(f"{os.path.dirname(path)}/pyvenv.cfg"))
+    )
+
+
+def own_modules() -> dict[str, ModuleSpec]:
+    """The loaded modules whose files are outside the Python installation, parents first.
+
+    One that has no file, because the program made it with `exec`, is set to travel by value.
+    """
+    found, loaded = {}, sys.modules.copy()
+    for name in sorted(loaded.keys() - _others):
+        module = loaded[name]
+        # Not by `vars` or `isinstance`: touching a lazy module would load it.
+        is_module = issubclass(type(module), ModuleType)
+        members = object.__getattribute__(module, "__dict__") if is_module else {}
+        spec = members.get("__spec__")
+        if isinstance(spec, ModuleSpec) and spec.has_location:
+            if spec.name == name and not is_installed(spec.origin or ""):
+                found[name] = spec
+                continue
+        elif members.get("__name__") == name and _was_made_by_exec(name, members):
+            cloudpickle.register_pickle_by_value(module)
+        _others.add(name)
+    return found
+
+
+def _was_made_by_exec(name: str, members: dict[str, object]) -> bool:
+    is_imported = members.get("__loader__") is not None or "__file__" in members
+    return "__builtins__" in members and not is_imported and name.isidentifier()
+
+
+def place_of(spec: ModuleSpec) -> str:
+    """A package's folder, or a module's file."""
+    return os.path.abspath(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
+
+
+def importing_frame() -> FrameType | None:
+    """The top level of the module that this thread is importing, if it is importing one."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")):
+        frame = frame.f_back
+    return frame
+
+
+class _Finder:
+    def __init__(self, places: dict[str, str]) -> None:
+        self._places = places
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        place = self._places.get(name)
+        if place is None:
+            return None
+        file = os.path.join(place, "__init__.py") if os.path.isdir(place) else place
+        if os.path.isfile(file):
+            return importlib.util.spec_from_file_location(name, file)
+        if place and file == place:  # it was not shipped, or has been deleted
+            return None
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [place] if place else []
+        return spec
+
+
+def find_at(places: dict[str, str]) -> None:
+    """From now on, import these modules from these files or folders."""
+    sys.meta_path.insert(0, _Finder(places))
+    # A module that was loaded by its path can have a dotted name, and no package above it.
+    parents = {name[:i] for name in places for i, letter in enumerate(name) if letter == "."}
+    sys.meta_path.append(_Finder(dict.fromkeys(parents - places.keys(), "")))

@@ -1,0 +1,33 @@
+"""In a job: what an error says is missing. The caller may have it, and client/advice.py tells."""
+
+import os
+import re
+from typing import NamedTuple
+
+#: Simulators report a missing file in their own words and types, so any path in a message counts.
+_PATHS = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'",:()]*[./][^\s'",:()]*\w)""")
+_MOST_PATHS = 20
+
+
+class Missing(NamedTuple):
+    host: str
+    #: Whether the actor runs in a snapshot, rather than among its program's own files.
+    shipped: bool
+    module: str
+    #: Paths that the snapshot lacks, as the first client would name them.
+    paths: list[str]
+
+
+def find(error: BaseException, host: str, root: str) -> Missing:
+    cause = error if isinstance(error, ModuleNotFoundError) else error.__cause__
+    module = cause.name if isinstance(cause, ModuleNotFoundError) else None
+    paths = []
+    if root:
+        try:
+            for found in _PATHS.findall(str(error)[:4000])[:_MOST_PATHS]:
+                path = os.path.realpath("".join(found))
+                if path.startswith(root + os.sep) and not os.path.exists(path):
+                    paths.append(path[len(root) :])
+        except Exception:  # the user's `__str__` failed, or gave what no path can hold
+            pass
+    return Missing(host, bool(root), module or "", paths)
