@@ -26,6 +26,15 @@ def plain(state):
     return state.tolist() if torch.is_tensor(state) else state
 
 
+def holds(loaded, stored):
+    """Equal, but for keys that a later torch has added."""
+    if isinstance(stored, dict):
+        return all(key in loaded and holds(loaded[key], stored[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(loaded) == len(stored) and all(map(holds, loaded, stored))
+    return loaded == stored
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "agent.pt"
@@ -49,7 +58,16 @@ def test_version_1_files_open(name):
     stored, loaded = torch.load(path, weights_only=True), agent.alg.state_dict()
     assert (stored["version"], loaded["updates"]) == (1, 3)
     assert plain(dict(agent.alg.model.state_dict())) == plain(stored["parts"]["model"])
+    assert holds(plain(loaded["parts"]), plain(stored["parts"]))
+    assert loaded["seed"] == stored["seed"]
     assert np.isfinite(learn_from_noise(name, agent.alg, 3)).all()
+
+
+def test_weights_saved_by_the_first_release_open():
+    agent = xrl.Agent(build("dqn", 2))
+    agent.restore(SAVED / "weights-dqn.pt")
+    stored = torch.load(SAVED / "v1-dqn.pt", weights_only=True)["parts"]["model"]
+    assert plain(dict(agent.alg.model.state_dict())) == plain(stored)
 
 
 def test_a_state_dict_shares_nothing_with_either_algorithm():

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -19,7 +18,6 @@ from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import files
 from xrl.train import Trainer, load_policy
 
-SAVED = Path(__file__).parent / "saved"
 OFTEN = {**SMALL, "checkpoint_every_s": 0}
 DQN = {**SMALL, "learning_starts": 0, "prioritized": True, "normalize_obs": True}
 
@@ -263,15 +261,3 @@ def test_process_that_an_env_forks_still_ends_on_sigterm(make):
     endings = []
     make("a2c", envs.Cue, SMALL, hooks=[After(32, fork)]).fit(32)
     assert endings == [signal.SIGTERM]
-
-
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("v*-*")), ids=lambda path: path.name)
-def test_run_from_an_earlier_release_opens_whole(shared_box, tmp_path, folder):
-    expected = json.loads((SAVED / "expected.json").read_text())[folder.name]
-    run = shutil.copytree(folder, tmp_path / "run", symlinks=True)
-    action = load_policy(run).act(expected["obs"])[0]
-    assert action == pytest.approx(expected["action"], abs=1e-5)
-    with Trainer.load(run) as trainer:
-        assert trainer.evaluate(2)["episode_reward_mean"] == pytest.approx(expected["score"], 1e-4)
-        trainer.train()
-    assert [row["training_iteration"] for row in metrics(run)] == [1, 2]

@@ -77,6 +77,26 @@ def test_version_1_still_loads(kind):
     assert_equal(draw(grow(memory, [9])), draw(grow(used(kind), [9])))
 
 
+def test_version_1_keeps_images_box_actions_and_steps():
+    memory = ReplayMemory(4, (2, 2), 2)
+    memory.load(SAVED / "images-v1.npz")
+    batch = memory.sample(32)
+    rows = batch.indices
+    assert len(memory) == 3 and set(rows) == {0, 1, 2}
+    assert batch.obs.dtype == batch.next_obs.dtype == np.uint8
+    assert_equal(batch.obs, 250 + rows[:, None, None] * np.ones((2, 2)))
+    assert_equal(batch.next_obs, batch.obs + 1)
+    assert_equal(batch.action, np.stack([rows, np.full(32, -0.5)], 1))
+    assert_equal((batch.reward, batch.terminal, batch.steps), (rows, rows == 2, rows + 1))
+
+
+def test_version_1_without_episodes_loads():
+    memory = used("episodes")
+    memory.load(SAVED / "no-episodes-v1.npz")
+    assert len(memory) == 0
+    assert_equal(draw(grow(memory, [9])), draw(grow(EMPTY["episodes"](), [9])))
+
+
 def test_larger_memory_keeps_ages_and_priorities():
     memory = EMPTY["prioritized"](5)
     memory.load(SAVED / "prioritized-v1.npz")
