@@ -1,6 +1,8 @@
 """Where actors go, and what they find there."""
 
 import os
+import re
+import socket
 
 import numpy as np
 import pytest
@@ -63,11 +65,19 @@ def test_actors_spread_over_workers_unless_given_a_host(box):
 
 def test_impossible_request_is_refused_with_what_exists(box):
     xrl.connect(cpu_num=2, placement_timeout=None)
-    requests = {"3 CPUs": {"n_cpu": 3}, "64 GPUs": {"n_gpu": 64}, "on mars": {"host": "mars"}}
+    requests = {"3 CPUs": {"n_cpu": 3}, "64 GPUs": {"n_gpu": 64}}
     for words, options in requests.items():
         with pytest.raises(xrl.ResourceError, match=f"{words}, and no worker .* has 2 CPUs"):
             xrl.options(Probe, **options)()
     assert Probe().eval("1") == 1
+
+
+def test_mistyped_host_is_told_the_name_that_works(box):
+    with pytest.raises(xrl.ResourceError, match="no worker has that name") as caught:
+        xrl.options(Probe, host=socket.gethostname() + "x")()
+    assert "Ask for less" not in str(caught.value)
+    meant = re.search("Did you mean '(.*?)'", str(caught.value))[1]
+    assert xrl.options(Probe, host=meant)().eval("1") == 1
 
 
 def test_waiting_actor_says_what_for_and_starts_when_a_worker_joins(box, caplog):

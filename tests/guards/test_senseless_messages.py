@@ -37,6 +37,8 @@ def invent(kind, rng):
             return rng.choice([0.0, 1.0, float("inf")])
         case inspect.StrType():
             return rng.choice(_WORDS)
+        case inspect.EnumType():
+            return rng.choice(list(kind.cls))
         case inspect.BoolType():
             return rng.random() < 0.3
         case inspect.BytesType():

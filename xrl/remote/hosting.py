@@ -10,7 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
-from xrl.remote.system import memory
+from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import codec, culprit, failures, missing, pulse
 from xrl.remote.wire.channel import (
@@ -19,7 +19,6 @@ from xrl.remote.wire.channel import (
     CREATE,
     ERROR,
     GET,
-    HAND_OVER,
     METHOD,
     RESULT,
     SAVE,
@@ -145,7 +144,7 @@ class Host:
                 if kind == CREATE:
                     cls, methods = target
                     self.instance, self._unhidden = cls(*args, **kwargs), set(methods)
-                elif kind in (SAVE, HAND_OVER):
+                elif kind == SAVE:
                     self.on_save(self._pickle_state())
             page[PROGRESS] = -1
             try:
@@ -252,6 +251,10 @@ def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError
 def undecodable(
     error: Exception, who: str, hostname: str, cure: str = ""
 ) -> RemoteDeserializeError:
+    if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
+        return RemoteDeserializeError(
+            f"{who} on {hostname} cannot take in what it was sent, because it {lack}."
+        )
     return RemoteDeserializeError(
         f"{who} on {hostname} cannot unpickle what it was sent "
         f"({type(error).__name__}: {error}).{cure}"

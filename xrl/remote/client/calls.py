@@ -8,12 +8,23 @@ from xrl.remote.client.future import Failure, Future
 from xrl.remote.client.ref import Request
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.wire.channel import CANCEL, Channel
+from xrl.remote.wire.channel import CALL_OVERHEAD, CANCEL, Channel
 
 #: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
 WINDOW = 128 << 20
 #: A blob costs the job a descriptor rather than bytes.
 _BLOB_COST = 2 << 20
+#: Bytes of calls waiting in the caller at which it is warned, and how often they are counted.
+_LONG_BACKLOG, _COUNT_EVERY = 256 << 20, 32 << 20
+
+
+def window_for(max_memory: float | None) -> int:
+    """Calls to an actor with a limit mostly wait in their callers. One is always let through."""
+    return WINDOW if max_memory is None else int(min(max_memory * 2**20 / 64 + 1, WINDOW))
+
+
+def _size(request: Request) -> int:
+    return len(request[0]) + sum(map(len, request[1])) + CALL_OVERHEAD
 
 
 class Calls:
@@ -26,18 +37,31 @@ class Calls:
         self.window = WINDOW
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
         self.cancelling: set[int] = set()
-        self._last_number = 0
+        self._last_number = self._uncounted = 0
         self._are_on_host = are_on_host
 
     def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:
         body, buffers, blobs = request
         future._number = self._last_number = number = self._last_number + 1
-        future._cost = cost = len(body)
+        future._cost = cost = len(body) + CALL_OVERHEAD
         if buffers or blobs:
             future._cost = cost = cost + sum(map(len, buffers)) + len(blobs) * _BLOB_COST
         self.in_flight += cost
         self.sent[number] = future
         channel.send(kind, number, body, buffers, blobs)
+
+    def long_backlog(self, request: Request) -> int:
+        """Called before `add`. Now and then: the bytes of the unsent calls, if that is a lot."""
+        self._uncounted += _size(request)
+        if self._uncounted < _COUNT_EVERY:
+            return 0
+        backlog = sum(_size(unsent) for _, _, unsent in self.unsent)
+        self._uncounted = 0
+        return backlog if backlog >= _LONG_BACKLOG else 0
+
+    def recount(self) -> None:
+        """Have the next `long_backlog` count."""
+        self._uncounted = _COUNT_EVERY
 
     def add(self, future: Future[Any], kind: int, request: Request) -> None:
         self.unsent.append((future, kind, request))

@@ -7,10 +7,10 @@ import socket
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote import hosting
+from xrl.remote.client import descriptors
 from xrl.remote.client.future import Future
 from xrl.remote.client.hosts import HostLink
 from xrl.remote.client.link import Link
@@ -21,7 +21,7 @@ from xrl.remote.client.session import Connection, is_private
 from xrl.remote.client.terminal import Errands, log
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.program import capture
-from xrl.remote.system import files, processes
+from xrl.remote.system import processes
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import reports, routes, settings, sockets
 from xrl.remote.wire.channel import Channel
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 #: How long a caller polls for a reply before it sleeps.
 _PATIENCE = 0.0003
 _EXIT_GRACE = 0.5
+_HANG_UP_EVERY = 2.0
+#: Seconds for which a warning is not repeated.
+_QUIET = 60.0
 
 
 class Client:
@@ -61,10 +64,10 @@ class Client:
         self._questions: dict[int, m.Message] = {}
         self._answers: dict[int, Any] = {}
         self._question_numbers = itertools.count()
-        self._notified: dict[str, float] = {}
+        self._notified: set[str] = set()
+        self._has_borrowed = False
         self._absence_checks: int | None = None
         self._versions: dict[str, str] | None = None
-        files.raise_limit()
         if cluster is not None:
             cluster.await_ready()
         self.hub = self._job.hub if self._job else Hub(_PATIENCE)
@@ -242,12 +245,22 @@ class Client:
             if actor not in self._links:
                 self._links[actor] = Link(self, actor, class_name, name)
                 self.master.send(m.Watch(actor))
+            if not self._has_borrowed:
+                self._has_borrowed = True
+                self.hub.every(_HANG_UP_EVERY, self._hang_up_unused)
+            self._links[actor].borrowers += 1
             return self._links[actor]
+
+    def _hang_up_unused(self) -> None:
+        """Not as each handle goes: an actor that is passed one with every call would redial."""
+        for link in list(self._links.values()):
+            link.hang_up_if_unused()
 
     def forget(self, link: Link) -> None:
         self._links.pop(link.id, None)
 
     def dial(self, name: str, places: list[str]) -> Channel:
+        descriptors.make_room()
         # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
         liveness = max(self.liveness - 1, 2)
         return routes.dial(self.hub, name, places, self.master.ip, self.ticket.token, liveness)
@@ -279,8 +292,9 @@ class Client:
             self.notify(f"Libraries differ on {host.name}: {differences}.")
 
     def notify(self, message: str) -> None:
-        if monotonic() - self._notified.get(message, -60) >= 60:
-            self._notified[message] = monotonic()
+        if message not in self._notified:
+            self._notified.add(message)
+            self.hub.later(_QUIET, partial(self._notified.discard, message))
             self.printing.post(partial(log.warning, "%s", message))
 
     def call_back(

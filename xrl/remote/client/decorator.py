@@ -5,13 +5,14 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, Generic, TypeVar, cast, get_origin, overload
+from typing import Any, Generic, NoReturn, TypeVar, cast, get_origin, overload
 
 from xrl.remote.client import session
 from xrl.remote.client.options import NONE, Options, check, is_text
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
+_RAY_HINT = "`.remote(...)` is Ray's. In xrl, calling the class creates the actor: {}(...)."
 
 
 @overload
@@ -67,6 +68,8 @@ def _decorate(cls: Any, chosen: Options, caller: FrameType) -> type:
     remote._xrl_new = vars(remote).get("__new__")
     remote.__new__ = staticmethod(_Constructor(remote))
     remote._original, remote.__signature__ = _Original(), _Signature()
+    if not hasattr(remote, "remote"):
+        remote.remote = _NotRay()
     return cast(type, remote)
 
 
@@ -122,6 +125,18 @@ class _Original:
         return _subclass(cls, f"{cls.__qualname__}._original", _xrl_options=None)
 
 
+class _NotRay:
+    """Explains `Cls.remote(...)`, and is otherwise as absent as it would have been."""
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        for base in cls.__mro__:
+            if type(member := vars(base).get("remote", self)) is not _NotRay:
+                return member.__get__(instance, cls) if hasattr(member, "__get__") else member
+        if instance is not None:
+            raise AttributeError(f"{cls.__name__!r} object has no attribute 'remote'")
+        raise AttributeError(_RAY_HINT.format(cls.__name__))
+
+
 class _Signature:
     def __get__(self, instance: object, cls: Any) -> inspect.Signature:
         if instance is not None:
@@ -139,6 +154,9 @@ class Factory(Generic[T]):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> T:
         return self._start(1, args, kwargs, self._options.wait)[0]
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AttributeError(_RAY_HINT.format(f"xrl.options({self._cls.__name__}, ...)"))
 
     def _start(self, count: int, args: Any, kwargs: Any, wait: bool) -> list[T]:
         client = session.current()  # first, so that a private cluster boots during the import below

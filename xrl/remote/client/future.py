@@ -39,7 +39,8 @@ class Failure:
         return error
 
     def log_if_unread(self, getpid: Callable[[], int] = os.getpid) -> None:
-        if not self.read and getpid() == self._pid:
+        # Late in the interpreter's shutdown, this module's names are None.
+        if not self.read and getpid() == self._pid and log is not None:
             self.read = True
             log.error("A call failed, and nobody read its result: %s", self.message)
 

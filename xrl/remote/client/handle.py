@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xrl.remote.client import session
 from xrl.remote.client.future import Future
@@ -37,6 +37,11 @@ class Method:
             return _ask(self._handle, CALL, self._name, args, kwargs, self._parameters)
         return self.future(*args, **kwargs)
 
+    def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AttributeError(
+            f"`.remote(...)` is Ray's. In xrl, write actor.{self._name}.future(...)."
+        )
+
     def __repr__(self) -> str:
         return f"<method {self._name} of {self._handle!r}>"
 
@@ -65,7 +70,7 @@ def _ask(
     link = handle._xrl_link
     if link.is_self:
         link.refuse_to_wait_for_self()
-    return link.submit(kind, name, pack(name, args, kwargs or {}, parameters), handle).get()
+    return link.call(kind, name, pack(name, args, kwargs or {}, parameters), handle)
 
 
 def _method_property(name: str, interface: Interface) -> property:
@@ -88,6 +93,8 @@ class Handle:
     __slots__ = ("__weakref__", "_xrl_link", "_xrl_owner")
     _xrl_interface: ClassVar[Interface]
     _xrl_encoded: ClassVar[bytes]
+    # IPython then asks for no `_repr_html_` and the like, each of which would wait for the actor.
+    _ipython_canary_method_should_not_exist_ = True
 
     def __init__(self, link: "Link", owner: bool) -> None:
         self._xrl_link, self._xrl_owner = link, owner
@@ -147,6 +154,8 @@ class Handle:
     def __del__(self) -> None:
         if self._xrl_owner:
             self._xrl_link.dropped()
+        else:
+            self._xrl_link.borrowers -= 1
 
 
 @functools.lru_cache(maxsize=256)

@@ -33,6 +33,7 @@ class InlineLink:
         self.id, self.name, self.shared = spec.id, spec.name, spec.name is not None
         self.label = messages.label(spec.class_name, spec.name, number)
         self.shadowed: set[str] = set()
+        self.borrowers = 0
         self.failure: Failure | None = None
         self.created: Future[Any]
         self._context = hosting.Context(spec.name, socket.gethostname(), spec.index, 0)
@@ -59,6 +60,9 @@ class InlineLink:
             self._queue.append((future, kind, (request[0], copies, request[2])))
             self._catch_up()
         return future
+
+    def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
+        return self.submit(kind, name, request, handle).get()
 
     def _catch_up(self) -> None:
         while self._queue and not self.is_self:

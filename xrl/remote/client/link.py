@@ -6,16 +6,24 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client import obituary, session
-from xrl.remote.client.calls import WINDOW, Calls, fail
+from xrl.remote.client.calls import WINDOW, Calls, fail, window_for
 from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.ref import Request, pack
-from xrl.remote.exceptions import CallCancelledError, ClusterConnectionError, RemoteError
+from xrl.remote.exceptions import (
+    CallCancelledError,
+    ClusterConnectionError,
+    RemoteError,
+    ResourceError,
+)
+from xrl.remote.system import shortage
 from xrl.remote.system.interrupts import hold, release
 from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.system.shortage import Shortage
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import messages
 from xrl.remote.wire.channel import RESULT
 from xrl.remote.wire.messages import ActorView, Cause, Death, End, Host, Phase
+from xrl.remote.wire.settings import format_size
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -38,6 +46,8 @@ class Link:
         self.failure: Failure | None = None
         self.ending: End | None = None
         self.finished = False
+        #: How many handles that were borrowed use this link.
+        self.borrowers = 0
         self._calls = Calls(self._are_on_host)
         # Between a channel's break and the master's word on why.
         self._stranded: list[Future[Any]] = []
@@ -88,6 +98,8 @@ class Link:
                 ):
                     calls.send(channel, future, kind, request)
                 else:
+                    if kind == kinds.CALL and (backlog := calls.long_backlog(request)):
+                        self._on_long_backlog(backlog)
                     calls.add(future, kind, request)
                     self._connect()
         finally:
@@ -96,14 +108,38 @@ class Link:
             self.hub.wait(lambda: False, 0)
         return future
 
+    def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
+        """Submit, and wait for the result. A quick call then needs one hold of signals, not two."""
+        held = hold()
+        try:
+            future = self.submit(kind, name, request, handle)
+            if future._outcome is None:
+                future._link.wait(future._settled, None)
+        finally:
+            release(held)
+        return future.get()
+
+    def _on_long_backlog(self, size: int) -> None:
+        from xrl.remote.system.resources import Memory
+
+        cure = "Wait for earlier results, as with xrl.wait, before you submit more."
+        memory = Memory()
+        if size > memory.total - memory.used():
+            self._calls.recount()
+            raise ResourceError(
+                f"{format_size(size)} of calls to {self.label} wait in this process, which is "
+                f"more memory than is left. {cure}"
+            )
+        self.client.notify(f"Calls to {self.label} are piling up in this process's memory. {cure}")
+
     def _on_message(
         self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
     ) -> None:
         calls = self._calls
-        if calls.cancelling:
+        if calls.cancelling and kind != kinds.STATE:
             calls.cancelling.discard(number)
         if kind >= kinds.STARTED:
-            self._on_notice(kind, body, buffers)
+            self._on_notice(kind, number, body, buffers)
             return
         future = calls.sent[number]
         future._settle((body, buffers) if kind == RESULT else self._outcome(kind, body, future))
@@ -112,7 +148,7 @@ class Link:
         if calls.unsent:
             calls.flush()
 
-    def _on_notice(self, kind: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
+    def _on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         if kind == kinds.SHADOWED:
             self.shadowed.update(bytes(body).decode().split())
 
@@ -155,23 +191,28 @@ class Link:
 
     def _connect(self) -> None:
         view, calls = self.view, self._calls
-        if (
-            calls.channel
-            or self._stop_waiting
-            or not calls.unsent
-            or not view.routes
-            or view.moving
-        ):
+        if calls.channel or self._stop_waiting or not view.routes or not self._needs_channel():
             return
         try:
             channel = self.client.dial(messages.job_key(self.id, view.incarnation), view.routes)
         except OSError as error:
-            self._on_break(str(error))
+            lack = shortage.explain(error)
+            self._on_break(
+                Shortage(f"cannot be called, because this process {lack}") if lack else str(error)
+            )
             return
         channel.on_message, channel.on_break = self._on_message, self._on_break
         calls.channel = channel
         self._on_open(channel)
         calls.flush()
+
+    def _needs_channel(self) -> bool:
+        return bool(self._calls.unsent) and not self.view.moving
+
+    def hang_up_if_unused(self) -> None:
+        """The link itself stays, so that a handle which arrives later needs no master."""
+        if not (self.borrowers or self._calls.sent or self._calls.unsent):
+            self._calls.hang_up()
 
     def _on_open(self, channel: kinds.Channel) -> None:
         pass
@@ -192,7 +233,9 @@ class Link:
         """The master usually knows the cause, a moment later. If it says nothing, we give ours."""
         self._strand()
         patience = self.client.liveness * 0.4
-        if (left := self._overdue_at - monotonic()) > 0:
+        if isinstance(reason, Shortage) and self._stranded:  # the master has nothing to add
+            patience = 0
+        elif (left := self._overdue_at - monotonic()) > 0:
             patience = min(patience, left)
         self._stop_waiting = self.hub.later(patience, lambda: self._give_up(reason))
 
@@ -202,7 +245,10 @@ class Link:
 
     def _give_up(self, reason: str) -> None:
         host = self.view.host.name if self.view.host else ""
-        self._fail_stranded(Death(f"cannot be reached ({reason})", Cause.UNREACHABLE, host))
+        if isinstance(reason, Shortage):
+            self._fail_stranded(Death(reason, Cause.SHORTAGE, host))
+        else:
+            self._fail_stranded(Death(f"cannot be reached ({reason})", Cause.UNREACHABLE, host))
         if self._calls.unsent:  # a dial takes up to half the liveness timeout to fail
             self._overdue_at = monotonic() + self.client.liveness * 0.55
         self._connect()
@@ -238,8 +284,18 @@ class Link:
                 self._on_restart(
                     view.death or Death("was lost while the master was down", Cause.WORKER_LOST)
                 )
-            calls.window = 0 if view.moving else WINDOW
+            calls.window = 0 if view.moving else window_for(view.max_memory)
             self._connect()
+            self._move()
+
+    def _move(self) -> None:
+        """If its worker is leaving, let the owner know when our calls are in its state."""
+        if not self.view.moving:
+            return
+        if last := next(reversed(self._calls.sent.values()), None):
+            last._listen(lambda _: self.hub.soon(self._move))
+        else:
+            self.client.tell_master(messages.Drained(self.id, self.view.incarnation))
 
     def _on_restart(self, death: Death) -> None:
         """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""

@@ -1,6 +1,7 @@
 """The link of the process that created an actor. It builds each incarnation's instance."""
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client.future import Failure, Future, Raised
@@ -8,8 +9,10 @@ from xrl.remote.client.link import Link
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import ActorDiedError, ResourceError
 from xrl.remote.system.memory import Bytes
+from xrl.remote.system.shortage import Shortage
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire.messages import ActorSpec, ActorView, Cause, Claim, Death, Phase, Vacate
+from xrl.remote.wire.settings import LEAVING
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -26,7 +29,11 @@ class OwnerLink(Link):
         #: What builds the next incarnation: the constructor's call, or the latest state.
         self._recipe = request if spec.max_restarts else None
         self._stillbirths = 0
+        #: The number of the latest state that this incarnation has sent.
+        self._stored = 0
+        # While it moves: the request for its last state, and how long other callers may delay it.
         self._hand_over: Future[Any] | None = None
+        self._drain_until: float | None = None
         self.created = self._building = self._build(request)
 
     def _build(self, request: Request) -> Future[Any]:
@@ -56,48 +63,77 @@ class OwnerLink(Link):
         self.finish(failure)
         self.end("could not be built", 0)
 
+    def _needs_channel(self) -> bool:
+        # States come down this channel, so it must be open even while we make no calls.
+        return super()._needs_channel() or (self._recipe is not None and self.failure is None)
+
+    def _give_up(self, reason: str) -> None:
+        if self.spec.checkpoint_every and self.failure is None:
+            what = reason if isinstance(reason, Shortage) else f"cannot be reached ({reason})"
+            self.client.notify(f"{self.label} {what}. Its checkpoints wait until that is mended.")
+        super()._give_up(reason)
+
+    def hang_up_if_unused(self) -> None:
+        pass
+
     def _on_open(self, channel: kinds.Channel) -> None:
         if self._recipe is not None:
-            channel.send(kinds.OWNER)
+            channel.send(kinds.OWNER, self._stored)
+            if self.view.moving:
+                self.hub.soon(self._move)
 
-    def _on_notice(self, kind: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
-        super()._on_notice(kind, body, buffers)
+    def _on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
+        super()._on_notice(kind, number, body, buffers)
         if kind == kinds.STATE and self._recipe is not None and self._calls.channel is not None:
             self._recipe = body, buffers, self._recipe[2]  # the blobs end with the snapshot
-            self._calls.channel.send(kinds.OWNER)
+            self._stored = number
+            self._calls.channel.send(kinds.OWNER, number)
 
     def _on_restart(self, death: Death) -> None:
-        self._stillbirths += self._building._outcome is None and death.cause is not Cause.MOVED
+        was_built = self._building._outcome is not None
+        self._stillbirths += not was_built and death.cause not in (Cause.MOVED, Cause.WORKER_LOST)
+        has_state = self._hand_over is not None and type(self._hand_over._outcome) is tuple
         super()._on_restart(death)
-        self._hand_over = None
+        self._stored, self._hand_over, self._drain_until = 0, None, None
         if self.finished or self._recipe is None:
             return
         what = f"{self.label} on {death.host or 'its host'} {death.text}"
         if self._stillbirths >= _STILLBIRTHS:
-            message = f"{what}, {_STILLBIRTHS} times in a row while starting. It is given up."
+            what, _, cure = (
+                what.partition(". ") if death.cause is Cause.SHORTAGE else (what, "", "")
+            )
+            message = (
+                f"{what}, {_STILLBIRTHS} times in a row while starting. It is given up. {cure}"
+            )
             self._give_up_building(Failure(ActorDiedError, f"{message}\n{death.output}".strip()))
             return
+        if death.cause is Cause.MOVED and was_built and not has_state:
+            what += ", before its state could be collected. It goes back to its last checkpoint"
         self.client.notify(f"{what}. Starting incarnation {self.view.incarnation}.")
         if self._building._outcome is not None:
             self._building = self._build(self._recipe)
 
     def _move(self) -> None:
-        """Its worker is leaving: collect the state, and then let the old incarnation go."""
-        calls, vacate = self._calls, Vacate(self.id, self.view.incarnation)
-
-        def let_go(future: Future[Any]) -> None:
-            if isinstance(future._outcome, Failure) and not isinstance(future._outcome, Raised):
-                future._outcome.read = True
-            self.client.tell_master(vacate)
-
-        if self._hand_over is not None:
-            self._hand_over._listen(let_go)
-        elif calls.channel is None or not self._building._number:
-            self.client.tell_master(vacate)
-        else:
+        """If its worker is leaving: collect the state, and then let the old incarnation go."""
+        calls, view, hand_over = self._calls, self.view, self._hand_over
+        if not view.moving or (hand_over is not None and hand_over._outcome is None):
+            return
+        if self._drain_until is None:  # a holder of a handle that is paused would never say so
+            self._drain_until = monotonic() + LEAVING / 2
+            self.hub.later(LEAVING / 2, self._move)
+        if hand_over is not None or not self._building._number or self.finished:
+            self.client.tell_master(Vacate(self.id, view.incarnation))
+        elif calls.channel is not None and (view.drained or monotonic() >= self._drain_until):
             self._hand_over = Future(self, "checkpoint", None)
-            self._hand_over._listen(let_go)
+            self._hand_over._listen(self._on_handed_over)
             calls.send(calls.channel, self._hand_over, kinds.HAND_OVER, pack("", (), {}, ()))
+
+    def _on_handed_over(self, future: Future[Any]) -> None:
+        if isinstance(future._outcome, Failure) and not isinstance(future._outcome, Raised):
+            future._outcome.read = True
+            self._hand_over = None  # the channel broke, so the next one asks again
+        else:
+            self._move()
 
     def await_name(self) -> None:
         """Wait until the master has granted the name, or raise why it has not."""
@@ -116,8 +152,6 @@ class OwnerLink(Link):
             if (limit := self.client.ticket.placement_timeout) is not None:
                 self._placement_timers.append(self.hub.later(limit, self._stop_waiting_for_a_slot))
         super().update(view)
-        if view.moving and self.view is view:
-            self._move()
 
     def _say_why_waiting(self) -> None:
         self.client.notify(

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
+from xrl.remote.client import descriptors
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import codec, culprit
@@ -25,10 +26,12 @@ class Ref(Generic[T]):
 
     def __init__(self, parts: Sequence[Bytes]) -> None:
         # A small value travels with each call. So does a large one if descriptors are scarce.
-        scarce = len(_blobs) >= files.limit() // 4
+        is_small = sum(map(len, parts)) < INLINE
+        if not is_small:
+            descriptors.make_room()
         self._blob: Descriptor | None = None
         self._parts: list[bytes] = []
-        if scarce or sum(map(len, parts)) < INLINE:
+        if is_small or len(_blobs) >= files.limit() // 4:
             self._parts = [bytes(part) for part in parts]
         else:
             self._blob = memory.seal(parts, os.urandom(memory.KEY_SIZE))

@@ -11,6 +11,8 @@ from queue import SimpleQueue
 class _Fallback(logging.Handler):
     """Prints our messages until the program sets logging up for itself."""
 
+    is_fallback = True
+
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.root.handlers:
             with suppress(Exception):
@@ -41,12 +43,23 @@ def show_output(label: str, stream: int, data: bytes) -> None:
         target.flush()
 
 
+class _Thread(threading.Thread):
+    """ipykernel 6 patches `Thread.run`, to tie a thread's output to the cell that started it."""
+
+    def __init__(self, name: str, body: Callable[[], None]) -> None:
+        super().__init__(name=name, daemon=True)
+        self._body = body
+
+    def run(self) -> None:
+        self._body()
+
+
 class Errands:
     """Runs functions in order on a thread, which starts with the first of them."""
 
     def __init__(self, name: str) -> None:
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = _Thread(name, self._run)
 
     def post(self, errand: Callable[[], object]) -> None:
         self._queue.put(errand)

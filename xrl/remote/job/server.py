@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from xrl.remote import hosting
 from xrl.remote.exceptions import ResourceError
 from xrl.remote.hosting import Host, JobInfo, failed, ticket_of
 from xrl.remote.job.lanes import Lanes
@@ -16,13 +17,16 @@ from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import codec, settings, snapshot
-from xrl.remote.wire.channel import CANCEL, CREATE, OPEN_LANE, Channel
+from xrl.remote.wire.channel import CALL_OVERHEAD, CANCEL, CREATE, INLINE, OPEN_LANE, Channel
 from xrl.remote.wire.hub import Hub
+from xrl.remote.wire.pulse import QUEUE_PEAK
+from xrl.remote.wire.settings import LIVENESS
 from xrl.remote.wire.ticket import publish
 from xrl.remote.worker.guardian import MARK
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
-_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, kinds.SAVE, OPEN_LANE, kinds.COLLECT})
+_SAVES = frozenset({kinds.SAVE, kinds.HAND_OVER})
+_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, OPEN_LANE, kinds.COLLECT})
 
 
 class Server:
@@ -33,8 +37,10 @@ class Server:
         self._creation: Call | None = None
         self._channels: set[Channel] = set()
         self._claimed = False
-        self._saver = Saver(hub, job.setup.assignment.spec.checkpoint_every, self._queue)
-        self._host.on_save = self._saver.send
+        spec, network = job.setup.assignment.spec, job.setup.network
+        self._has_max_memory = spec.max_memory is not None
+        self._saver = Saver(hub, spec, network.liveness if network else LIVENESS, self._queue)
+        self._host.on_save = self._saver.send_state
 
     def accept(self, channel: Channel) -> None:
         self._channels.add(channel)
@@ -52,17 +58,23 @@ class Server:
         kind = call[1]
         if kind in _QUEUED:
             self._queue.append(call)
+            if self._has_max_memory and len(self._queue) > 1:
+                self._count_queue(call)
         elif kind == CANCEL:
             self._cancel(call[0], call[2])
         elif kind == kinds.OWNER:
-            self._saver.owner_is_ready(call[0])
-        elif kind == kinds.HAND_OVER:
-            # A moment's delay lets in the calls that other holders sent before they heard.
-            self._hub.later(0.1, lambda: self._queue.append(call))
+            self._saver.on_receipt(call[0], call[2])
         elif not self._claimed:
             self._creation, self._claimed = call, True
         else:  # the owner's channel broke, and it cannot know that the first CREATE arrived
             self._queue.appendleft((call[0], kinds.BARRIER, call[2], NO_ARGUMENTS, (), ()))
+
+    def _count_queue(self, newest: Call) -> None:
+        """Waiting calls are not the actor's memory, and freeing them may not shrink the process."""
+        if newest[4] or len(newest[3]) > INLINE or not len(self._queue) % 64:
+            size = sum(len(part) for call in self._queue for part in (call[3], *call[4]))
+            size += len(self._queue) * CALL_OVERHEAD
+            hosting.page[QUEUE_PEAK] = max(hosting.page[QUEUE_PEAK], size)
 
     def _cancel(self, channel: Channel, number: int) -> None:
         for index, call in enumerate(self._queue):
@@ -90,21 +102,38 @@ class Server:
                     if not queue:
                         continue
                     channel, kind, number, body, buffers, blobs = queue.popleft()
+                if kind in _SAVES:
+                    self._save(channel, number)
+                    if kind == kinds.HAND_OVER:
+                        self._only_save(must_quit)
+                    continue
                 if kind >= OPEN_LANE:
-                    saver.stale = True
                     answer, body, buffers = lanes.handle(channel, kind, body, blobs)
                 elif blobs:
                     answer, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
                 else:
                     answer, body, buffers = host.handle(kind, body, buffers)
-                saver.stale = kind != kinds.SAVE
+                saver.stale = True
                 with lock:
                     channel.send(answer, number, body, buffers)
-                if kind == kinds.HAND_OVER:
-                    hub.wait(must_quit)  # a call that ran now would be missing from the state
                 body = buffers = blobs = ()  # an idle actor keeps no large value alive
         finally:
             host.instance = None
+
+    def _save(self, channel: Channel | None, number: int) -> None:
+        reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
+        with self._hub.lock:
+            self._saver.stale = False
+            self._saver.on_saved(channel, number, reply)
+
+    def _only_save(self, must_quit: Callable[[], bool]) -> None:
+        """After a hand-over, a call that ran would be missing from the state."""
+        while self._hub.wait(lambda: self._queue or must_quit()) and not must_quit():
+            with self._hub.lock:
+                saves = [call for call in self._queue if call[1] in _SAVES]
+                self._queue.clear()
+            for call in saves:
+                self._save(call[0], call[2])
 
     def _blob(self, blob: Descriptor | bytes) -> Descriptor:
         return self._fetch(blob) if isinstance(blob, bytes) else blob

@@ -163,6 +163,12 @@ class Actors:
                     Cause.WORKER_STOPPED,
                 )
 
+    def note_drained(self, actor: Actor, watcher: str, incarnation: int) -> None:
+        if actor.moving and actor.incarnation == incarnation and watcher not in actor.drained:
+            actor.drained += (watcher,)
+            if actor.is_drained:
+                self._send(actor.spec.owner, actor.view())
+
     def vacate(self, actor: Actor, incarnation: int) -> None:
         if actor.worker is not None and actor.moving and actor.incarnation == incarnation:
             self._send(actor.worker.id, StopJob(actor.spec.id, incarnation, _LEAVING_GRACE))
@@ -173,6 +179,9 @@ class Actors:
             death = Death("was moved, because its worker was stopped", Cause.MOVED, death.host)
         if death.cause.is_crash and actor.phase is not Phase.STOPPING:
             self._count_crash(actor)
+        # In an outage, an actor can be placed on one cut-off worker after another.
+        never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
+        is_free = death.cause is Cause.MOVED or (never_ran and actor.spec.max_restarts != 0)
         actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)
@@ -182,10 +191,10 @@ class Actors:
             # The owner may have built a later incarnation, whose number must not be used again.
             actor.become(Phase.UNCLAIMED)
             actor.death = death
-        elif 0 <= actor.spec.max_restarts <= actor.restarts and death.cause is not Cause.MOVED:
-            self.bury(actor, death)
+        elif 0 <= actor.spec.max_restarts <= actor.restarts and not is_free:
+            self.bury(actor, msgspec.structs.replace(death, restarts_used=actor.spec.max_restarts))
         else:
-            self.restart(actor, death)
+            self.restart(actor, death, is_free)
         self._on_job_end(key)
         self.place_waiting()
 
@@ -195,10 +204,10 @@ class Actors:
         self.crashed.append(actor)
         self.crashes += 1
 
-    def restart(self, actor: Actor, death: Death) -> None:
+    def restart(self, actor: Actor, death: Death, is_free: bool = False) -> None:
         actor.become(Phase.WAITING)
         actor.incarnation, actor.death = _next(actor.incarnation), death
-        if death.cause is not Cause.MOVED:
+        if not is_free:
             actor.restarts = _next(actor.restarts)
         self.enqueue(actor)
 

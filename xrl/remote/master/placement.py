@@ -1,5 +1,6 @@
 """Which worker an actor goes to: of those that fit, the one with the most free CPUs."""
 
+import difflib
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -62,7 +63,7 @@ class Slots:
         self._roomier.update(dict.fromkeys((*_names(worker), None)))
 
     def take(self, actor: Actor, worker: Worker, gpus: list[str]) -> None:
-        actor.worker, actor.gpus = worker, gpus
+        actor.worker, actor.gpus, actor.drained = worker, gpus, ()
         worker.actors[actor.spec.id] = actor
         self._book(actor, worker, -1)
 
@@ -134,6 +135,8 @@ class Slots:
             kinds = map(_offer, self._by_host.get(demand.host, {}).values())
         if not workers or any(_could_fit(offer, demand) for offer in kinds):
             return ""
+        if demand.host is not None and demand.host not in self._by_host:
+            return self._no_such_host(demand.host)
         offers = [
             f"{info.host.name} has {_amounts(info.cpu, len(info.gpus) * UNIT)}"
             + (f" and runs Python {info.python}" if info.python != demand.python else "")
@@ -146,6 +149,16 @@ class Slots:
             f"needs {describe(demand)}{f' under Python {demand.python}' if python else ''}, "
             f"and no worker has that: {'; '.join(offers)}. "
             "Ask for less, or add such a worker with `xrl connect`."
+        )
+
+    def _no_such_host(self, host: str) -> str:
+        near = difflib.get_close_matches(host, islice(self._by_host, 1000), n=1)
+        names = dict.fromkeys(worker.info.host.name for worker in self.workers.values())
+        return (
+            f"asks for host={host!r}, and no worker has that name or address. "
+            + (f"Did you mean {near[0]!r}? " if near else "")
+            + f"The hosts are {', '.join(islice(names, 8))}{', ...' * (len(names) > 8)}. "
+            "Name one that `xrl status` lists, or run `xrl connect` on that host."
         )
 
     def why_waiting(self, demand: Demand) -> str:

@@ -70,11 +70,17 @@ class Actor:
     #: Asked for, but neither queued nor refused yet.
     deferred: bool = False
     watchers: list[str] = field(default_factory=list)
+    #: The watchers that have finished with this incarnation, while it is moving.
+    drained: tuple[str, ...] = ()
 
     @property
     def moving(self) -> bool:
         leaving = self.worker is not None and self.worker.leaving
         return leaving and self.phase is not Phase.STOPPING and self.spec.max_restarts != 0
+
+    @property
+    def is_drained(self) -> bool:
+        return self.moving and {*self.drained, self.spec.owner}.issuperset(self.watchers)
 
     def become(self, phase: Phase) -> None:
         if phase not in TRANSITIONS[self.phase]:
@@ -96,4 +102,6 @@ class Actor:
             self.waits_for,
             self.death,
             self.moving,
+            self.is_drained,
+            self.spec.max_memory,
         )

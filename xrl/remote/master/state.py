@@ -57,12 +57,17 @@ class Master:
         if now - self._ticked_at > self.liveness * CUT_OFF:  # it was we who were frozen
             self._forgive_silence(now - self._ticked_at)
         self._ticked_at = now
-        for worker in list(self.workers.values()):
+        lost = {}
+        for worker in self.workers.values():
             silence = now - worker.heard_at
             if silence > self.liveness * SILENT:
-                self._lose_worker(worker, f"sent no heartbeat for {silence:.0f} s")
+                lost[worker] = f"sent no heartbeat for {silence:.0f} s"
             elif silence > self.liveness * OVERDUE and self._is_cut_off(worker):
-                self._lose_worker(worker, "died or lost its connection")
+                lost[worker] = "died or lost its connection"
+        for worker in lost:  # first, so that none is given another's actors
+            self.actors.slots.remove(worker)
+        for worker, what in lost.items():
+            self._lose_worker(worker, what)
         for client in list(self.clients.values()):
             if client.id in self.clients and self._is_cut_off(client):
                 self._lose_client(client, "died or was cut off")
@@ -201,6 +206,8 @@ class Master:
             self._claims.watch(client, event.actor)
         elif isinstance(event, m.Vacate) and event.actor in client.actors:
             self.actors.vacate(client.actors[event.actor], event.incarnation)
+        elif isinstance(event, m.Drained) and event.actor in client.watching:
+            self.actors.note_drained(self.actors.by_id[event.actor], client.id, event.incarnation)
         elif isinstance(event, m.Lookup):
             self._claims.look_up(client, event)
         elif isinstance(event, m.End):
@@ -216,6 +223,9 @@ class Master:
         if client.info is not None and client.info.job is not None:
             self._nested.pop(client.info.job, None)
         for actor_id in (*client.watching, *client.actors):
-            self.actors.by_id[actor_id].watchers.remove(client.id)
+            actor = self.actors.by_id[actor_id]
+            actor.watchers.remove(client.id)
+            if actor_id in client.watching:
+                self.actors.note_drained(actor, client.id, actor.incarnation)
         for actor in list(client.actors.values()):
             self.actors.end(actor, f"ended with its owner, which {what}", _OWNER_GRACE)

@@ -2,10 +2,11 @@
 
 The thread that waits for a reply also reads it. An exception from a handler, such as Ctrl-C's,
 between reading a message and filing it would lose the message, so those few microseconds run
-between `hold` and `release`. Blocking waits are never covered.
+between `hold` and `release`. A hold may span a brief poll, but never a blocking wait.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 10 times the cost
+import ctypes
 import os
 import sys
 import threading
@@ -17,15 +18,25 @@ _SIGNALS = [getattr(_signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "A
 _main = threading.main_thread().ident
 _holding = False
 _arrived: list[tuple[Any, int]] = []
-# The handlers as last seen, and for those in Python, their signals and stand-ins.
-_known: tuple[list[Any], list[tuple[int, "_StandIn"]]] = [], []
+#: The handlers as last seen. `_held` has a stand-in for each of those that are in Python.
+_known: list[Any] = []
+#: The C library's `struct sigaction`, as 64-bit words with room to spare, and its flags' place.
+_Disposition, _HANDLER, _FLAGS = ctypes.c_uint64 * 32, 0, 17
+_sigaction = ctypes.PyDLL(None).sigaction  # too brief to give up the GIL for
+#: The C handler and the flags that `signal.signal` installs, once it has been seen to.
+_python_handler = _python_flags = -1
+_held: list["_StandIn"] = []
 
 
 class _StandIn:
     """Outside a hold it acts as the handler, so it does no harm if an exception leaves it there."""
 
-    def __init__(self, handler: Any) -> None:
+    def __init__(self, number: int, handler: Any) -> None:
+        self.number = number
         self.handler: Any = handler.handler if type(handler) is _StandIn else handler
+        self.disposition = _Disposition()
+        self.words = memoryview(self.disposition).cast("B").cast("Q")
+        self.is_custom = False
 
     def __call__(self, number: int, frame: object) -> None:
         if _holding:
@@ -34,32 +45,61 @@ class _StandIn:
             self.handler(number, frame)
 
 
-def hold() -> Any:
-    """Start holding signals back. Give the result to `release`."""
-    global _holding, _known
+def hold() -> bool:
+    """Start holding signals back. Give the result to `release`.
+
+    Only the Python handlers change. `signal.signal` also overwrites a handler that C code put over
+    one, such as faulthandler's, and clears SA_RESTART, so those are put back at once.
+    """
+    global _holding, _known, _held
     if _holding or get_ident() != _main:
-        return None
-    if (handlers := [*map(_signal.getsignal, _SIGNALS)]) != _known[0]:
+        return False
+    if (handlers := [*map(_signal.getsignal, _SIGNALS)]) != _known:
         pairs = zip(_SIGNALS, handlers, strict=True)
-        _known = handlers, [(number, _StandIn(each)) for number, each in pairs if callable(each)]
-    held = _known[1]
-    for number, stand_in in held:
-        _signal.signal(number, stand_in)
-    _holding = True
-    return held
+        _known, _held = handlers, [_StandIn(*pair) for pair in pairs if callable(pair[1])]
+    _holding = True  # first, so that no exception comes between a swap and its repair
+    try:
+        for each in _held:
+            _sigaction(each.number, None, each.disposition)
+            words = each.words
+            each.is_custom = words[_HANDLER] != _python_handler or words[_FLAGS] != _python_flags
+            _signal.signal(each.number, each)
+            if each.is_custom:
+                _put_back(each)
+    except BaseException:  # from a handler that had not been swapped yet
+        _holding = False
+        raise
+    return True
 
 
-def release(held: Any) -> None:
+def _put_back(each: _StandIn) -> None:
+    global _python_handler, _python_flags
+    replaced = _Disposition()
+    _sigaction(each.number, each.disposition, replaced)
+    _python_handler, _python_flags = replaced[_HANDLER], replaced[_FLAGS]
+
+
+def release(held: bool) -> None:
     """Put the program's own handlers back, and run those whose signals came meanwhile."""
     global _holding
-    if held is not None:
-        _holding = False
+    if held and _holding:
         try:
-            for number, stand_in in held:
-                _signal.signal(number, stand_in.handler)
+            for each in _held:
+                try:
+                    _signal.signal(each.number, each.handler)
+                finally:
+                    if each.is_custom:
+                        _sigaction(each.number, each.disposition, None)
         finally:
+            _holding = False
             if _arrived:
                 _deliver()
+
+
+def let_through() -> None:
+    """End this thread's hold early, because it is about to block."""
+    if _holding and get_ident() == _main:
+        release(True)
 
 
 def _deliver() -> None:

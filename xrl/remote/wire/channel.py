@@ -9,11 +9,13 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes
+from xrl.remote.system.shortage import Shortage
 
 # For the channels themselves.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
-BYE: Final = 1
+BYE: Final = 1  # the body, if any, says what the sender ran out of
 NUDGE: Final = 2  # says nothing; the receiver retries whatever it could not send
 
 # From a caller to a job. The number identifies the call.
@@ -24,7 +26,7 @@ BARRIER: Final = 14
 CANCEL: Final = 15
 SAVE: Final = 16
 HAND_OVER: Final = 17  # save, and then run nothing more
-OWNER: Final = 18  # the owner is on this channel, and is ready for a state
+OWNER: Final = 18  # the owner is on this channel, and holds the state with this number
 
 # For lanes.
 OPEN_LANE: Final = 40
@@ -39,13 +41,15 @@ CANCELLED: Final = 23
 # These settle no call.
 STARTED: Final = 24  # answers CANCEL: too late
 SHADOWED: Final = 25  # instance attributes now hide these methods
-STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back
+STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back; numbered
 
 # To and from a worker. The body is a struct from `messages`.
 NOTE: Final = 30
 
 #: Larger bodies travel like buffers.
 INLINE: Final = 32 << 10
+#: About what a waiting call takes besides its bytes.
+CALL_OVERHEAD: Final = 512
 
 OnMessage = Callable[[int, int, Bytes, Sequence[Bytes], Sequence[Any]], None]
 
@@ -60,6 +64,7 @@ class Channel(abc.ABC):
 
     def __init__(self) -> None:
         self.closed = False
+        self._last_words = b""
         self.on_message: OnMessage = _ignore
         self.on_break: Callable[[str], None] = _ignore
 
@@ -91,9 +96,24 @@ class Channel(abc.ABC):
         self.close()
         tell(reason)
 
+    def probe(self) -> None:  # noqa: B027
+        """Break if the peer is gone, for a channel that would not otherwise notice."""
+
+    def fail(self, what: str, error: BaseException) -> None:
+        """Break. If a resource ran out, both ends say so, rather than blame the connection."""
+        if isinstance(error, (OSError, MemoryError)) and (lack := shortage.explain(error)):
+            self._last_words = lack.encode()
+            self.broke(Shortage(f"cannot be called, because this process {lack}"))
+        else:
+            self.broke(f"{what} ({type(error).__name__}: {error})")
+
+    def peer_left(self, last_words: Bytes) -> None:
+        text = bytes(last_words[:1000]).decode(errors="replace")
+        self.broke(Shortage(text) if text else "the connection was closed")
+
     def reject(self, error: BaseException) -> None:
         """A message could not be taken in. The order is lost, so the channel must end."""
-        self.broke(f"a message could not be read ({type(error).__name__}: {error})")
+        self.fail("a message could not be read", error)
         if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
             raise error  # not the message's fault: a signal handler raised it, perhaps
 

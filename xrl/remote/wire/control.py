@@ -1,7 +1,10 @@
 """The link from a worker or a client to the master. Unlike a channel, it reconnects for ever."""
 
 import socket
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -18,6 +21,8 @@ MAX_MESSAGE = 64 << 20
 #: Every control message starts with these bytes, in every release.
 MAGIC = b"xrl"
 PREFIX = MAGIC + bytes([PROTOCOL])
+#: Seconds between look-ups of the name of a master that does not answer.
+_LOOK_UP_EVERY = 1.0
 
 _decoder = msgspec.msgpack.Decoder(FromMaster)
 
@@ -69,18 +74,47 @@ class MasterLink:
         self._hub, self._introduce, self._on_message = hub, introduce, on_message
         self._failures: list[str] = []
         self._other_protocol: int | None = None
+        self._token, self._identity, self._looking_up = token, identity, False
+        self._connect(endpoint)
+
+    def _connect(self, endpoint: str) -> None:
         self._sock = sockets.Socket(
-            hub,
+            self._hub,
             zmq.DEALER,
             self._on_frames,
-            routing_id=identity.encode(),
+            routing_id=self._identity.encode(),
             immediate=1,  # nothing stale is queued for the next connection
             reconnect_ivl=100,
             reconnect_ivl_max=400,
             connect_timeout=2000,
             **heartbeat_options(LIVENESS),
         )
-        self._sock.connect(endpoint, token, self._on_event)
+        self._sock.connect(endpoint, self._token, self._on_event)
+
+    def _look_up_again(self) -> None:
+        """The master may come back under its name at another address.
+
+        ZeroMQ could look the name up itself, but a slow name server would stall all its sockets.
+        """
+
+        def look_up() -> None:
+            with suppress(ClusterConnectionError):
+                self._hub.soon(partial(move, *resolve(self.address)))
+            self._hub.soon(lambda: self._hub.later(_LOOK_UP_EVERY, allow_another))
+
+        def move(ip: str, endpoint: str) -> None:
+            if ip != self.ip and not (self.connected or self.closed):
+                self._sock.close()
+                self.ip = ip
+                self._connect(endpoint)
+
+        def allow_another() -> None:
+            self._looking_up = False
+
+        if not self._looking_up and not self.address.startswith(("ipc://", f"{self.ip}:")):
+            with suppress(RuntimeError):  # no thread is to be had now; the next failure tries again
+                threading.Thread(target=look_up, name="xrl-look-up", daemon=True).start()
+                self._looking_up = True
 
     def send(self, message: Message) -> None:
         """Send, or drop if the link is down: the introduction on reconnecting makes up for it."""
@@ -93,6 +127,7 @@ class MasterLink:
             return
         if event != sockets.LOST:
             self._failures = [*self._failures[-2:], event]
+            self._look_up_again()
         if self.connected:
             self.connected = False
             self.on_change()

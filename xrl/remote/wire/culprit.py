@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from xrl.remote.exceptions import RemoteSerializeError
+from xrl.remote.system import shortage
 from xrl.remote.wire import codec
 
 _SEARCH_SECONDS = 2.0
@@ -17,6 +18,8 @@ _SEARCH_SECONDS = 2.0
 
 def explain(what: str, roots: Iterable[tuple[str, Any]], error: Exception) -> RemoteSerializeError:
     """The error for `what`, which is made of the named values in `roots`."""
+    if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
+        return RemoteSerializeError(f"Cannot send {what}, because its process {lack}.")
     deadline = time.monotonic() + _SEARCH_SECONDS
     seen: dict[int, Any] = {}
     path, kind = "", ""

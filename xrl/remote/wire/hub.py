@@ -11,23 +11,33 @@ Handlers run under `lock`, and never run user code.
 import heapq
 import itertools
 import threading
-from _thread import get_ident
+from _thread import LockType, get_ident
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
 from xrl.remote.system import files
-from xrl.remote.system.interrupts import hold, release
+from xrl.remote.system.interrupts import hold, let_through, release
 from xrl.remote.wire.polling import Poller
 
 Action = Callable[[], object]
 
 #: How long the sockets go unread before the background thread takes over.
 _DOZE = 0.02
+
+
+def _closed_gate() -> LockType:
+    gate = threading.Lock()
+    gate.acquire()
+    return gate
+
+
+def _open(gate: LockType) -> None:
+    with suppress(RuntimeError):  # it is open already
+        gate.release()
 
 
 class Hub:
@@ -42,9 +52,10 @@ class Hub:
         self._timers: list[list[Any]] = [[inf, 0, None]]
         self._order = itertools.count(1)
         self._leader: int | None = None
-        self._followers: dict[int, tuple[Action, SimpleQueue[None]]] = {}
+        # Not SimpleQueues: up to Python 3.12, their `get` can block for ever as its time runs out.
+        self._followers: dict[int, tuple[Action, LockType]] = {}
         self._waits = 0
-        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._alarm = _closed_gate()
         self._thread: threading.Thread | None = None
         # A file object, so that a late finalizer can never write to a reused descriptor number.
         self._bell = files.event_counter()
@@ -63,8 +74,9 @@ class Hub:
 
     def soon(self, action: Action) -> None:
         """Have the leader run `action`. Takes no lock, so finalizers may call it."""
-        self._soon.append(action)
-        self._ring()
+        if not self.closed:  # late in the interpreter's shutdown, this module's names are gone
+            self._soon.append(action)
+            self._ring()
 
     def run_soon_actions(self) -> None:
         while self._soon:
@@ -119,6 +131,7 @@ class Hub:
                     return True
                 if monotonic() >= deadline:
                     break
+                let_through()  # other calls' replies could keep us from ever blocking
             return bool(ready())
         finally:
             # No call comes before the lead is given up, because a call is where Ctrl-C can land.
@@ -151,14 +164,13 @@ class Hub:
             release(held)
 
     def _follow(self, me: int, ready: Action, deadline: float) -> None:
-        gate: SimpleQueue[None] = SimpleQueue()
+        let_through()
+        gate = _closed_gate()
         try:
             self._followers[me] = (ready, gate)
             if self._leader is not None and not ready():
                 # The cap covers a leader that Ctrl-C stopped from waking us.
-                gate.get(timeout=min(max(deadline - monotonic(), 0), 2))
-        except Empty:
-            pass
+                gate.acquire(timeout=min(max(deadline - monotonic(), 0), 2))
         finally:
             self._followers.pop(me, None)
 
@@ -166,7 +178,7 @@ class Hub:
         vacant = self._leader is None
         for ready, gate in list(self._followers.values()):
             if vacant or self.closed or ready():
-                gate.put(None)
+                _open(gate)
                 vacant = False
 
     def _ring(self) -> None:
@@ -186,7 +198,7 @@ class Hub:
     def want_eagerly(self) -> None:
         self.eager += 1
         if self.eager == 1:
-            self._alarm.put(None)
+            _open(self._alarm)
 
     def _attend(self) -> None:
         def others_are_reading() -> bool:
@@ -195,15 +207,14 @@ class Hub:
         while not self.closed:
             seen = self._waits
             if not self.eager:
-                with suppress(Empty):
-                    self._alarm.get(timeout=_DOZE)
+                self._alarm.acquire(timeout=_DOZE)
             if not others_are_reading():
                 self.wait(others_are_reading, background=True)
 
     def close(self) -> None:
         self.closed = True
         self._ring()
-        self._alarm.put(None)
+        _open(self._alarm)
         self._wake_followers()
         if self._thread is not None:
             self._thread.join()

@@ -9,9 +9,10 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from xrl.remote.system import memory
+from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import segments
 from xrl.remote.wire.channel import BYE, INLINE, NOTE, NUDGE, Channel
@@ -113,8 +114,7 @@ class LocalChannel(Channel):
             if error.errno == errno.ETOOMANYREFS:  # too many descriptors are in transit
                 self._hub.later(0.01, self._flush)
                 return False
-            reason = f"sending failed: {error}"
-            self._hub.soon(lambda: self.broke(reason))
+            self._hub.soon(partial(self.fail, "sending failed", error.with_traceback(None)))
             return self.closed
         return True
 
@@ -187,17 +187,19 @@ class LocalChannel(Channel):
         except ConnectionResetError:
             return True  # reported once, ahead of the messages that are still queued
         except OSError as error:
-            self.broke(f"receiving failed: {error}")
+            self.fail("receiving failed", error)
             return False
         try:
             files: Sequence[Descriptor] = ()
             if ancillary:
                 files = [Descriptor.adopt(fd) for fd in array("i", ancillary[0][2])]
             if not data or data[0] == BYE:
-                self.broke("the connection was closed")
+                self.peer_left(data[_HEADER.size :])
                 return False
             if trouble & _TRUNCATED:
-                raise ValueError("a message was too long, or this process is out of descriptors")
+                if trouble & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
+                    raise OSError(errno.EMFILE, "a descriptor could not be received")
+                raise ValueError("a message was too long")
             kind, flags, slot, number = _HEADER.unpack_from(data)
             if flags:
                 new = files[-1] if flags & _NEW_SEGMENT else None
@@ -214,9 +216,16 @@ class LocalChannel(Channel):
 
     def _release(self) -> None:
         self._hub.forget(self._fd)
+        if self._last_words:
+            _say_bye(self._sock, self._last_words)
         self._sock.close()
         self._outbox.clear()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
+
+
+def _say_bye(sock: socket.socket, last_words: bytes) -> None:
+    with suppress(OSError):
+        sock.send(_HEADER.pack(BYE, 0, 0, 0) + last_words, _NO_SIGPIPE)
 
 
 def connect(hub: Hub, path: str) -> LocalChannel | None:
@@ -237,12 +246,24 @@ def listen(hub: Hub, path: str, accept: Callable[[Channel], None]) -> None:
     sock.setblocking(False)
     keep_from_forks(sock)
 
+    # Without a descriptor to accept it with, a caller could not be told, and would wait for ever.
+    spare = [os.open(os.devnull, os.O_RDONLY)]
+
+    def refuse(error: OSError) -> None:
+        with suppress(OSError, IndexError):
+            os.close(spare.pop())
+            with sock.accept()[0] as caller:
+                _say_bye(caller, (shortage.explain(error) or "").encode())
+        with suppress(OSError):
+            spare.append(os.open(os.devnull, os.O_RDONLY))
+
     def on_ready() -> None:
         try:
             accept(LocalChannel(hub, sock.accept()[0]))
         except BlockingIOError:
             pass
-        except OSError:  # out of descriptors: rest, or the waiting caller would keep us spinning
+        except OSError as error:  # then rest, or a waiting caller could keep us spinning
+            refuse(error)
             hub.forget(sock.fileno())
             hub.later(0.1, lambda: hub.watch(sock.fileno(), on_ready))
 

@@ -233,6 +233,13 @@ class Vacate(Message):
     incarnation: int
 
 
+class Drained(Message):
+    """The sender has no call open to an incarnation that is moving, and will send it no more."""
+
+    actor: str
+    incarnation: int
+
+
 class Watch(Message):
     actor: str
 
@@ -308,6 +315,8 @@ class ActorView(Message):
     waits_for: str = ""
     death: Death | None = None  # the latest, of any incarnation
     moving: bool = False  # its worker is leaving: send no more calls to this incarnation
+    drained: bool = False  # it is moving, and all who hold a handle have said `Drained`
+    max_memory: float | None = None
 
 
 class Answer(Message):
@@ -316,5 +325,5 @@ class Answer(Message):
 
 
 FromWorker = Enlist | Heartbeat | JobUp | JobDown | Leaving | Goodbye
-ToMaster = FromWorker | Join | Create | End | Vacate | Watch | Lookup | Status
+ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status
 FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer

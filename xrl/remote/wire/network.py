@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import Any
 
 import zmq
 
-from xrl.remote.system import memory
+from xrl.remote.system import memory, tcp
 from xrl.remote.system.memory import KEY_SIZE, Bytes
 from xrl.remote.wire import sockets
 from xrl.remote.wire.channel import BYE, HELLO, INLINE, NUDGE, Channel
@@ -64,7 +65,6 @@ def _options(liveness: float) -> dict[str, int]:
         "tcp_keepalive": 1,
         "tcp_keepalive_idle": 1,
         "tcp_keepalive_intvl": 1,
-        "tcp_maxrt": limit,
         "connect_timeout": limit,
         "handshake_ivl": limit,
     }
@@ -94,7 +94,7 @@ class _NetworkChannel(Channel):
         try:
             message = decode(frames)
             if message[0] == BYE:
-                self.broke("the connection was closed")
+                self.peer_left(message[2])
             elif message[0] != NUDGE:
                 self.on_message(*message)
         except BaseException as error:
@@ -107,7 +107,7 @@ class Dialed(_NetworkChannel):
     def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
-        options = {**_options(liveness), "reconnect_ivl": 1 << 29}
+        options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
         sock = sockets.Socket(hub, zmq.DEALER, self.deliver, **options)
         super().__init__(sock, [])
         self.address, self.opened = f"{host}:{port}", False
@@ -130,14 +130,27 @@ class Dialed(_NetworkChannel):
 
 
 class _Accepted(_NetworkChannel):
-    def __init__(self, sock: sockets.Socket, peer: bytes, peers: "dict[bytes, _Accepted]") -> None:
+    def __init__(
+        self,
+        sock: sockets.Socket,
+        peer: bytes,
+        peers: "dict[bytes, _Accepted]",
+        fd: int,
+        timeout: float,
+    ) -> None:
         super().__init__(sock, [peer])
-        self._peers = peers
+        self._peers, self._fd, self._timeout = peers, fd, timeout
         peers[peer] = self
+
+    def probe(self) -> None:
+        # A ROUTER tells of a closed connection only when it is sent to.
+        is_open = self._sock.send(self._envelope + encode(NUDGE, 0, b"", (), ()))
+        if not is_open or tcp.unanswered_for(self._fd) > self._timeout:
+            self.broke("the connection was lost")
 
     def _release(self) -> None:
         del self._peers[self._envelope[0]]
-        self._sock.send(self._envelope + encode(BYE, 0, b"", (), ()))
+        self._sock.send(self._envelope + encode(BYE, 0, self._last_words, (), ()))
 
 
 class Listener:
@@ -146,7 +159,9 @@ class Listener:
     def __init__(self, hub: Hub, network: Network, accept: Callable[[Channel], None]) -> None:
         self._accept = accept
         self._peers: dict[bytes, _Accepted] = {}
-        options = _options(network.liveness)
+        self._timeout = network.liveness / 2
+        # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
+        options = {**_options(network.liveness), "tcp_keepalive_cnt": min(ceil(self._timeout), 127)}
         self._sock = sockets.Socket(hub, zmq.ROUTER, self._on_frames, router_mandatory=1, **options)
         self.port = self._sock.bind_port(network.interface, network.ports, network.token)
 
@@ -160,15 +175,16 @@ class Listener:
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()
-            channel = _Accepted(self._sock, peer, self._peers)
+            channel = _Accepted(
+                self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._timeout
+            )
             self._accept(channel)
         channel.deliver(frames[1:])
 
     def prune(self) -> None:
-        """Break the channels of callers that have gone. A ROUTER tells only when it is sent to."""
-        for peer, channel in list(self._peers.items()):
-            if not self._sock.send([peer, *encode(NUDGE, 0, b"", (), ())]):
-                channel.broke("the connection was lost")
+        """Break the channels of callers that have gone."""
+        for channel in list(self._peers.values()):
+            channel.probe()
 
     def close(self) -> None:
         self._sock.close()

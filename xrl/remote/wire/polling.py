@@ -8,6 +8,7 @@ from os import sched_yield
 from time import monotonic
 
 from xrl.remote.system import files
+from xrl.remote.system.interrupts import let_through
 
 Events = list[tuple[int, int]]
 #: The most events taken at once. Python allocates room for this many on every poll, by default
@@ -50,6 +51,7 @@ class Poller:
         self._calm_for = 0.0
 
     def block(self, until: float) -> Events:
+        let_through()
         return self.epoll.poll(min(max(until - monotonic(), 0), 3600), _BATCH)
 
     def poll_then_block(self, until: float) -> Events:

@@ -46,12 +46,19 @@ def _server_keys(token: str) -> tuple[bytes, bytes]:
     return zmq.curve_public(secret), secret
 
 
+def _as_os_error(error: zmq.ZMQError | OSError) -> OSError:
+    return OSError(error.errno, os.strerror(error.errno or 0))
+
+
 class Socket:
     def __init__(
         self, hub: Hub, kind: int, on_frames: Callable[[list[Any]], None], **options: int | bytes
     ) -> None:
         self._hub, self._on_frames = hub, on_frames
-        self._raw = _context(os.getpid()).socket(kind)
+        try:
+            self._raw = _context(os.getpid()).socket(kind)
+        except zmq.ZMQError as error:
+            raise _as_os_error(error) from None
         # At a high-water mark ZeroMQ drops or blocks, so there is none; callers count credits.
         for name, value in {"linger": 0, "sndhwm": 0, "rcvhwm": 0, **options}.items():
             setattr(self._raw, name, value)
@@ -67,7 +74,7 @@ class Socket:
         try:
             self._raw.bind(endpoint)
         except zmq.ZMQError as error:
-            raise OSError(error.errno, os.strerror(error.errno or 0)) from None
+            raise _as_os_error(error) from None
         self._check()
 
     def bind_port(self, interface: str, ports: tuple[int, int] | None, token: str) -> int:
@@ -103,8 +110,12 @@ class Socket:
             self._raw.curve_serverkey = _server_keys(token)[0]
             self._raw.curve_publickey, self._raw.curve_secretkey = zmq.curve_keypair()
         events = f"inproc://{os.urandom(8).hex()}"
-        self._raw.monitor(events)
-        self._monitor = Socket(self._hub, zmq.PAIR, translate)
+        try:
+            self._raw.monitor(events)
+            self._monitor = Socket(self._hub, zmq.PAIR, translate)
+        except (zmq.ZMQError, OSError) as error:  # each needs a descriptor
+            self.close()
+            raise _as_os_error(error) from None
         self._monitor._raw.connect(events)
         self._monitor._check()
         self._raw.connect(endpoint)
