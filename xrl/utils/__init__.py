@@ -47,7 +47,7 @@ def get_free_tcp_port() -> str:
 
 def get_gpu_count() -> int:
     """How many GPUs this process may use. `CUDA_VISIBLE_DEVICES` decides, if it is set."""
-    from xrl.remote.system.resources import gpu_ids
+    from xrl.remote.system.gpus import gpu_ids
 
     return len(gpu_ids())
 

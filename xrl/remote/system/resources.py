@@ -4,10 +4,11 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
 import psutil
+
+from xrl.remote.system.gpus import gpu_ids as gpu_ids
 
 _CGROUPS, _OWN_CGROUP = "/sys/fs/cgroup", "/proc/self/cgroup"
 
@@ -65,16 +66,6 @@ class Memory:
                 return max(int((folder / name).read_text()) - int(cache), 0)
         host = psutil.virtual_memory()
         return min(host.total - host.available, self.total)
-
-
-def gpu_ids() -> list[str]:
-    """Those in CUDA_VISIBLE_DEVICES if it is set, else all that the driver lists."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        ids = [gpu.strip() for gpu in visible.split(",")]
-        # CUDA stops at the first entry that is no GPU.
-        return [*takewhile(lambda gpu: gpu not in ("", "-1", "NoDevFiles"), ids)]
-    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
 
 
 def address_towards(ip: str) -> str:
