@@ -65,7 +65,7 @@ def slurm(
     job = {**{name: value for name, value in named.items() if value is not None}, **(options or {})}
     interpreter = checks.interpreter(python)
     if workers is not None:
-        size = checks.count("cpus", 1 if cpus is None else cpus, 1)
+        size = None if cpus is None else checks.count("cpus", cpus, 1)
         backend = Slurm(size, job, checks.words("setup", setup), interpreter, folder)
         return Cluster(backend, workers, shared)
     if "SLURM_JOB_NODELIST" not in os.environ:
@@ -126,9 +126,6 @@ def ray(
     """
     check("address", address, (str, NONE), lambda text: text not in ("", "local"), "Ray's address")
     check("options", options, (Mapping, NONE), lambda _: True, "a dict of a Ray actor's options")
-    ours = {"num_cpus", "num_gpus", "lifetime", "name", "max_concurrency", "max_restarts"}
-    if taken := sorted(ours & {*(options or ())}):
-        raise ValueError(f"xrl sets Ray's {taken[0]} itself. Leave it out of `options`.")
-    actor = {**(options or {}), "num_gpus": checks.count("gpus", gpus, 0)}
+    size = checks.count("cpus", cpus, 1), checks.count("gpus", gpus, 0)
     interpreter = "" if python is None else checks.interpreter(python)
-    return Cluster(Ray(address, checks.count("cpus", cpus, 1), actor, interpreter), workers, shared)
+    return Cluster(Ray(address, *size, dict(options or {}), interpreter), workers, shared)

@@ -31,8 +31,9 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
-NodeName=a NodeAddr={a} CPUs=2 RealMemory=1000
-NodeName=b NodeAddr={b} CPUs=2 RealMemory=1000
+{gres_types}
+NodeName=a NodeAddr={a} CPUs=2 RealMemory=1000 {gres}
+NodeName=b NodeAddr={b} CPUs=2 RealMemory=1000 {gres}
 PartitionName=cpu Nodes=a,b Default=YES PriorityTier=1
 PartitionName=urgent Nodes=a,b PriorityTier=2 PreemptMode=OFF
 """
@@ -50,6 +51,24 @@ SetEnv XRL_HOME={disk}/home TMPDIR={disk}/tmp HOME={disk}/home
 _SSH_CONF = """
 Host alias
     HostName b
+Host interactive
+    HostName a
+    RemoteCommand tmux attach
+    RequestTTY force
+Host tunnel
+    HostName b
+    SessionType none
+    StdinNull yes
+    ForkAfterAuthentication yes
+Host forwarding
+    HostName a
+    RemoteForward 22 localhost:22
+    ExitOnForwardFailure yes
+    PermitLocalCommand yes
+    LocalCommand head -1
+Host quiet
+    HostName a
+    LogLevel QUIET
 Host *
     IdentityFile {folder}/key
     IdentitiesOnly yes
@@ -80,7 +99,8 @@ class Site:
         for node in self.nodes:
             (node.disk / "home/token").unlink()
 
-    def start_slurm(self):
+    def start_slurm(self, gpus=True):
+        """With `gpus`, Slurm hands out two on each node, with harmless devices as their files."""
         munged, controller, daemon = (
             program(name, package)
             for name, package in (("munged", "munge"), ("slurmctld",) * 2, ("slurmd",) * 2)
@@ -88,7 +108,13 @@ class Site:
         need(importlib.util.find_spec("submitit"), "submitit")
         folder, hosts = self.folder, self.lab.hosts
         addresses = {name: host.ip for name, host in hosts.items()}
-        (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder, **addresses))
+        types, gres = ("GresTypes=gpu", "Gres=gpu:toy:2") if gpus else ("", "")
+        conf = _SLURM_CONF.format(folder=folder, gres_types=types, gres=gres, **addresses)
+        (folder / "slurm.conf").write_text(conf)
+        if gpus:
+            for number, device in enumerate(("/dev/zero", "/dev/full")):
+                (folder / f"gpu{number}").symlink_to(device)
+            (folder / "gres.conf").write_text(f"Name=gpu Type=toy File={folder}/gpu[0-1]\n")
         for host in hosts.values():
             host.env = {k: v for k, v in host.env.items() if not k.startswith(("SLURM", "SBATCH"))}
             host.env["SLURM_CONF"] = str(folder / "slurm.conf")
@@ -149,7 +175,7 @@ def lone_host():
         yield host
 
 
-def start_ray(host, cpus):
+def start_ray(host, cpus, gpus=0):
     need(importlib.util.find_spec("ray"), "ray")
     # With this file present, Ray does not ask cloud metadata services where it is.
     host.write("home/ray_bootstrap_config.yaml", "max_workers: 0\n")
@@ -164,5 +190,6 @@ def start_ray(host, cpus):
     flags = "--include-dashboard=false", f"--num-cpus={cpus}", "--object-store-memory=80000000"
     with (host.disk / "services.log").open("a") as log:
         start = sys.executable, "-m", "ray.scripts.scripts", "start", "--head", *flags
+        start += (f"--num-gpus={gpus}",)
         process = host.popen(*start, stdout=log, stderr=subprocess.STDOUT)
     assert process.wait(90) == 0, host.read("services.log")

@@ -1,10 +1,12 @@
 """What is refused before anything starts."""
 
 import os
+import sys
 
 import pytest
 
 import xrl
+from tests.support import ROOT
 from xrl.remote.launch import sbatch
 from xrl.remote.launch.hostfile import read_hosts
 
@@ -51,16 +53,56 @@ def test_line_that_is_no_host_is_named(tmp_path, line):
         ("slurm", {"workers": 1, "cpus": 0}, "cpus must be a whole number, 1 or more"),
         ("slurm", {"workers": 1, "qos": "low"}, "go in `options`"),
         ("slurm", {"workers": 1, "partition": "a\nb"}, "one line of text"),
-        ("slurm", {"workers": 1, "options": {"job_name": "x"}}, "sets sbatch's --job-name"),
+        ("slurm", {"workers": 1, "cpus": 1, "options": {"cpus_per_task": 2}}, "Leave one out"),
+        ("slurm", {"workers": 1, "options": {"out": "x"}}, "in full, such as 'output'"),
         ("slurm", {"workers": 1, "options": {"a b": 1}}, "not the long name"),
         ("slurm", {"workers": 1, "folder": "100%j"}, "as a pattern"),
-        ("ray", {"workers": 1, "options": {"lifetime": "detached"}}, "sets Ray's lifetime"),
+        ("ray", {"workers": 1, "options": {"lifetime": "detached"}}, "must end the actors"),
+        ("ray", {"workers": 1, "options": {"name": "x"}}, "no two can share a name"),
+        ("ray", {"workers": 1, "options": {"num_gpus": 1}}, "sets it from `gpus`"),
     ],
 )
 def test_bad_argument_is_named(box, backend, arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         getattr(xrl.launch, backend)(**arguments)
     assert not box.processes()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("array", "0-3", "as `workers` instead"),
+        ("cluster", "a,b", "Name one cluster"),
+        ("clusters", "all", "Name one cluster"),
+        ("cpus_per_gpu", 2, "Give `cpus` instead"),
+        ("cpus_per_task", 0, "1 or more"),
+        ("error", "x", "why the job failed"),
+        ("input", "x", "its token"),
+        ("job_name", "a,b", "no comma"),
+        ("job_name", True, "Give a name"),
+        ("nodes", "1-4", "one task on one node"),
+        ("ntasks", 4, "one task on one node"),
+        ("ntasks_per_node", 2, "one task on one node"),
+        ("output", "x", "why the job failed"),
+        ("requeue", True, "submits a new job"),
+        ("signal", "USR1@60", "B:TERM@120"),
+        ("test_only", True, "submits no job"),
+        ("wait", True, "would not return"),
+        ("wrap", "true", "as `setup` instead"),
+    ],
+)
+def test_sbatch_option_that_cannot_work_is_refused_with_its_reason(name, value, words):
+    with pytest.raises(ValueError, match=words):
+        xrl.launch.slurm(1, options={name: value})
+    assert sbatch.check_options({name: None}) == {}
+
+
+@pytest.mark.parametrize(("backend", "module"), [("slurm", "submitit"), ("ray", "ray")])
+def test_missing_library_is_named_as_its_extra_installs_it(monkeypatch, backend, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=f"pip install {module}$"):
+        getattr(xrl.launch, backend)(1)
+    assert f'\n{backend} = ["{module}>=' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_mistyped_program_is_found_before_anything_queues(box):

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.launch import nvml
 from tests.launch.services import lone_host, start_ray
 from tests.launch.user import (
     assert_goes,
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def _host():
     with lone_host() as host:
-        start_ray(host, cpus=4)
+        start_ray(host, cpus=4, gpus=2)
         yield host
 
 
@@ -67,3 +68,16 @@ def test_bad_input_names_the_host(host):
     assert "The Ray actor on lone" in message and "No such file" in message
     message = refusal(host, "ray", "--workers", 1, "--address", "127.0.0.1:9")
     assert "No Ray answers at 127.0.0.1:9" in message
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_worker_offers_only_the_gpus_that_ray_gave_it(host, tmp_path, gpus):
+    variables = {"CARDS": "gg", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    options = {"runtime_env": {"env_vars": {**nvml.build(tmp_path), **variables}}}
+    source = f"""
+        refused("from `gpus`", xrl.launch.ray, 1, options=dict(num_gpus={gpus}))
+        refused("from `cpus`", xrl.launch.ray, 1, options=dict(num_cpus=3))
+        with xrl.launch.ray(1, cpus=3, gpus={gpus}, options={options!r}):
+            assert gpu_counts() == [{gpus}] and xrl.cluster_status()["total_cpus"] == 3
+    """
+    script(host, source)

@@ -1,9 +1,12 @@
 """Against a real slurmctld, and a slurmd on each of two hosts."""
 
+import shutil
 import signal
+import sys
 
 import pytest
 
+from tests.launch import nvml
 from tests.launch.services import new_site
 from tests.launch.user import (
     assert_goes,
@@ -26,6 +29,7 @@ def _site():
         # A home that the nodes share, with a name that a shell would trip over.
         site.home = site.folder / "my home's $(x) #1"
         site.head.env |= {"XRL_HOME": str(site.home), "XRL_TOKEN": site.token}
+        site.two_cards = {**nvml.build(site.folder), "CARDS": "gg"}
         yield site
 
 
@@ -155,3 +159,126 @@ def test_bad_input_shows_slurms_words_and_leaves_nothing(site, flags, expected):
     message = refusal(site.head, "slurm", "--workers", 1, *flags)
     assert all(words in message for words in expected), message
     assert not site.queue()
+
+
+def test_options_that_fit_one_worker_reach_slurm(site):
+    source = """
+        options = dict(
+            nodes=1, ntasks=1, ntasks_per_node="1", cpus_per_task=2, gpus_per_task=1,
+            job_name="my run", signal="B:TERM@120", parsable=True, quiet=True, requeue=False,
+        )
+        with xrl.launch.slurm(1, options=options) as cluster:
+            assert xrl.cluster_status()["total_cpus"] == 2 and gpu_counts() == [1]
+            job = cluster.workers[0].split()[2]
+            subprocess.run(["scontrol", "write", "batch_script", job, "-"])
+            subprocess.run(["squeue", "-hoIt has %C CPUs, as %j"])
+    """
+    stdout = script(site.head, source).stdout
+    assert "It has 2 CPUs, as my run-" in stdout and "#SBATCH --signal=B:TERM@120" in stdout
+
+
+def test_cures_for_refused_options_give_what_was_asked_for(site):
+    source = f"""
+        slurm = xrl.launch.slurm
+        refused("Say how many `workers`", slurm)
+        refused("go in `options`", slurm, 1, comment="mine")
+        refused("jobs as `workers` and the CPUs of each as `cpus`", slurm, 1, options=dict(nodes=2))
+        refused("as `setup`", slurm, 1, options=dict(wrap="echo ready"))
+        refused("`folder` says where", slurm, 1, options=dict(output="log"))
+        refused("Choose a `folder`", slurm, 1, folder="100%")
+        refused("Choose another `folder`", slurm, 1, folder="main.py")
+        refused("set `folder`", slurm, 1, folder="not-shared")
+        shared = {str(site.folder / "shared")!r}
+        with slurm(2, 2, setup=["echo ready"], folder=shared, options=dict(comment="mine")):
+            assert hostnames() == ["a", "b"] and xrl.cluster_status()["total_cpus"] == 4
+            assert subprocess.check_output(["squeue", "-ho%k"]).split() == [b"mine"] * 2
+            subprocess.run("grep -hx ready */*_log.out", shell=True, cwd=shared)
+    """
+    assert script(site.head, source).stdout == "ready\nready\n"
+
+
+def test_cures_for_a_missing_tool_and_for_a_timeout_work(site):
+    source = """
+        path, os.environ["PATH"] = os.environ["PATH"], "/nowhere"
+        refused("load your site's Slurm module", xrl.launch.slurm, 1)
+        os.environ["PATH"] = path
+        with xrl.launch.slurm(0, 2) as cluster:
+            refused("give a longer timeout", cluster.scale, 1, timeout=0.01)
+            cluster.scale(1, timeout=40)
+            refused("Ask for less", cluster.scale, 3, timeout=2)
+            cluster.scale(2, timeout=40)
+    """
+    script(site.head, source)
+
+
+def test_jobs_on_another_cluster_are_listed_and_cancelled_there(site):
+    # The real flag needs an accounting database. These tools reach no Slurm without it.
+    for tool in ("sbatch", "squeue", "scancel"):
+        wrapper = f"""\
+            #!{sys.executable}
+            import os, pathlib, sys
+
+            words = sys.argv[1:]
+            if {tool!r} == "sbatch":
+                script, line = pathlib.Path(words[-1]), "#SBATCH --clusters=other\\n"
+                assert line in script.read_text()
+                script.write_text(script.read_text().replace(line, ""))
+            else:
+                words.remove("--clusters=other")
+                print("CLUSTER: other", flush=True)
+            os.execv({shutil.which(tool)!r}, [{tool!r}, *words])
+        """
+        site.head.write(f"home/bin/{tool}", wrapper)
+        (site.head.disk / "home/bin" / tool).chmod(0o700)
+    source = """
+        os.environ["PATH"] = os.path.abspath("../home/bin") + ":" + os.environ["PATH"]
+        refused("Name one cluster", xrl.launch.slurm, 2, options={"clusters": "other,lab"})
+        with xrl.launch.slurm(2, options={"clusters": "other"}, timeout=30) as cluster:
+            cluster.scale(1, timeout=20)
+    """
+    assert "failed" not in script(site.head, source).stderr
+    assert not site.queue()
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_job_offers_only_the_gpus_that_it_was_granted(site, gpus):
+    source = f"with xrl.launch.slurm(1, gpus={gpus}): print(gpu_counts() == [{gpus}])"
+    env = {**site.two_cards, "ROCR_VISIBLE_DEVICES": "0,1"}
+    assert script(site.head, source, env=env).stdout == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("asked", "counts"),
+    [
+        ([], "0 0"),
+        (["--gres=gpu:toy:1"], "1 1"),
+        (["--gpus=3"], "1 2"),
+        (["--ntasks-per-node=2", "--gpus-per-task=1"], "2 2"),
+    ],
+    ids=["none", "per-node", "in-all", "per-task"],
+)
+def test_allocations_nodes_offer_only_the_gpus_that_were_granted(site, asked, counts):
+    source = """
+        refused("leave it out to use the nodes", xrl.launch.slurm, gpus=1)
+        with xrl.launch.slurm(timeout=30):
+            print(*sorted(map(int, gpu_counts())))
+    """
+    env = {**site.two_cards, "CUDA_VISIBLE_DEVICES": "0,1,2"}
+    result = script(site.head, source, prefix=("salloc", "--nodes=2", *asked), env=env)
+    assert result.stdout == f"{counts}\n"
+
+
+def test_user_names_the_gpus_where_slurm_hands_out_none():
+    source = """
+        with xrl.launch.slurm():
+            assert gpu_counts() == [0]
+        with xrl.launch.slurm(1, setup=["export CUDA_VISIBLE_DEVICES=0,1"], folder=os.environ["F"]):
+            assert gpu_counts() == [2]
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+        with xrl.launch.slurm():
+            assert gpu_counts() == [1]
+    """
+    with new_site() as site:
+        site.start_slurm(gpus=False)
+        env = {**nvml.build(site.folder), "CARDS": "gg", "F": str(site.folder)}
+        script(site.head, source, prefix=("salloc", "--nodes=1"), env=env)

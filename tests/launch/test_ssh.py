@@ -1,5 +1,6 @@
 """Against a real sshd on each of two hosts."""
 
+import shutil
 import signal
 import sys
 import venv
@@ -145,6 +146,8 @@ def test_host_with_another_python_says_so(site):
     (site.b.disk / "home/python").chmod(0o700)
     message = refusal(site.head, "ssh", "--hosts", "b", "--python", f"{DISK}/home/python")
     assert "The worker on b" in message and "is Python 3.99, and the client runs" in message
+    assert "Name an interpreter of that version with `python`" in message
+    site.head.xrl("launch", "ssh", "--hosts", "b", "--python", sys.executable, "true")
 
 
 def test_worker_that_is_cut_off_ends_by_itself(site):
@@ -155,3 +158,74 @@ def test_worker_that_is_cut_off_ends_by_itself(site):
     finally:
         site.lab.heal()
         site.head.signal(signal.SIGKILL, pid, *site.head.pids("xrl-launcher"))
+
+
+@pytest.mark.parametrize("host", ["interactive", "tunnel", "forwarding"])
+def test_host_that_is_configured_for_another_use_gets_its_worker(site, host):
+    site.head.xrl("launch", "ssh", "--hosts", host, "--timeout", 20, "true")
+
+
+def test_quiet_host_still_says_why_a_login_failed(site):
+    assert "Permission denied" in refusal(site.head, "ssh", "--hosts", "stranger@quiet")
+
+
+def test_old_client_is_given_no_setting_that_it_lacks(site):
+    wrapper = f"""\
+        #!/bin/sh
+        new='RemoteCommand|SessionType|StdinNull|ForkAfterAuthentication'
+        echo "$*" | grep -iE "$new|IgnoreUnknown" && exit 255
+        case "$*" in
+            *" -G "*) {shutil.which("ssh")} "$@" | grep -viE "$new";;
+            *) touch used; exec {shutil.which("ssh")} "$@";;
+        esac
+    """
+    site.head.write("home/old/ssh", wrapper)
+    (site.head.disk / "home/old/ssh").chmod(0o700)
+    path = f"{DISK}/home/old:{site.head.env['PATH']}"
+    site.head.xrl("launch", "ssh", "--hosts", "a", "true", env={"PATH": path})
+    assert (site.head.disk / "project/used").exists()
+
+
+def test_cures_for_bad_hosts_and_for_a_wrong_master_name_work(site):
+    source = f"""
+        ssh = xrl.launch.ssh
+        refused("give hosts' names in a list", ssh, "a")
+        refused("Write one name or user@name", ssh, ["a -l root"])
+        refused("launch with `advertise`", ssh, ["root@a"], advertise="b")
+        with ssh(["root@a"], advertise={site.head.ip!r}):
+            assert hostnames() == ["a"]
+    """
+    script(site.head, source)
+
+
+def test_cures_for_a_port_in_use_work(site):
+    source = """
+        ssh = xrl.launch.ssh
+        with ssh(["a"], workers=0, port=8020, connect=False):
+            refused("Choose another port, or", ssh, ["a"], port=8020)
+            with ssh(["a"], port=8021) as cluster:
+                assert cluster.address == "head:8021" and hostnames() == ["a"]
+            refused("Leave it out", ssh, ["a"], port=8020, master="localhost:8020")
+            with ssh(["a"], master="localhost:8020") as cluster:
+                assert cluster.address == "head:8020" and hostnames() == ["a"]
+    """
+    script(site.head, source)
+
+
+def test_launch_works_after_a_private_cluster_a_close_and_a_killed_launcher(site):
+    source = """
+        assert Tally().add()[1] == "head"
+        refused("call xrl.disconnect() first", xrl.launch.ssh, ["a"])
+        xrl.disconnect()
+        with xrl.launch.ssh(["a"]) as cluster:
+            assert Tally().add()[1] == "a"
+        refused("Launch again", cluster.scale, 1)
+        with xrl.launch.ssh(["a"]) as cluster:
+            pause()
+            refused("so launch again", cluster.scale, 1)
+            with xrl.launch.ssh(["b"]):
+                until(lambda: hostnames() == ["b"])
+    """
+    process, _ = paused_script(site.head, source)
+    site.head.signal(signal.SIGKILL, *site.head.pids("xrl-launcher"))
+    finish(process)

@@ -20,6 +20,17 @@ def until(condition):
 def hostnames():
     return sorted(worker["hostname"] for worker in xrl.cluster_status()["workers"])
 
+def gpu_counts():
+    return [worker["vacant_gpus"] for worker in xrl.cluster_status()["workers"]]
+
+def refused(words, function, *args, **kwargs):
+    try:
+        function(*args, **kwargs)
+    except (ValueError, TypeError, xrl.launch.LaunchError) as error:
+        assert words in str(error), error
+    else:
+        raise AssertionError(f"Nothing said {words!r}.")
+
 def pause():
     print(os.getpid(), flush=True)
     input()

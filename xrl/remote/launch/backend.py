@@ -97,7 +97,7 @@ def need_program(name: str, cure: str) -> None:
 
 def need_extra(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ImportError(f"xrl.launch.{extra} needs {module}. Install xrl's `{extra}` extra.")
+        raise ImportError(f"xrl.launch.{extra} needs {module}, on every host: pip install {module}")
 
 
 def run(*command: str, env: Mapping[str, str] | None = None) -> str:

@@ -18,6 +18,16 @@ from xrl.remote.launch.backend import (
     quote,
 )
 
+#: The options of a Ray actor that cannot be the user's, and why.
+_REFUSED = {
+    "lifetime": "Ray must end the actors with the launch, even one that is killed. Leave it out.",
+    "max_concurrency": "xrl sets it, to stop a worker while it reads its output. Leave it out.",
+    "max_restarts": "xrl already starts a new actor for each one that ends. Leave it out.",
+    "name": "Each worker has an actor, and no two can share a name. Leave it out.",
+    "num_cpus": "xrl sets it from `cpus`. Give that instead.",
+    "num_gpus": "xrl sets it from `gpus`. Give that instead.",
+}
+
 
 def _holder_class() -> type:
     """Made in a function, so that it travels by value and a node without xrl can say so."""
@@ -30,8 +40,12 @@ def _holder_class() -> type:
             import subprocess
             import sys
 
+            import ray
+
+            # Ray's variables will not do: it sets none without GPUs, or if it was told not to.
+            gpus = ",".join(map(str, ray.get_gpu_ids()))
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            command = [line[0] or sys.executable, *line[1:]]
+            command = [line[0] or sys.executable, *line[1:], "--gpu", gpus]
             try:
                 self.process = subprocess.Popen(
                     command, bufsize=0, stderr=subprocess.STDOUT, **pipes
@@ -67,11 +81,13 @@ class _Hold:
 
 class Ray(Backend):
     def __init__(
-        self, address: str | None, cpus: int, options: dict[str, Any], python: str
+        self, address: str | None, cpus: int, gpus: int, options: dict[str, Any], python: str
     ) -> None:
+        if refused := sorted(_REFUSED.keys() & options.keys()):
+            raise ValueError(f"Ray's {refused[0]} cannot be in `options`. {_REFUSED[refused[0]]}")
         need_extra("ray", "ray")
         self._address = address or os.environ.get("RAY_ADDRESS")
-        self._cpus, self._options, self._python = cpus, options, python
+        self._cpus, self._options, self._python = cpus, {**options, "num_gpus": gpus}, python
         self._holds: dict[str, _Hold] = {}
         self._ray: Any = None
 
@@ -107,8 +123,6 @@ class Ray(Backend):
     def start(self, worker: str) -> State:
         line = self.command.line(self._python, worker, self._here)
         line += ["--cpu-num", str(self._cpus)]
-        if not self._options["num_gpus"]:  # else Ray names ours in CUDA_VISIBLE_DEVICES
-            line += ["--gpu", ""]
         actor = self._class.remote()
         self._holds[worker] = _Hold(actor, actor.start.remote(line, self.command.token))
         return State(Stage.QUEUED, "a Ray actor")

@@ -36,23 +36,29 @@ class Slurm(Backend):
 
     def __init__(
         self,
-        cpus: int,
+        cpus: int | None,
         options: Mapping[str, sbatch.Value],
         setup: list[str],
         python: str,
         folder: str | os.PathLike[str] | None,
     ) -> None:
-        self._options = {**sbatch.check_options(options), "cpus-per-task": cpus}
-        self._cpus, self._setup, self._python = cpus, setup, os.path.expanduser(python)
+        self._options = {"signal": "B:TERM@30", **sbatch.check_options(options)}
+        self._cpus = int(str(self._options.setdefault("cpus-per-task", cpus or 1)))
+        if cpus not in (None, self._cpus):
+            raise ValueError(f"cpus is {cpus}, and cpus-per-task {self._cpus}. Leave one out.")
+        self._setup, self._python = setup, os.path.expanduser(python)
+        cluster = self._options.get("clusters")
+        self._cluster = [f"--clusters={cluster}"] if cluster else []
         # All the jobs share a name, so that even one whose number never came back is cancelled.
-        self._name = f"xrl-{settings.new_id()}"
+        launch = settings.new_id()
+        self._name = f"{self._options.pop('job-name', 'xrl')}-{launch}"
         base = Path(folder or Path(settings.home(), "launch")).expanduser().absolute()
         if {"%", "\\"} & {*str(base)} or not str(base).isprintable():
             raise ValueError(
                 f"Slurm would read {str(base)!r} as a pattern. "
                 "Choose a `folder` with no %, backslash or line break in its path."
             )
-        self._folder = base / self._name
+        self._folder = base / f"xrl-{launch}"
         self._jobs: dict[str, str] = {}
         need_extra("submitit", "slurm")
         need_program("sbatch", "Run this on a login node, or load your site's Slurm module.")
@@ -84,12 +90,8 @@ class Slurm(Backend):
             wckey=None,
             use_srun=False,
             stderr_to_stdout=True,
-            setup=[
-                *self._setup,
-                'export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-}"',  # none, unless granted
-                f"exec < {shlex.quote(str(token))}",
-            ],
-            additional_parameters={**self._options, "no-requeue": True, "signal": "B:TERM@30"},
+            setup=[*self._setup, sbatch.HIDE_OTHER_GPUS, f"exec < {shlex.quote(str(token))}"],
+            additional_parameters={**self._options, "no-requeue": True},
         )
 
     def start(self, worker: str) -> State:
@@ -106,7 +108,7 @@ class Slurm(Backend):
 
     def _ask(self, tool: str, *arguments: str) -> str:
         ours = f"--name={self._name}", f"--user={os.getuid()}"
-        return run(tool, *ours, *arguments, env=sbatch.environment({}))
+        return run(tool, *self._cluster, *ours, *arguments, env=sbatch.environment({}))
 
     def states(self) -> dict[str, State]:
         if not self._jobs:
@@ -134,7 +136,7 @@ class Slurm(Backend):
         return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:
-        run("scancel", "--quiet", *(self._jobs[worker] for worker in workers))
+        run("scancel", *self._cluster, "--quiet", *(self._jobs[worker] for worker in workers))
 
     def close(self) -> None:
         if not self._folder.exists():

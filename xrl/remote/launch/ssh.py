@@ -14,6 +14,16 @@ _DEFAULTS = {
     "ConnectTimeout": "20",
     "ServerAliveInterval": "10",
     "ServerAliveCountMax": "3",
+    "ExitOnForwardFailure": "no",  # the user's own login may hold a forward's port
+    "PermitLocalCommand": "no",  # it shares ssh's input, and so could swallow the token
+}
+# Other values keep the command from running, or from getting its input. Old clients refuse these
+# names, so each is given only if `ssh -G` lists it. `IgnoreUnknown` would replace the user's own.
+_OVERRIDES = {
+    "RemoteCommand": "none",
+    "SessionType": "default",
+    "StdinNull": "no",
+    "ForkAfterAuthentication": "no",
 }
 
 
@@ -28,16 +38,27 @@ class Ssh(Attached):
         self._flags = flags
 
     def reach(self, host: str, worker: str) -> list[str]:
-        line = self.command.line(self._python, worker, self.command.host or self._seen_from(host))
-        return [*self._ssh, "--", host, shlex.join([*line, *self._flags])]
+        config = self._config(host)
+        line = self.command.line(self._python, worker, self.command.host or _seen_from(config))
+        overrides = [f"-o{k}={v}" for k, v in _OVERRIDES.items() if k.lower() in config]
+        if config.get("loglevel") in ("QUIET", "SILENT"):  # a failed login would give no reason
+            overrides.append("-oLogLevel=ERROR")
+        return [*self._ssh, *overrides, "--", host, shlex.join([*line, *self._flags])]
 
-    def _seen_from(self, host: str) -> str:
-        """Our end of the route to `host`, since other hosts seldom know a laptop's name."""
-        with suppress(LaunchError, OSError, KeyError, UnicodeError):
+    def _config(self, host: str) -> dict[str, str]:
+        """The settings that ssh would use. If it cannot say, the login will show why."""
+        try:
             lines = run(*self._ssh, "-G", "--", host).splitlines()
-            config = dict(line.partition(" ")[::2] for line in lines)
-            if not config.keys() & {"proxyjump", "proxycommand"}:
-                ours = address_towards(socket.gethostbyname(config["hostname"]))
-                if not ours.startswith("127."):
-                    return ours
-        return socket.gethostname()
+        except (LaunchError, OSError):
+            return {}
+        return dict(line.partition(" ")[::2] for line in lines)
+
+
+def _seen_from(config: dict[str, str]) -> str:
+    """Our end of the route to a host, since other hosts seldom know a laptop's name."""
+    if not config.keys() & {"proxyjump", "proxycommand"}:
+        with suppress(OSError, KeyError, UnicodeError):
+            ours = address_towards(socket.gethostbyname(config["hostname"]))
+            if not ours.startswith("127."):
+                return ours
+    return socket.gethostname()
