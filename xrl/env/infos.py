@@ -3,12 +3,15 @@
 An actor turns its envs' infos into a column for each key. The client joins the columns, and, like
 Gymnasium, lets the first value of a key decide the dtype. Most simulators give every env the same
 few numbers, and those travel as one table.
+
+Batching casts values, so a caller that wants each env's own dict asks for `unbatched` infos.
 """
 
 import functools
 import pickle
 import struct
 from collections.abc import Iterable, Sequence
+from copy import copy
 from itertools import accumulate
 from typing import Any
 
@@ -20,6 +23,8 @@ _NESTED, _OBJECTS = "nested", "objects"
 _PLAIN = (int, float, bool)
 #: A table's form and its bytes; or columns; or None if every info is empty.
 Packed = tuple[bytes, bytes] | Columns | None
+#: Each env's own info, in order.
+Unbatched = list[dict[Any, Any]]
 _NUMBERS = (*_PLAIN, np.float64, np.float32, np.int64, np.int32, np.uint8)
 
 
@@ -40,6 +45,11 @@ def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
         except struct.error:  # no table, or a whole number of more than 64 bits
             pass
     return _to_columns(enumerate(infos))
+
+
+def unbatched(infos: Sequence[dict[Any, Any]]) -> Unbatched:
+    """In place of `pack`. The copies keep envs that return one and the same dict apart."""
+    return [copy(info) if isinstance(info, dict) else {**(info or {})} for info in infos]
 
 
 @functools.lru_cache(maxsize=256)
@@ -167,12 +177,3 @@ def _blank(key: Any, first: Any, count: int) -> np.ndarray[Any, Any]:
         if isinstance(first, np.ndarray):
             return np.zeros((count, *first.shape), first.dtype)
     return np.full(count, None, object)
-
-
-def of_one_env(infos: dict[Any, Any], index: int) -> dict[Any, Any]:
-    """The reverse: one env's own info."""
-    return {
-        key: of_one_env(value, index) if isinstance(value, dict) else value[index]
-        for key, value in infos.items()
-        if f"_{key}" in infos and infos[f"_{key}"][index]
-    }

@@ -1,13 +1,13 @@
 """A vector env in Stable-Baselines3's form: one `done` flag, a list of infos, same-step resets."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
-from xrl.env.infos import of_one_env
+from xrl.env.infos import Unbatched
 from xrl.env.vector import ActorVectorEnv
 
 
@@ -17,36 +17,34 @@ class Adapter(VecEnv):  # type: ignore[misc]
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> Any:
-        if any(options != self._options[0] for options in self._options):
-            raise ValueError("The envs of xrl.make_vec all take the same reset options.")
-        observations, infos = self._envs.reset(seed=self._seeds, options=self._options[0] or None)
-        self.reset_infos = [of_one_env(infos, index) for index in range(self.num_envs)]
+        self._envs._check_open()
+        seeds = dict(enumerate(self._envs._seeds(self._seeds)))
+        options = [self._options[index] or None for index in range(self.num_envs)]
+        observations, self.reset_infos = self._envs._reset(seeds, options, batch_infos=False)
         self._reset_seeds()
         self._reset_options()
         return observations
 
     def step_async(self, actions: Any) -> None:
-        self._envs.send(actions)
+        self._envs._send("step_unbatched", actions, None)
 
-    def step_wait(self) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
-        observations, rewards, terminated, truncated, batched, _ = self._envs.recv(self.num_envs)
-        done = terminated | truncated
-        infos = [of_one_env(batched, index) for index in range(self.num_envs)]
+    def step_wait(self) -> tuple[Any, Any, Any, Unbatched]:
+        observations, rewards, terminated, truncated, found, _ = self._envs.recv(self.num_envs)
+        infos, done = cast(Unbatched, found), terminated | truncated
+        ended = np.flatnonzero(done).tolist()
         if self._envs.autoreset_mode is AutoresetMode.SAME_STEP:
-            for index in np.flatnonzero(done).tolist():
-                info = self.reset_infos[index] = infos[index]
-                infos[index] = {
-                    **info.pop("final_info"),
-                    "terminal_observation": info.pop("final_obs"),
-                }
-                if info.pop("restarted", False):
+            for index in ended:
+                ending = infos[index]
+                infos[index], self.reset_infos[index] = ending["final_info"], ending["reset_info"]
+                infos[index]["terminal_observation"] = ending["final_obs"]
+                if "restarted" in ending:
                     infos[index]["restarted"] = True
-        elif done.any():
-            last = observations
-            observations, fresh = self._envs.reset(options={"reset_mask": done})
-            for index in np.flatnonzero(done).tolist():
+        elif ended:
+            last, seeds, options = observations, dict.fromkeys(ended), [None] * self.num_envs
+            observations, fresh = self._envs._reset(seeds, options, batch_infos=False)
+            for index in ended:
                 infos[index]["terminal_observation"] = self._envs._observed.row(last, index)
-                self.reset_infos[index] = of_one_env(fresh, index)
+                self.reset_infos[index] = fresh[index]
         for info, cut_short in zip(infos, truncated & ~terminated, strict=True):
             info["TimeLimit.truncated"] = bool(cut_short)
         return observations, rewards.astype(np.float32), done, infos

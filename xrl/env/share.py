@@ -5,8 +5,8 @@ crashes or hangs, the client learns which one it was.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -64,6 +64,8 @@ class Share:
         self._resetting: tuple[int, dict[int, Any]] = (-1, {})
         #: Last steps of episodes, whose same-step reset has yet to succeed.
         self._endings: dict[int, Row] = {}
+        #: False during a call that wants each env's info as it is.
+        self._batch_infos = True
         for index in plan.envs:
             self._build(index, losses.get(index))
             check_spaces(index, self._spaces(index), plan.envs[0], self._spaces(plan.envs[0]))
@@ -96,9 +98,9 @@ class Share:
             self._raw.add(index)
 
     def reset(
-        self, seeds: dict[int, int | None], options: dict[str, Any] | None, number: int
+        self, seeds: dict[int, int | None], options: Sequence[Any], number: int, batch_infos: bool
     ) -> Block:
-        """Reset the envs in `seeds`. The block has a row for every env."""
+        """Reset the envs in `seeds`. `options` and the block have a row for every env."""
         self._kept.clear()
         if self._resetting[0] != number:
             self._resetting = number, {}
@@ -106,13 +108,14 @@ class Share:
         for index, seed in seeds.items():
             if index not in done:
                 xrl.progress(index, self._plan.step_timeout)
-                info = self._reset(index, seed, options)
+                info = self._reset(index, seed, options[index - self._plan.envs.start])
                 done[index] = {**info, "restarted": True} if self._losses.pop(index, None) else info
         rows: list[Row] = [
             (self._observations[index], 0.0, False, False, done.get(index, {}))
             for index in self._plan.envs
         ]
-        return self._packed(self._plan.envs, rows, self._block)
+        with self._infos_batched(batch_infos):
+            return self._packed(self._plan.envs, rows, self._block)
 
     def _reset(self, index: int, seed: int | None = None, options: Any = None) -> Any:
         self._raw.discard(index)
@@ -150,6 +153,22 @@ class Share:
         rows = self._step(indices, self._acted.uncut(cut, len(indices)))
         return self._packed(indices, rows, self._block)
 
+    def step_unbatched(self, indices: Sequence[int] | None, *cut: Any) -> Block:
+        """`step` with each env's own info.
+
+        After a same-step reset that is a dict of `final_obs`, `final_info` and `reset_info`.
+        """
+        with self._infos_batched(False):
+            return self.step(indices, *cut)
+
+    @contextmanager
+    def _infos_batched(self, batch_infos: bool) -> Iterator[None]:
+        self._batch_infos = batch_infos
+        try:
+            yield
+        finally:
+            self._batch_infos = True
+
     def _step(self, indices: Sequence[int], actions: Any) -> list[Row]:
         plan, envs, over, kept = self._plan, self._envs, self._over, self._kept
         progress, timeout, observations = xrl.progress, plan.step_timeout, self._observations
@@ -186,10 +205,13 @@ class Share:
         if self._plan.mode is not AutoresetMode.SAME_STEP:
             return row
         # Copied, because an env may reuse its arrays for the next episode.
-        row = self._endings[index] = deepcopy(row[0]), *row[1:4], _copy_arrays(row[4])
+        last_info = _copy_arrays(row[4]) if self._batch_infos else _copy_whole(row[4])
+        row = self._endings[index] = deepcopy(row[0]), *row[1:4], last_info
         final = {"final_obs": row[0], "final_info": row[4]}
         xrl.progress(index, self._plan.step_timeout)  # the reset has its own allowance
         info = self._reset(index)
+        if not self._batch_infos:
+            info = {"reset_info": infos.unbatched([info])[0]}
         return self._observations[index], row[1], row[2], row[3], {**final, **info}
 
     def _begin_again(self, index: int) -> Row:
@@ -230,7 +252,7 @@ class Share:
             np.fromiter(rewards, np.float64).tobytes(),
             bytes(map(bool, terminated)),
             bytes(map(bool, truncated)),
-            infos.pack(info_list),
+            infos.pack(info_list) if self._batch_infos else infos.unbatched(info_list),
             *self._observed.pack(observations),
         )
 
@@ -272,6 +294,13 @@ def _copy_arrays(info: dict[Any, Any]) -> dict[Any, Any]:
         else v
         for key, v in info.items()
     }
+
+
+def _copy_whole(info: dict[Any, Any]) -> dict[Any, Any]:
+    (own,) = infos.unbatched([info])
+    with suppress(Exception):  # it cannot be pickled either, and that error names the bad value
+        own = deepcopy(own)
+    return own
 
 
 def check_spaces(index: int, found: Sequence[Any], first: int, wanted: Sequence[Any]) -> None:

@@ -90,8 +90,14 @@ class ActorVectorEnv(VectorEnv):
             np.frombuffer(join(rewards)),
             flags,
             np.frombuffer(join(truncated), np.bool_),
-            self._infos.join(packed, map(len, terminated)) if any(packed) else {},
+            self._join_infos(packed, terminated) if any(packed) else {},
         )
+
+    def _join_infos(self, packed: Sequence[Any], flags: Sequence[bytes]) -> Any:
+        """One batched dict, or a list of each env's own if the call asked for them unbatched."""
+        if type(packed[0]) is list:
+            return [info for part in packed for info in part]
+        return self._infos.join(packed, map(len, flags))
 
     def reset(
         self,
@@ -105,9 +111,12 @@ class ActorVectorEnv(VectorEnv):
         if options is not None and "reset_mask" in options:
             options = dict(options)
             chosen = self._masked(options.pop("reset_mask"))  # type: ignore[assignment]
-        return self._reset({index: seeds[index] for index in chosen}, options)
+        return self._reset({index: seeds[index] for index in chosen}, [options] * self.num_envs)
 
-    def _reset(self, seeds: dict[int, int | None], options: Any) -> tuple[Any, dict[str, Any]]:
+    def _reset(
+        self, seeds: dict[int, int | None], options: Sequence[Any], batch_infos: bool = True
+    ) -> tuple[Any, Any]:
+        """Reset the envs in `seeds`. `options` has an entry for every env."""
         if len(seeds) < self.num_envs:
             self._check_ready()
             self._check_idle(range(self.num_envs))
@@ -118,10 +127,11 @@ class ActorVectorEnv(VectorEnv):
             for runner in self._runners:
                 runner.start_afresh()
         self._resets += 1
-        tickets = [
-            r.submit("reset", {i: seeds[i] for i in r.envs if i in seeds}, options, self._resets)
-            for r in self._runners
-        ]
+        tickets = []
+        for runner in self._runners:
+            own = {index: seeds[index] for index in runner.envs if index in seeds}
+            arguments = own, options[runner.rows], self._resets, batch_infos
+            tickets.append(runner.submit("reset", *arguments))
         step = self._collect(tickets)
         return step[0], step[4]
 
@@ -172,6 +182,9 @@ class ActorVectorEnv(VectorEnv):
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
         """Start a step of the envs in `env_ids`, or of all, and return at once."""
+        self._send("step", actions, env_ids)
+
+    def _send(self, method: str, actions: Any, env_ids: Sequence[int] | Array | None) -> None:
         self._check_ready()
         indices = self._indices(env_ids)
         self._check_idle(indices)
@@ -186,7 +199,7 @@ class ActorVectorEnv(VectorEnv):
         self._needs_reset = _BROKEN
         for runner, own in rows.items():
             chosen = [indices[row] for row in own]
-            runner.submit("step", chosen, *self._acted.cut(columns, own), indices=chosen)
+            runner.submit(method, chosen, *self._acted.cut(columns, own), indices=chosen)
         self._in_flight.update(indices)
         self._needs_reset = ""
 
