@@ -9,8 +9,6 @@ import pytest
 
 import xrl
 from tests.cluster.probes import Probe, write
-from xrl.remote.system import memory
-from xrl.remote.wire import snapshot
 from xrl.remote.worker import logs
 
 
@@ -93,17 +91,6 @@ def test_file_that_a_module_holds_open_is_flushed_when_the_actor_ends(box):
     actor.eval(f"setattr(os, 'progress', open({str(path)!r}, 'w')) or os.progress.write('1,2')")
     xrl.disconnect()
     assert path.read_text() == "1,2"
-
-
-def test_file_too_large_to_keep_is_reported(tmp_path):
-    job = tmp_path / "job"
-    blob = snapshot.pack(snapshot.Snapshot([], []))
-    cwd = Path(snapshot.unpack(memory.open_blob(blob), str(job), "/project"), "project")
-    (cwd / "small").touch()
-    (cwd / "huge").touch()
-    os.truncate(cwd / "huge", logs.TOTAL_LIMIT)
-    assert "1 of its files could not be kept" in logs.keep_new_files(job, tmp_path / "log")
-    assert os.listdir(tmp_path / "log/files") == ["small"] and not job.exists()
 
 
 def test_oldest_logs_go_once_the_total_is_over_the_cap(box):

@@ -11,13 +11,15 @@ from xrl.cli.launch import launch
 from xrl.cli.peek import logs, stack
 from xrl.cli.status import status
 from xrl.cli.train import evaluate, train
+from xrl.remote.system import shortage
 from xrl.remote.wire import settings
 
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with shortage.explained("xrl"):
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except OSError as error:  # ClusterConnectionError is one

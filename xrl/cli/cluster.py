@@ -6,7 +6,6 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,9 +14,10 @@ from xrl.cli import params, records, target
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch import lifeline
+from xrl.remote.system.shortage import ShortageError
 from xrl.remote.wire import settings
+from xrl.remote.worker import guardian, kept, logs
 from xrl.remote.worker.config import WorkerConfig
-from xrl.remote.worker.guardian import new_folder_path, sweep
 
 _DAEMON_LOG_LIMIT = 1 << 20
 
@@ -30,11 +30,13 @@ class _Launch:
         self._started: list[tuple[Daemon, records.Record]] = []
 
     def start(self, role: str, address: str, **plan: Any) -> str:
-        log = Path(settings.home(), "logs", "daemons.log")
-        log.parent.mkdir(0o700, parents=True, exist_ok=True)
-        if log.exists() and log.stat().st_size > _DAEMON_LOG_LIMIT:
-            log.replace(log.with_suffix(".old.log"))
-        with log.open("ab") as file:
+        log = logs.daemons_log()
+        with settings.writing_home():
+            log.parent.mkdir(0o700, parents=True, exist_ok=True)
+            if log.exists() and log.stat().st_size > _DAEMON_LOG_LIMIT:
+                log.replace(log.with_suffix(".old.log"))
+            file = log.open("ab")
+        with file:
             output = 2 if self._block else file.fileno()
             daemon = Daemon(token=self._token, log=output, ends_with_us=self._block, **plan)
         record = records.Record(role, address, daemon.pid, daemon.started)
@@ -49,6 +51,8 @@ class _Launch:
             return self.start(
                 "monitor", address, monitor={"address": address, "host": host, "ports": ports}
             )
+        except ShortageError:
+            raise
         except ClusterConnectionError as error:
             raise click.ClickException(
                 f"The dashboard cannot start on port {ports[0]}: {error}. "
@@ -56,10 +60,11 @@ class _Launch:
             ) from None
 
     def start_worker(self, address: str, cpus: int, flags: dict[str, Any], **more: Any) -> None:
+        _sweep()
         config = WorkerConfig(
             address,
             self._token,
-            new_folder_path(),
+            guardian.new_folder_path(),
             cpus,
             flags["gpu"],
             flags["bind"],
@@ -83,6 +88,13 @@ class _Launch:
             role = next((r.role for daemon, r in self._started if daemon.pid == pid), role)
         if status:
             raise click.ClickException(f"The {role} has died.")
+
+
+def _sweep() -> None:
+    """Done by the command, so that its user sees where any actors' files are."""
+    for reminder in kept.reminders(guardian.bases()):
+        click.echo(f"xrl: {reminder}", err=True)
+    guardian.sweep()
 
 
 @contextmanager
@@ -152,6 +164,8 @@ def start(
             launch.start(
                 "master", local, listen=f"tcp://{flags['bind']}:{port}", liveness=liveness_timeout
             )
+        except ShortageError:
+            raise
         except ClusterConnectionError as error:
             raise click.ClickException(
                 f"Cannot listen on port {port}: {error}. Choose another --port, or if an xrl "
@@ -224,6 +238,8 @@ def connect(
         lifeline.watch()
         try:
             launch.start_worker(address, cpu_num, flags, launch_id=launched[0], **more)
+        except ShortageError:
+            raise
         except ClusterConnectionError as error:
             raise click.ClickException(
                 f"{error}\nIf this host knows the master by another name, launch with `advertise`."
@@ -235,10 +251,11 @@ def connect(
 def stop(port: int | None) -> None:
     """End the daemons that were started on this host, with their actors."""
     chosen = [record for record in records.running() if port in (None, record.port)]
-    for record in chosen:
-        record.stop()
-        click.echo(f"Stopped the {record.role} of {record.address}.")
-    sweep()
+    with logs.relaying_records():
+        for record in chosen:
+            record.stop()
+            click.echo(f"Stopped the {record.role} of {record.address}.")
+    _sweep()
     if not chosen:
         click.echo(
             f"Nothing that xrl started is running here{f' for port {port}' if port else ''}."

@@ -38,10 +38,8 @@ def doctor(address: str | None, port: int | None) -> None:
 
 
 def _examine(address: str) -> Iterator[Finding]:
-    from xrl.remote.wire.inquiry import Inquiry
-
     try:
-        with Inquiry(address) as inquiry:
+        with target.inquiry(address, None) as inquiry:
             yield from _token_file(address)
             report = inquiry.status(detail=True)
             yield OK, f"The master at {address} answers, and accepts our token and xrl release."

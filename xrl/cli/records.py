@@ -27,10 +27,14 @@ class Record(NamedTuple):
         return folder() / f"{self.role}-{self.pid}.json"
 
     def save(self) -> None:
-        folder().mkdir(0o700, parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".draft")
-        draft.write_text(json.dumps(self._asdict()))
-        draft.replace(self.path)
+        with settings.writing_home():
+            folder().mkdir(0o700, parents=True, exist_ok=True)
+            draft = self.path.with_suffix(".draft")
+            try:
+                draft.write_text(json.dumps(self._asdict()))
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
 
     def stop(self) -> None:
         daemon.stop(self.pid, self.started)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from xrl.cli import params, records
+from xrl.remote.system import shortage
 from xrl.remote.wire import settings
 from xrl.remote.worker import guardian
 
@@ -27,6 +28,7 @@ def flags(command: params.F) -> params.F:
 def inquiry(address: str | None, port: int | None) -> "Inquiry":
     from xrl.remote.wire.inquiry import Inquiry
 
+    shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort the command
     return Inquiry(choose(address, port))
 
 

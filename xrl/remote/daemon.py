@@ -1,22 +1,23 @@
 """Starts xrl's long-lived processes, and is the body of those that run a master or a worker."""
 
+import errno
 import json
 import os
 import select
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.system import files, processes
+from xrl.remote.system import files, processes, shortage
 from xrl.remote.wire.settings import LEAVING, LIVENESS
 from xrl.remote.worker import guardian
 from xrl.remote.worker.config import WorkerConfig
 
 _READY = 3
-_IS_READY = "ready:"
+_IS_READY, _IS_SHORT = "ready:", "short:"
 _STOPPED = "was stopped"
 _START_LIMIT = 60.0
 
@@ -35,17 +36,23 @@ class Daemon:
         log: int = 2,
         ends_with_us: bool = True,
     ) -> None:
-        parent = (os.getpid(), processes.started_at(os.getpid())) if ends_with_us else None
-        plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
-        self._ready, theirs = os.pipe()
-        with open(files.in_memory("xrl-settings"), "w+") as file:
+        role = "monitor" if monitor else "worker" if worker else "master"
+        self._title = "The private cluster" if worker and worker.session else f"The {role}"
+        self._title += " could not start, because it"
+        with shortage.explained(self._title), ExitStack() as always, ExitStack() as on_failure:
+            parent = (os.getpid(), processes.started_at(os.getpid())) if ends_with_us else None
+            plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
+            self._ready, theirs = os.pipe()
+            always.callback(os.close, theirs)
+            on_failure.callback(os.close, self._ready)
+            file = always.enter_context(open(files.in_memory("xrl-settings"), "w+"))
             json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
             file.seek(0)
-            name = "xrl-monitor" if monitor else "xrl-worker" if worker else "xrl-master"
             module = "xrl.monitor.server" if monitor else __name__
             env = {key: value for key, value in os.environ.items() if key != guardian.MARK}
-            self.pid = processes.spawn(module, [file.fileno(), log, log, theirs], env, name)
-        os.close(theirs)
+            fds = [file.fileno(), log, log, theirs]
+            self.pid = processes.spawn(module, fds, env, f"xrl-{role}")
+            on_failure.pop_all()
         self.started = processes.started_at(self.pid)
 
     def await_ready(self) -> str:
@@ -53,9 +60,14 @@ class Daemon:
         with open(self._ready, "rb", 0) as pipe:
             poll = select.poll()
             poll.register(pipe)
-            answer = pipe.read(4096).decode() if poll.poll(_START_LIMIT * 1000) else ""
+            answer = os.fsdecode(pipe.read(4096)) if poll.poll(_START_LIMIT * 1000) else ""
         if not answer.startswith(_IS_READY):
             self.stop()
+            if answer.startswith(_IS_SHORT):
+                raise shortage.ShortageError(f"{self._title} {answer.removeprefix(_IS_SHORT)}.")
+            if not answer:  # ZeroMQ aborts for want of these, and the daemon had our limits
+                with shortage.explained(self._title):
+                    shortage.require(descriptors=32, threads=8)
             raise ClusterConnectionError(
                 answer or "An xrl process failed to start; see its output."
             )
@@ -107,9 +119,12 @@ def report_ready(news: str = "") -> None:
     os.dup2(0, _READY)  # closed, yet its number is never reused
 
 
-def report_failure(error: BaseException) -> None:
+def report_failure(error: BaseException, folder: str = "") -> None:
+    """`folder` is the temporary folder that this process writes to."""
+    lack = shortage.explain(error, folder)
+    text = _IS_SHORT + lack if lack else getattr(error, "strerror", None) or str(error)
     try:
-        os.write(_READY, (getattr(error, "strerror", None) or str(error)).encode()[:4096])
+        os.write(_READY, os.fsencode(text)[:4096])
     except OSError:  # it had started, so nobody is listening
         sys.excepthook(type(error), error, error.__traceback__)
 
@@ -123,7 +138,7 @@ def main() -> None:
         _serve(plan, config, lifeline)
         code = 0
     except BaseException as error:
-        report_failure(error)
+        report_failure(error, os.path.dirname(config.folder) if config else "")
     finally:
         if config:
             guardian.clean_up(config.folder)
@@ -182,7 +197,13 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     if plan["parent"]:
         hub.every(0.25, check_parent)
     report_ready(str(port or ""))
-    hub.wait(lambda: endings, background=True)
+    while not endings:
+        try:
+            hub.wait(lambda: endings, background=True)
+        except OSError as error:
+            # Callers can take the last descriptor, and then a periodic look at /proc fails.
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
     if worker is not None:
         if endings[0] == _STOPPED and not plan["listen"]:
             worker.leave()

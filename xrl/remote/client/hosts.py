@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote.client.terminal import show_output
+from xrl.remote.client.terminal import log, show_output
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.system.shortage import Shortage
 from xrl.remote.wire import notes
 from xrl.remote.wire.messages import Host
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from xrl.remote.client.client import Client
 
 _Then = Callable[[Host, str], None]
+#: Less than a closing client waits for its flush to come back.
+_FLUSH_PATIENCE = 0.15
 
 
 class HostLink:
@@ -23,6 +26,7 @@ class HostLink:
         self.channel = client.dial(host.id, host.routes)
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
         self.flushing = False
+        self._parting = ""
         self._stored: set[bytes] = set()
         self._uploads: dict[bytes, tuple[Descriptor, list[_Then]]] = {}
         notes.send(self.channel, notes.Introduce(client.id, client.session))
@@ -49,12 +53,22 @@ class HostLink:
                 self._stored.add(note.key)
                 weakref.finalize(blob, hub.soon, partial(self._drop, note.key)).atexit = False
             trouble = note.trouble and f"its worker could not store a value: {note.trouble}"
+            if note.is_shortage:
+                trouble = Shortage(f"could not be sent a value, because its worker {note.trouble}")
             for then in waiting:
                 then(self._host, trouble)
         elif isinstance(note, notes.Output):
             self._client.printing.post(partial(self._show, note))
+        elif isinstance(note, notes.Parting):
+            self._parting = note.text
         elif isinstance(note, notes.Flush):
             self.flushing = False
+            self._show_parting()
+
+    def _show_parting(self) -> None:
+        text, self._parting = self._parting, ""
+        if text:
+            self._client.printing.post(partial(log.warning, "%s", text))
 
     def _show(self, output: notes.Output) -> None:
         show_output(output.label, output.stream, output.data)
@@ -68,9 +82,11 @@ class HostLink:
     def flush(self) -> None:
         self.flushing = not self.channel.closed
         notes.send(self.channel, notes.Flush())
+        self._client.hub.later(_FLUSH_PATIENCE, self._show_parting)
 
     def _on_break(self, reason: str) -> None:
         self.flushing = False
+        self._show_parting()
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
             for then in waiting:

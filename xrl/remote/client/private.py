@@ -10,7 +10,7 @@ from xrl.remote.worker.guardian import new_folder_path
 
 class PrivateCluster(Daemon):
     def __init__(self, cpus: int, preload: list[str]) -> None:
-        folder = new_folder_path()
+        folder = new_folder_path(private=True)
         self.address = f"ipc://{folder}/master"
         self.token, self.session, self.cpus = os.urandom(32).hex(), settings.new_id(), cpus
         worker = WorkerConfig(

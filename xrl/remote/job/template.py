@@ -32,11 +32,16 @@ def main() -> None:
 
 def _fork_twice(requests: socket.socket, files: list[int]) -> None:
     """The middle process ends at once, which makes the job a child of the worker."""
-    middle = os.fork()
-    if middle:
+    try:
+        middle = os.fork()
+    except OSError:
+        # When the job's socket closes, the worker tries a new interpreter, and reports a shortage.
+        middle = None
+    if middle != 0:
         for fd in files:
             os.close(fd)
-        os.waitpid(middle, 0)
+        if middle:
+            os.waitpid(middle, 0)
         return
     try:
         requests.detach()
@@ -45,7 +50,10 @@ def _fork_twice(requests: socket.socket, files: list[int]) -> None:
             os.close(fd)
         # The worker must hear the pid before anything else, so the job waits for the middle's end.
         wait, held = os.pipe()
-        pid = os.fork()
+        try:
+            pid = os.fork()
+        except OSError:
+            os._exit(1)  # as above
         if pid:
             os.write(job.CONTROL, local.packet(notes.encode(notes.Forked(pid))))
         else:

@@ -69,6 +69,7 @@ class Upload(Message):
 class Stored(Message):
     key: bytes
     trouble: str = ""
+    is_shortage: bool = False
 
 
 class Drop(Message):
@@ -85,6 +86,12 @@ class Shown(Message):
     """Gives back the credit for that much output."""
 
     size: int
+
+
+class Parting(Message):
+    """What to show the user if the channel ends before another of these comes. It may be empty."""
+
+    text: str
 
 
 class Flush(Message):
@@ -137,7 +144,7 @@ class Sorry(Message):
 
 Note = (
     Setup | Forked | Listening | Quit | Quitting | Fetch
-    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
+    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Parting | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | Sorry
 )  # fmt: skip
 

@@ -3,8 +3,10 @@
 import os
 import re
 import sys
+from contextlib import AbstractContextManager, suppress
 
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.system import shortage
 
 #: Seconds within which a dead or unreachable peer becomes an error, by default.
 LIVENESS = 10.0
@@ -45,6 +47,11 @@ def library_differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
 
 def home() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get("XRL_HOME") or "~/.xrl"))
+
+
+def writing_home() -> AbstractContextManager[None]:
+    """Within it, a full disk is reported with the folder's name and the cure."""
+    return shortage.explained("xrl", home(), "XRL_HOME")
 
 
 def split_address(address: object) -> tuple[str, int]:
@@ -100,17 +107,22 @@ def ensure_token() -> str:
     """Read the token, making one first if there is none."""
     path = token_path()
     if not clean_token(os.environ.get("XRL_TOKEN", "")) and not os.path.exists(path):
-        os.makedirs(home(), mode=0o700, exist_ok=True)
-        draft = f"{path}.{new_id()}"
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(os.urandom(32).hex() + "\n")
-        try:
-            os.link(draft, path)  # unlike a rename, it lets the first of two racing starts win
-        except FileExistsError:
-            pass
-        finally:
-            os.unlink(draft)
+        with writing_home():
+            _make_token(path)
     return read_token()
+
+
+def _make_token(path: str) -> None:
+    os.makedirs(home(), mode=0o700, exist_ok=True)
+    draft = f"{path}.{new_id()}"
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(fd, "w") as file:
+            file.write(os.urandom(32).hex() + "\n")
+        with suppress(FileExistsError):
+            os.link(draft, path)  # unlike a rename, it lets the first of two racing starts win
+    finally:
+        os.unlink(draft)
 
 
 def format_size(size: float) -> str:

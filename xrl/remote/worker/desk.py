@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from xrl.remote.system import memory
+from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import notes
 from xrl.remote.wire.channel import NOTE, Channel
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20
+#: A worker takes no job or blob that would leave it fewer, so that it can still do its own work.
+SPARE_DESCRIPTORS = 12
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class Desk:
     def __init__(self, answer: Callable[[notes.Note, Callable[[notes.Note], None]], None]) -> None:
         self._answer = answer
         self._visitors: dict[str, _Visitor] = {}
+        self._partings: dict[str, str] = {}
         # A job can print before its owner has connected.
         self._undelivered: deque[tuple[str, notes.Output]] = deque(maxlen=256)
 
@@ -53,6 +56,21 @@ class Desk:
             visitor.unread += len(output.data)
             notes.send(visitor.channel, output)
 
+    def tell(self, client: str, output: notes.Output) -> None:
+        """Like `forward`, for xrl's own news, which is sent however much output is unread."""
+        if visitor := self._visitors.get(client):
+            visitor.unread += len(output.data)
+            notes.send(visitor.channel, output)
+        else:
+            self.forward(client, output)
+
+    def set_parting(self, client: str, text: str) -> None:
+        """See `notes.Parting`."""
+        if text != self._partings.pop(client, "") and client in self._visitors:
+            notes.send(self._visitors[client].channel, notes.Parting(text))
+        if text:
+            self._partings[client] = text
+
     def _leave(self, visitor: _Visitor) -> None:
         visitor.blobs.clear()
         if self._visitors.get(visitor.client) is visitor:
@@ -66,6 +84,8 @@ class Desk:
             self._leave(visitor)
             visitor.client, visitor.session = note.client, note.session
             self._visitors[note.client] = visitor
+            if note.client in self._partings:
+                notes.send(channel, notes.Parting(self._partings[note.client]))
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
         elif isinstance(note, notes.Offer):
@@ -75,10 +95,12 @@ class Desk:
             notes.send(channel, notes.Stored(note.key) if blob else notes.Want(note.key))
         elif isinstance(note, notes.Upload):
             try:
+                shortage.require(SPARE_DESCRIPTORS)
                 visitor.blobs[note.key] = memory.seal(parts, note.key)
                 notes.send(channel, notes.Stored(note.key))
-            except OSError as error:
-                notes.send(channel, notes.Stored(note.key, str(error)))
+            except (OSError, MemoryError) as error:
+                lack = shortage.explain(error)
+                notes.send(channel, notes.Stored(note.key, str(lack or error), bool(lack)))
         elif isinstance(note, notes.Drop):
             visitor.blobs.pop(note.key, None)
         elif isinstance(note, notes.Shown):

@@ -2,10 +2,12 @@
 
 The worker and its parent, the guardian, both adopt orphans. Whichever outlives the other kills
 every descendant and removes the temporary folder. If both die, the next worker sweeps up.
+Whoever removes the folder first keeps the files that actors wrote in it.
 """
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,11 +21,17 @@ _PREFIX = "xrl-run-"
 _LONGEST_BASE = 60
 
 
-def new_folder_path() -> str:
-    base = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
-    if len(os.fsencode(base)) > _LONGEST_BASE or not os.access(base, os.W_OK):
-        base = "/tmp"
-    return os.path.join(base, _PREFIX + os.urandom(8).hex())
+def bases() -> list[str]:
+    """Where workers' folders may be. The first is the likeliest to outlast a reboot."""
+    chosen = os.path.abspath(os.environ.get("TMPDIR") or "/")
+    if chosen != "/" and len(os.fsencode(chosen)) <= _LONGEST_BASE and os.access(chosen, os.W_OK):
+        return [chosen]
+    return ["/var/tmp", "/tmp"] if os.access("/var/tmp", os.W_OK) else ["/tmp"]
+
+
+def new_folder_path(private: bool = False) -> str:
+    """A private cluster's actors write nothing there, so its folder need not outlast a reboot."""
+    return os.path.join(bases()[-1 if private else 0], _PREFIX + os.urandom(8).hex())
 
 
 def guard(folder: str, ready: int) -> int:
@@ -64,15 +72,35 @@ def _kill_until_gone(find: Callable[[], list[int]]) -> None:
 
 def clean_up(folder: str) -> None:
     _kill_until_gone(processes.children)  # each round's orphans are the next round's children
-    if os.path.exists(folder):
-        import shutil
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()  # it is keeping a job's files
+    _remove(folder, may_copy=True)
 
-        shutil.rmtree(folder, ignore_errors=True)
+
+def _remove(folder: str, may_copy: bool) -> None:
+    """Never by `rmtree`: a job's folder that cannot be sorted out now stays for the next sweep."""
+    jobs, copies = os.path.join(folder, "jobs"), []
+    with suppress(OSError):
+        for name in os.listdir(jobs):
+            from pathlib import Path
+
+            from xrl.remote.worker import kept  # only now, so that the guardian stays small
+
+            copies.append(kept.set_aside(Path(jobs, name), may_copy=may_copy))
+    with suppress(OSError):
+        for name in set(os.listdir(folder)) - {"jobs"}:
+            os.unlink(os.path.join(folder, name))
+    for emptied in (jobs, folder):
+        with suppress(OSError):
+            os.rmdir(emptied)
+    for copy in filter(None, copies):
+        copy()
 
 
 def _folders() -> Iterator[tuple[str, bool]]:
     """This user's workers' folders, and whether each is in use."""
-    for entry in os.scandir(os.path.dirname(new_folder_path())):
+    for entry in (entry for base in bases() for entry in os.scandir(base)):
         if not entry.name.startswith(_PREFIX):
             continue
         try:
@@ -103,8 +131,6 @@ def sweep() -> None:
 
 
 def _sweep_folder(folder: str) -> None:
-    import shutil
-
     import psutil
 
     def marked() -> list[int]:
@@ -112,4 +138,4 @@ def _sweep_folder(folder: str) -> None:
         return [p.pid for p in found if (p.info["environ"] or {}).get(MARK) == folder]
 
     _kill_until_gone(marked)
-    shutil.rmtree(folder, ignore_errors=True)
+    _remove(folder, may_copy=False)  # a slow copy would hold up the start of a cluster

@@ -9,18 +9,21 @@ from typing import Any
 
 import msgspec
 
-from xrl.remote.system import processes
+from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes
 from xrl.remote.wire import messages, notes, pulse
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.local import LocalChannel, socket_pair
 from xrl.remote.wire.messages import Cause, Death, JobUp
 from xrl.remote.wire.settings import format_size, printable
-from xrl.remote.worker.desk import Desk
+from xrl.remote.worker.desk import SPARE_DESCRIPTORS, Desk
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.meter import Meter, memory_over
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
 from xrl.remote.worker.starter import Starter, can_fork
+
+#: Both ends of a socket and of two pipes, and the page.
+_DESCRIPTORS_TO_START = 7
 
 
 class Job:
@@ -37,7 +40,8 @@ class Job:
         self.setup, self.assignment, self.log = setup, setup.assignment, log
         self.pid: int | None = None
         self.up: JobUp | None = None
-        self.gone = False
+        self.gone = self.was_stopped = False
+        log.on_shortage = self.announce
         self._hub, self._desk, self._starter = hub, desk, starter
         self._on_up, self._on_stillborn = on_up, on_stillborn
         self._capture = Capture(hub, log, self.tell_owner)
@@ -51,6 +55,7 @@ class Job:
     def start(self, may_fork: bool = True) -> None:
         job = self.assignment
         try:
+            shortage.require(SPARE_DESCRIPTORS + _DESCRIPTORS_TO_START)
             ours, theirs = socket_pair()
             self._channel = channel = LocalChannel(self._hub, ours)
             channel.on_message, channel.on_break = self._on_message, self._on_break
@@ -63,8 +68,11 @@ class Job:
                 self._starter.fork(spec.session, spec.preload, files, spec.program_env_vars)
             else:
                 self.pid = self._starter.spawn(job, files)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, MemoryError) as error:
             self._death = Death(f"could not be started ({error})")
+            if lack := shortage.explain(error):
+                text = f"could not be started, because its worker {lack}"
+                self._death = Death(text, Cause.SHORTAGE)
             self._on_stillborn(self)
 
     def learn_pid(self) -> None:
@@ -91,12 +99,23 @@ class Job:
         if self._doomed:
             self.kill()
 
-    def tell_owner(self, stream: int, data: bytes) -> None:
+    @property
+    def _label(self) -> str:
         spec = self.assignment.spec
-        label = spec.name or messages.label(spec.class_name, None, self.assignment.number)
-        self._desk.forward(spec.owner, notes.Output(label, stream, data))
+        return spec.name or messages.label(spec.class_name, None, self.assignment.number)
+
+    def tell_owner(self, stream: int, data: bytes) -> None:
+        self._desk.forward(self.assignment.spec.owner, notes.Output(self._label, stream, data))
+
+    def announce(self, news: str) -> None:
+        """Tell its owner, or if that was an actor and has gone, the program that began it all."""
+        spec, desk = self.assignment.spec, self._desk
+        orphaned = not desk.serves(spec.owner) and desk.serves(spec.session)
+        output = notes.Output(self._label, STDERR, os.fsencode(news))
+        desk.tell(spec.session if orphaned else spec.owner, output)
 
     def stop(self, grace: float) -> None:
+        self.was_stopped = True
         if grace and self.up and self._channel is not None:
             notes.send(self._channel, notes.Quit())
             self._hub.later(grace, self.kill)
@@ -146,8 +165,12 @@ class Job:
         for path in (self.setup.socket, pulse.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+        death = self._death or _describe(status or 0, out_of_memory)
+        # No actor's code has run yet, so the output is Python's or ZeroMQ's.
+        if self.up is None and (lack := shortage.explain_output(self._capture.tail())):
+            death = Death(f"could not be started, because it {lack}", Cause.SHORTAGE)
         return msgspec.structs.replace(
-            self._death or _describe(status or 0, out_of_memory),
+            death,
             host=self.setup.hostname,
             memory=self.meter.sample.memory,
             output=self._capture.tail(),

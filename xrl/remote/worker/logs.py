@@ -1,20 +1,23 @@
-"""Logs on disk, and the files that jobs leave, all under one cap."""
+"""Logs on disk: each job's, all under one cap, and the daemons' own."""
 
 import os
-import shutil
-import stat
+import socket
+import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from xrl.remote.wire import snapshot
-from xrl.remote.wire.settings import format_size
+from xrl.remote.system import shortage
+from xrl.remote.wire import settings
 
 #: A log is two files of at most this size: the current one, and the one before it.
 FILE_LIMIT = 8 << 20
-#: The limit on everything under $XRL_HOME/logs. The oldest goes first.
+#: The limit on all jobs' logs together. The oldest goes first.
 TOTAL_LIMIT = 1 << 30
 _FOLDER_COST = 64 << 10  # so that the number of folders is bounded too
+#: The folder beside a log for the files that its job wrote. xrl never deletes it.
+KEPT = "files"
 
 
 class Log:
@@ -26,10 +29,12 @@ class Log:
         self._old_path = folder / "output.old.log"
         self.written = 0
         self._size = 0
+        #: Is told, once, that the log has run out of room.
+        self.on_shortage: Callable[[str], object] | None = None
 
     def write(self, data: bytes) -> None:
         # Opened each time, so that a job costs no descriptor for it.
-        with suppress(OSError):
+        try:
             if not self._size or not self.folder.exists():
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
             elif self._size + len(data) > FILE_LIMIT:
@@ -39,6 +44,11 @@ class Log:
                 file.write(data)
             self._size += len(data)
             self.written += len(data)
+        except OSError as error:
+            lack = shortage.explain(error, settings.home(), "XRL_HOME")
+            if lack and self.on_shortage:
+                tell, self.on_shortage = self.on_shortage, None
+                tell(f"Its log on {socket.gethostname()} is incomplete: the worker {lack}.")
 
     def read(self, offset: int, limit: int) -> tuple[int, bytes]:
         """Bytes from `offset`, or from the oldest that remain, and where they really start."""
@@ -58,47 +68,58 @@ def folder_for(root: Path, worker: str, number: int, incarnation: int) -> Path:
     return root / f"{time.strftime('%Y%m%d-%H%M%S')}-{worker[:6]}-{number}.{incarnation}"
 
 
-def keep_new_files(job_folder: Path, log_folder: Path) -> str:
-    """Move what a job wrote beside its log, and remove the rest. Returns what to tell its owner."""
-    cwd = Path(os.path.realpath(job_folder / snapshot.CWD_LINK))
-    kept = lost = total = 0
-    for parent, folders, names in os.walk(job_folder):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in (Path(parent, name) for name in names):
-            try:
-                status = path.lstat()
-                if not stat.S_ISREG(status.st_mode) or status.st_mtime == snapshot.stamp(path):
-                    continue
-                if total + status.st_size > TOTAL_LIMIT // 2:
-                    raise OSError("over the limit")
-                base = cwd if path.is_relative_to(cwd) else job_folder
-                target = log_folder / "files" / path.relative_to(base)
-                log_folder.mkdir(0o700, parents=True, exist_ok=True)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, target)
-                kept, total = kept + 1, total + status.st_size
-            except OSError:
-                lost += 1
-    shutil.rmtree(job_folder, ignore_errors=True)
-    news = [f"The files that it wrote are kept in {log_folder / 'files'}."] if kept else []
-    if lost:
-        news.append(
-            f"{lost} of its files could not be kept: the limit is {format_size(TOTAL_LIMIT // 2)}, "
-            "if the disk has room. Write large files to an absolute path."
-        )
-    return " ".join(news)
+def root() -> Path:
+    return Path(settings.home(), "logs")
+
+
+def daemons_log() -> Path:
+    return root() / "daemons.log"
+
+
+def record(news: str) -> None:
+    """Add a line to daemons.log, and show it on standard error unless that is the same file."""
+    with suppress(OSError):
+        root().mkdir(0o700, parents=True, exist_ok=True)
+        with daemons_log().open("ab") as file:
+            file.write(os.fsencode(f"{time.strftime('%F %T')}{_host_tag()}{news}\n"))
+            if os.path.sameopenfile(file.fileno(), 2):
+                return
+    with suppress(OSError):
+        os.write(2, os.fsencode(f"xrl: {news}\n"))
+
+
+@contextmanager
+def relaying_records() -> Iterator[None]:
+    """Afterwards, show what this host's daemons have recorded meanwhile."""
+    start = 0
+    with suppress(OSError):
+        start = daemons_log().stat().st_size
+    yield
+    with suppress(OSError), daemons_log().open("rb") as file:
+        file.seek(start)
+        for line in file.read().decode(errors="replace").splitlines():
+            if news := line.partition(_host_tag())[2]:
+                print(f"xrl: {news}", file=sys.stderr)
+
+
+def _host_tag() -> str:
+    return f" [{socket.gethostname()}] "  # hosts may share a home folder
 
 
 def enforce_cap(root: Path, limit: int = TOTAL_LIMIT) -> None:
+    """Delete the oldest logs, and nothing else."""
     found = []
     for folder in root.glob("2*-*"):
         with suppress(OSError):  # another worker is at it too
-            files = [path.lstat() for path in (folder, *folder.rglob("*"))]
-            size = _FOLDER_COST + sum(file.st_size for file in files)
-            found.append((max(file.st_ctime for file in files), size, folder))
+            if files := {path: path.lstat() for path in folder.glob("output*.log")}:
+                size = _FOLDER_COST + sum(file.st_size for file in files.values())
+                found.append((max(file.st_ctime for file in files.values()), size, [*files]))
     total = sum(size for _, size, _ in found)
-    for _, size, folder in sorted(found):
+    for _, size, paths in sorted(found):
         if total <= limit:
             break
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            for path in paths:
+                path.unlink()
+            paths[0].parent.rmdir()  # fails if it holds kept files
         total -= size

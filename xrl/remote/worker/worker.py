@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,16 +18,17 @@ from xrl.remote.wire import messages as m
 from xrl.remote.wire import notes, routes, settings
 from xrl.remote.wire.control import MasterLink
 from xrl.remote.wire.hub import Hub
-from xrl.remote.worker import logs
+from xrl.remote.worker import kept, logs
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.desk import Desk
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
-from xrl.remote.worker.output import STDERR
 from xrl.remote.worker.starter import Starter
 
 _INSPECT_EVERY = 0.5
 _CAP_LOGS_EVERY = 60.0
+#: How long the news of a crash waits for the job's files to reach their place.
+_KEEPING_PATIENCE = 0.3
 
 
 class Worker:
@@ -39,7 +40,11 @@ class Worker:
         self._past_calls, self._counted = 0, (monotonic(), 0)
         self._jobs: dict[str, Job] = {}
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
-        self._logs = Path(settings.home(), "logs")
+        self._logs = logs.root()
+        self._parting = settings.printable(kept.whereabouts(config.folder, self._id))
+        #: For each owner, how many of its jobs may hold files that it has not been told of.
+        self._unsorted: Counter[str] = Counter()
+        self._usage = 0, 0.0
         self._oom_kills = resources.oom_kills()
         self._ownerless_since: dict[str, float] = {}
         self._inspections = 0
@@ -97,10 +102,11 @@ class Worker:
         samples = [job.meter.sample for job in self._jobs.values()]
         calls = self._past_calls + sum(sample.calls for sample in samples)
         (before, calls_before), self._counted = self._counted, (now, calls)
+        with suppress(OSError):  # out of descriptors: a missed heartbeat would end every actor
+            self._usage = self._memory.used(), psutil.cpu_percent()
         self._master.send(
             m.Heartbeat(
-                self._memory.used(),
-                psutil.cpu_percent(),
+                *self._usage,
                 calls,
                 (calls - calls_before) / max(now - before, 0.1),
                 msgspec.msgpack.encode(samples),
@@ -132,21 +138,29 @@ class Worker:
             if down.actor == actor and down.incarnation == incarnation:
                 self._master.send(down)
                 return
-        config, name = self._config, settings.new_id()
+        config = self._config
+        log = logs.Log(logs.folder_for(self._logs, self._id, assignment.number, incarnation))
         setup = notes.Setup(
             assignment,
             self._hostname,
-            os.path.join(config.folder, name),
-            os.path.join(config.folder, "jobs", name),
+            os.path.join(config.folder, settings.new_id()),
+            kept.job_folder(config.folder, log.folder),
             config.master,
             config.token,
             self._network,
         )
-        log = logs.Log(logs.folder_for(self._logs, self._id, assignment.number, incarnation))
         job = Job(self._hub, setup, log, self._desk, self._starter, self._master.send, self._finish)
         self._jobs[assignment.key] = job
         self._inspector.started(job)
+        self._count_unsorted(assignment.spec.owner, 1)
         job.start()
+
+    def _count_unsorted(self, owner: str, change: int) -> None:
+        if not self._config.session:  # a private cluster's actors write in the client's own folder
+            self._unsorted[owner] += change
+            self._desk.set_parting(owner, self._parting if self._unsorted[owner] else "")
+            if not self._unsorted[owner]:
+                del self._unsorted[owner]
 
     def reap(self) -> None:
         """A child has ended. Report it, and kill what it has orphaned."""
@@ -175,32 +189,31 @@ class Worker:
         )
         self._inspector.ended(job)
 
-        def report(news: str) -> None:
-            if news:
-                job.tell_owner(STDERR, os.fsencode(news))
-            self._logs_grew |= bool(news or job.log.written)
-            del self._jobs[assignment.key]
-            self._past_calls += job.meter.sample.calls
-            self._ended.append(down)
-            self._master.send(down)
+        def report() -> None:
+            if self._jobs.get(assignment.key) is job:
+                del self._jobs[assignment.key]
+                self._logs_grew |= bool(job.log.written)
+                self._past_calls += job.meter.sample.calls
+                self._ended.append(down)
+                self._master.send(down)
+
+        def keep_files() -> None:
+            soon = self._hub.soon
+            copy = kept.set_aside(folder, lambda news: soon(lambda: job.announce(news)))
+            soon(lambda: self._count_unsorted(assignment.spec.owner, -1))
+            if copy is not None:
+                copy()
+            soon(report)
 
         folder = Path(job.setup.folder)
         if folder.exists():
-            self._aside(lambda: logs.keep_new_files(folder, job.log.folder), report)
+            # Longer if it was asked to end, so that `xrl.close` returns with them in place.
+            patience = self._master.liveness / 2 if job.was_stopped else _KEEPING_PATIENCE
+            self._hub.later(patience, report)
+            _aside(keep_files)
         else:
-            report("")
-
-    def _aside(self, work: Callable[[], Any], then: Callable[[Any], object]) -> None:
-        """Slow disk work must not delay a heartbeat."""
-
-        def run() -> None:
-            result = None
-            try:
-                result = work()
-            finally:
-                self._hub.soon(lambda: then(result))
-
-        threading.Thread(target=run, daemon=True).start()
+            self._count_unsorted(assignment.spec.owner, -1)
+            report()
 
     def _inspect(self) -> None:
         self._inspections += 1
@@ -230,13 +243,17 @@ class Worker:
         self._hub.later(_CAP_LOGS_EVERY, self._cap_logs)
         if self._logs_grew or any(job.log.written for job in self._jobs.values()):
             self._logs_grew = False
-            self._aside(lambda: logs.enforce_cap(self._logs), lambda _: None)
+            _aside(lambda: logs.enforce_cap(self._logs))
 
     def leave(self) -> None:
         """Take no more actors, and give those here time to move or to end."""
         self._leaving = True
         self._master.send(m.Leaving())
-        self._hub.wait(lambda: not self._jobs or not self._master.connected, settings.LEAVING, True)
+
+        def is_done() -> bool:
+            return not (self._jobs or self._unsorted) or not self._master.connected
+
+        self._hub.wait(is_done, settings.LEAVING, True)
 
     def close(self, cause: str) -> None:
         self._master.send(m.Goodbye(cause))
@@ -245,8 +262,15 @@ class Worker:
         for job in self._jobs.values():
             if not job.gone:
                 job.ended(None, False)
-                logs.keep_new_files(Path(job.setup.folder), job.log.folder)
             self._logs_grew |= job.log.folder.exists()
         self._master.close()
         if self._logs_grew:
             logs.enforce_cap(self._logs)
+
+
+def _aside(work: Callable[[], object]) -> None:
+    """Slow disk work must not delay a heartbeat. `guardian.clean_up` waits for it."""
+    try:
+        threading.Thread(target=work).start()
+    except RuntimeError:  # out of threads
+        work()
