@@ -30,3 +30,9 @@ def closed_address():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@pytest.fixture(params=["private", "started"])
+def either(request):
+    """An empty project whose scripts use a private cluster, and then a started one."""
+    return request.getfixturevalue("box" if request.param == "private" else "started")

@@ -86,3 +86,18 @@ def test_child_of_an_actor_creates_actors_on_the_same_cluster(started):
     """
     worker, *children = run(started, source)
     assert children == [worker, worker]
+
+
+def test_children_of_a_fork_server_that_is_older_than_the_connection_join_it(box):
+    source = """
+    def child():
+        return worker_of(Probe())
+
+    if __name__ == "__main__":
+        in_child("forkserver", int)
+        seen = [[child(), in_child("forkserver", child)]]
+        xrl.disconnect()
+        report([*seen, [child(), in_child("forkserver", child)]])
+    """
+    (first, first_child), (second, second_child) = run(box, CHILD + source)
+    assert first == first_child != second == second_child

@@ -177,5 +177,11 @@ class Server:
                 raise
         job.program = program
         publish(ticket_of(job))
-        ours = (*settings.thread_variables(1), "CUDA_VISIBLE_DEVICES", settings.TICKET, MARK)
+        ours = (
+            *settings.thread_variables(1),
+            "CUDA_VISIBLE_DEVICES",
+            "HIP_VISIBLE_DEVICES",
+            settings.TICKET,
+            MARK,
+        )
         adopt(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})

@@ -32,7 +32,8 @@ def is_installed(path: str) -> bool:
 def own_modules() -> dict[str, ModuleSpec]:
     """The loaded modules whose files are outside the Python installation, parents first.
 
-    One that has no file, because the program made it with `exec`, is set to travel by value.
+    Those that `pickle` could not refer to are set to travel by value instead: one that was made
+    with `exec`, or one with a dotted name and no package above it.
     """
     found, loaded = {}, sys.modules.copy()
     for name in sorted(loaded.keys() - _others):
@@ -43,8 +44,10 @@ def own_modules() -> dict[str, ModuleSpec]:
         spec = members.get("__spec__")
         if isinstance(spec, ModuleSpec) and spec.has_location:
             if spec.name == name and not is_installed(spec.origin or ""):
-                found[name] = spec
-                continue
+                if name.partition(".")[0] in loaded:
+                    found[name] = spec
+                    continue
+                cloudpickle.register_pickle_by_value(module)
         elif members.get("__name__") == name and _was_made_by_exec(name, members):
             cloudpickle.register_pickle_by_value(module)
         _others.add(name)
@@ -92,6 +95,6 @@ class _Finder:
 def find_at(places: dict[str, str]) -> None:
     """From now on, import these modules from these files or folders."""
     sys.meta_path.insert(0, _Finder(places))
-    # A module that was loaded by its path can have a dotted name, and no package above it.
+    # A package with no `__init__.py` is not listed, and the import path may not lead to it.
     parents = {name[:i] for name in places for i, letter in enumerate(name) if letter == "."}
     sys.meta_path.append(_Finder(dict.fromkeys(parents - places.keys(), "")))

@@ -99,13 +99,12 @@ class Channel(abc.ABC):
     def probe(self) -> None:  # noqa: B027
         """Break if the peer is gone, for a channel that would not otherwise notice."""
 
-    def fail(self, what: str, error: BaseException) -> None:
-        """Break. If a resource ran out, both ends say so, rather than blame the connection."""
+    def _reason(self, what: str, error: BaseException) -> str:
+        """Why we break. If a resource ran out, both ends say so, and blame no connection."""
         if isinstance(error, (OSError, MemoryError)) and (lack := shortage.explain(error)):
             self._last_words = lack.encode()
-            self.broke(Shortage(f"cannot be called, because this process {lack}"))
-        else:
-            self.broke(f"{what} ({type(error).__name__}: {error})")
+            return Shortage(f"cannot be called, because this process {lack}")
+        return f"{what} ({type(error).__name__}: {error})"
 
     def peer_left(self, last_words: Bytes) -> None:
         text = bytes(last_words[:1000]).decode(errors="replace")
@@ -113,7 +112,7 @@ class Channel(abc.ABC):
 
     def reject(self, error: BaseException) -> None:
         """A message could not be taken in. The order is lost, so the channel must end."""
-        self.fail("a message could not be read", error)
+        self.broke(self._reason("a message could not be read", error))
         if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
             raise error  # not the message's fault: a signal handler raised it, perhaps
 

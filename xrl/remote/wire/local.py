@@ -9,7 +9,6 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from xrl.remote.system import memory, shortage
@@ -92,8 +91,11 @@ class LocalChannel(Channel):
         blobs: Sequence[Any] = (),
     ) -> None:
         if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
-            copies = [memory.private_copy(buffer) for buffer in buffers]
-            self._outbox.append((kind, number, body, copies, blobs))
+            try:
+                copies = [memory.private_copy(buffer) for buffer in buffers]
+                self._outbox.append((kind, number, body, copies, blobs))
+            except (OSError, MemoryError) as error:
+                self._stop_sending(error)
 
     def _try_send(
         self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
@@ -114,9 +116,16 @@ class LocalChannel(Channel):
             if error.errno == errno.ETOOMANYREFS:  # too many descriptors are in transit
                 self._hub.later(0.01, self._flush)
                 return False
-            self._hub.soon(partial(self.fail, "sending failed", error.with_traceback(None)))
-            return self.closed
+            self._stop_sending(error)
         return True
+
+    def _stop_sending(self, error: BaseException) -> None:
+        """A message is lost, so none may follow it. The caller of `send` expects no break yet."""
+        reason = self._reason("sending failed", error)
+        _say_bye(self._sock, self._last_words)
+        with suppress(OSError):
+            self._sock.shutdown(socket.SHUT_WR)
+        self._hub.soon(lambda: self.broke(reason))
 
     def _send_with(self, packet: bytes, files: Sequence[Descriptor]) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [file.fd for file in files]))
@@ -187,7 +196,7 @@ class LocalChannel(Channel):
         except ConnectionResetError:
             return True  # reported once, ahead of the messages that are still queued
         except OSError as error:
-            self.fail("receiving failed", error)
+            self.broke(self._reason("receiving failed", error))
             return False
         try:
             files: Sequence[Descriptor] = ()
