@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from xrl.remote.system.memory import Bytes
-from xrl.remote.wire import reducers
+from xrl.remote.wire import annotations, reducers
 
 #: Values of these types need none of our reducers.
 SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
@@ -100,8 +100,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_tensor(obj)
         if isinstance(obj, BaseException):
             return reducers.reduce_exception(obj)
-        if type(obj) in reducers.CACHES:
-            return reducers.reduce_cache(obj)
+        if reducer := reducers.BY_TYPE.get(type(obj)):
+            return reducer(obj)
+        if isinstance(obj, functools.partialmethod):
+            return reducers.reduce_partial_method(obj)
         if type(obj) is types.CodeType:
             # cloudpickle drops the file name, and with it the source lines of every traceback.
             build, fields = self.dispatch_table[types.CodeType](obj)
@@ -109,7 +111,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._reduce_with_cloudpickle(obj)
 
     def _reduce_with_cloudpickle(self, obj: Any) -> Any:
-        reduced = super().reducer_override(obj)
+        if annotations.ARE_DEFERRED and type(obj) is types.FunctionType:
+            reduced = annotations.reduce_function(obj, super().reducer_override)
+        else:
+            reduced = super().reducer_override(obj)
         if reduced is NotImplemented or len(reduced) < 6 or not _is_named_in_script(obj):
             return reduced
         return (*reduced[:5], functools.partial(_fill_and_name, reduced[5]))
@@ -120,6 +125,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = self._reduce_with_cloudpickle(cls)
         if reduced is NotImplemented or len(reduced) < 6:  # importable
             return reduced
+        if annotations.ARE_DEFERRED:
+            annotations.keep_in_class(cls, reduced[2][0])
         _installed.add(cls)
         if not self._reuse_classes:
             return (*reduced[:5], functools.partial(_fill_class_once, reduced[5]))

@@ -1,14 +1,15 @@
-"""How arrays, tensors, cached functions and exceptions are pickled."""
+"""How arrays, tensors, functools' methods and exceptions are pickled."""
 
 import functools
 import sys
 import types
+from collections.abc import Callable
 from pickle import PickleBuffer
 from typing import Any
 
-_HEAP_TYPE = 1 << 9
+from xrl.remote.wire import annotations
 
-CACHES = frozenset({functools.cached_property, type(functools.cache(len))})
+_HEAP_TYPE = 1 << 9
 
 
 def reduce_array(array: Any) -> Any:
@@ -81,7 +82,7 @@ def _build_tensor(data: Any, dtype_name: str, shape: tuple[int, ...]) -> Any:
     return torch.frombuffer(data, dtype=dtype).reshape(shape).detach()
 
 
-def reduce_cache(cache: Any) -> Any:
+def _reduce_cache(cache: Any) -> Any:
     """A class that travels by value may have these. One holds a lock, the other goes by name."""
     if isinstance(cache, functools.cached_property):
         return functools.cached_property, (cache.func,), {"attrname": cache.attrname}
@@ -92,6 +93,32 @@ def reduce_cache(cache: Any) -> Any:
 
 def _build_cache(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def reduce_partial_method(method: Any) -> Any:
+    """From Python 3.14 on its `__new__` takes arguments, which pickle does not give."""
+    return object.__new__, (type(method),), vars(method)
+
+
+def _reduce_dispatching_method(method: Any) -> Any:
+    """Its dispatcher holds weak references, and takes copies of functools' own globals."""
+    return _build_dispatching_method, (method.func, dict(method.dispatcher.registry))
+
+
+def _build_dispatching_method(default: Any, registry: dict[type, Any]) -> Any:
+    method = functools.singledispatchmethod(default)
+    for cls, function in registry.items():
+        method.register(cls, function)
+    return method
+
+
+#: By exact type.
+BY_TYPE: dict[type, Callable[[Any], Any]] = {
+    functools.cached_property: _reduce_cache,
+    type(functools.cache(len)): _reduce_cache,
+    functools.singledispatchmethod: _reduce_dispatching_method,
+    **annotations.REDUCERS,
+}
 
 
 def reduce_exception(error: BaseException) -> Any:
