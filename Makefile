@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-slow test-gpu matrix chaos lint bench bench-learning
+.PHONY: demo conda test test-slow test-conda test-gpu matrix chaos lint bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -18,6 +18,19 @@ endef
 .venv-bench/installed: pyproject.toml setup.py constraints.txt
 	$(call install,.[bench])
 
+# conda-forge's builds of the oldest and the newest Python that xrl supports, with a torch for CPUs.
+CONDA_PYTHONS ?= 3.10 3.14
+conda: $(CONDA_PYTHONS:%=.venv-conda-%/installed)
+
+.venv-conda-%/installed: pyproject.toml setup.py
+	@command -v micromamba > /dev/null || \
+		{ echo "This needs micromamba on the PATH, to get Python $* from conda-forge." >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels \
+		--channel conda-forge python=$* pip "pytorch-cpu>=2.10"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[dev]"
+	touch $@
+
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/quickstart.py
 
@@ -34,6 +47,13 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	$(call pytest,slow and not matrix,3)
+
+CONDA_TESTS = tests/actors tests/envs tests/test_examples.py tests/cluster/test_platforms.py \
+	tests/cluster/test_processes.py tests/test_training_command.py
+test-conda: conda
+	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
+		$$python --version && $$python -m pytest -q -n 4 --dist loadfile $(CONDA_TESTS) $(ARGS) || exit; \
+	done
 
 # Needs a CUDA GPU to itself.
 test-gpu: .venv/installed
