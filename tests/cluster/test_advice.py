@@ -233,7 +233,7 @@ def test_project_that_does_not_fit_on_a_workers_disk_names_the_folder(box):
     message = run(
         box, source, env={"XRL_ADDRESS": box.start(prefix=prefix, env={"TMPDIR": str(small)})}
     )
-    assert f"disk space in {small}" in message and "another TMPDIR" in message
+    assert f"disk space in {small}" in message and "TMPDIR set to" in message
     assert run(box, source, env={"XRL_ADDRESS": box.start()}) == 2 << 20
 
 
@@ -286,3 +286,20 @@ def test_checkpoint_of_an_actor_that_never_restarts_says_that_it_has_no_effect(b
     actor, shown = Probe(), []
     xrl.checkpoint(actor)
     eventually(lambda: shown.append(capsys.readouterr().err) or "max_restarts" in "".join(shown))
+
+
+def test_client_without_room_for_zeromqs_threads_says_so_rather_than_abort(started):
+    source = """
+        import psutil, resource, threading
+        from xrl.remote.client import client  # loaded while there is room
+        threading.stack_size(8 << 20)
+        used = psutil.Process().memory_info().vms
+        resource.setrlimit(resource.RLIMIT_AS, (used + (6 << 20), resource.RLIM_INFINITY))
+        try:
+            xrl.connect()
+        except xrl.ClusterConnectionError as error:
+            resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+            report([str(error), Probe().run(int, 1)])
+    """
+    message, result = run(started, source)
+    assert "ran out of memory" in message and result == 1

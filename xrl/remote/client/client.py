@@ -21,7 +21,7 @@ from xrl.remote.client.session import Connection, is_private
 from xrl.remote.client.terminal import Errands, log
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.program import capture
-from xrl.remote.system import processes
+from xrl.remote.system import processes, shortage
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import reports, routes, settings, sockets
 from xrl.remote.wire.channel import Channel
@@ -70,6 +70,8 @@ class Client:
         self._versions: dict[str, str] | None = None
         if cluster is not None:
             cluster.await_ready()
+        with shortage.explained("This process cannot connect, because it"):
+            shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
         self.hub = self._job.hub if self._job else Hub(_PATIENCE)
         self._connect()
 

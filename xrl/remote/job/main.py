@@ -90,7 +90,9 @@ def main(forked: bool = False) -> NoReturn:
         else:
             traceback.print_exc()
             death = Death(f"failed ({type(error).__name__}: {error!s:.300})")
-            if lack := shortage.explain(error, os.environ.get("TMPDIR", "/tmp")):
+            if lack := shortage.explain(
+                error, worker.setup.temporary_folder if worker.setup else ""
+            ):
                 death = Death(str(lack), Cause.SHORTAGE)
             worker.tell(notes.Quitting(death))
     _leave(hub)

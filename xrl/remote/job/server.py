@@ -1,6 +1,5 @@
 """Queues the calls that reach a job, and runs them one at a time in the main thread."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from xrl.remote.job.lanes import Lanes
 from xrl.remote.job.saver import NO_ARGUMENTS, Saver
 from xrl.remote.program.adopt import adopt
 from xrl.remote.program.state import ProgramState
-from xrl.remote.system import memory, shortage
+from xrl.remote.system import gpus, memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.wire import channel as kinds
 from xrl.remote.wire import codec, settings, snapshot
@@ -169,18 +168,16 @@ class Server:
             try:
                 job.root = snapshot.unpack(parts, job.setup.folder, program.cwd)
             except OSError as error:
-                if lack := shortage.explain(error, os.path.dirname(job.setup.folder)):
+                if lack := shortage.explain(error, job.setup.temporary_folder):
                     raise ResourceError(
-                        f"The project's files do not fit on {job.context.host}, which {lack}, "
-                        "or start its worker with another TMPDIR."
+                        f"The project's files do not fit on {job.context.host}, which {lack}."
                     ) from None
                 raise
         job.program = program
         publish(ticket_of(job))
         ours = (
             *settings.thread_variables(1),
-            "CUDA_VISIBLE_DEVICES",
-            "HIP_VISIBLE_DEVICES",
+            *gpus.VARIABLES,
             settings.TICKET,
             MARK,
         )

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import psutil
 
-from xrl.remote.system.gpus import gpu_ids as gpu_ids
-
 _CGROUPS, _OWN_CGROUP = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 

@@ -1,5 +1,6 @@
 """What a worker exchanges with its jobs and with clients, over channels. Never pickles."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ class Setup(Message):
     master: str
     token: str
     network: Network | None
+
+    @property
+    def temporary_folder(self) -> str:
+        """The one that holds the worker's own folder."""
+        return os.path.dirname(os.path.dirname(self.socket))
 
 
 class Forked(Message):

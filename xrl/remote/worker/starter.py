@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from xrl.remote.system import processes
+from xrl.remote.system.gpus import gpu_variables
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.wire.channel import NOTE
 from xrl.remote.wire.hub import Hub
@@ -31,7 +32,7 @@ class Starter:
     def __init__(self, hub: Hub, shielded: bool = False) -> None:
         self._hub, self._shielded = hub, shielded
         self._null = os.open(os.devnull, os.O_RDWR)
-        self._env = {**os.environ, **thread_variables(1), "CUDA_VISIBLE_DEVICES": ""}
+        self._env = {**os.environ, **thread_variables(1), **gpu_variables([])}
         #: By session and by the program's `env_vars`.
         self.templates: dict[tuple[str, frozenset[tuple[str, str]]], Template] = {}
 
@@ -59,7 +60,7 @@ class Starter:
         env = {
             **self._env,
             **thread_variables(int(threads) if threads.isdecimal() else job.spec.demand.threads),
-            "CUDA_VISIBLE_DEVICES": ",".join(job.gpus),
+            **gpu_variables(job.gpus),
             **chosen,
         }
         fds = [self._null, *(file.fd for file in files)]

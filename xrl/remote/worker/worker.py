@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from xrl.remote.system import processes, resources
+from xrl.remote.system import gpus, processes, resources
 from xrl.remote.wire import messages as m
 from xrl.remote.wire import notes, routes, settings
 from xrl.remote.wire.control import MasterLink
@@ -81,7 +81,7 @@ class Worker:
             os.getpid(),
             settings.python_version(),
             (config.cpus or resources.cpu_count()) * m.UNIT,
-            resources.gpu_ids() if config.gpus is None else config.gpus,
+            gpus.gpu_ids() if config.gpus is None else config.gpus,
             self._memory.total,
             elastic=bool(config.session) and not config.cpus,
         )
