@@ -1,7 +1,6 @@
-"""What the learning rules share: checking arguments, placing batches, and taking a step."""
+"""What the learning rules share: checking models, placing batches, and taking a step."""
 
 import copy
-import math
 import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,17 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
+from xrl._checks import number
 from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import Algorithm
-
-
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    """A checked setting. As a plain float, it can be saved with an optimizer."""
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not low <= float(value) <= high:
-        raise ValueError(f"{name} must be between {low:g} and {high:g}, not {value!r}.")
-    return float(value)
 
 
 def require(model: Any, *names: str) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xrl.algorithms._common import number
+from xrl._checks import number
 from xrl.algorithms.impala import IMPALA
 from xrl.algorithms.ppo import clipped_surrogate_loss
 

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xrl._checks import number
 from xrl.algorithms._common import (
     Transitions,
     descend,
     frozen_copy,
-    number,
     place,
     require,
     transitions,

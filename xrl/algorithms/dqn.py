@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xrl._checks import number
 from xrl.algorithms._common import (
     Transitions,
     descend,
     frozen_copy,
     like,
-    number,
     place,
     transitions,
     update,

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xrl._checks import number
 from xrl.algorithms._common import (
     descend,
     distribution,
     like,
     log_prob,
-    number,
     place,
     require,
     set_lr,

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from xrl.algorithms._common import descend, like, log_prob, number, place, update
+from xrl._checks import number
+from xrl.algorithms._common import descend, like, log_prob, place, update
 from xrl.core import Algorithm
 
 

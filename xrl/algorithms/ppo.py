@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from xrl._checks import number
 from xrl.algorithms._common import (
     descend,
     distribution,
     like,
     log_prob,
-    number,
     place,
     require,
     set_lr,

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xrl.algorithms._common import descend, frozen_copy, like, number, place, require, update
+from xrl._checks import number
+from xrl.algorithms._common import descend, frozen_copy, like, place, require, update
 from xrl.core import Algorithm, Model
 from xrl.core.model import blend
 

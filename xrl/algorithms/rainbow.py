@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xrl.algorithms._common import Transitions, number, place
+from xrl._checks import number
+from xrl.algorithms._common import Transitions, place
 from xrl.algorithms.dqn import DQN
 
 

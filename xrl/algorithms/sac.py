@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xrl.algorithms._common import Transitions, descend, number, place
+from xrl._checks import number
+from xrl.algorithms._common import Transitions, descend, place
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 

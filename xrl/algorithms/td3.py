@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xrl.algorithms._common import Transitions, descend, number, require
+from xrl._checks import number
+from xrl.algorithms._common import Transitions, descend, require
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from xrl._checks import fraction
 from xrl.core.state import tensor_mismatch
 
 
@@ -43,8 +44,7 @@ def blend(source: nn.Module, target: nn.Module, decay: float = 0.0) -> None:
     """`Model.sync_weights_to`, for any module."""
     if target is source:
         raise ValueError("A model cannot be its own target. Make one with copy.deepcopy(model).")
-    if not 0 <= decay <= 1:
-        raise ValueError(f"decay must be between 0 and 1, not {decay!r}.")
+    fraction("decay", decay)
     # Unlike a state dict, these list a tied weight once, so that it decays once.
     new, old = (dict((*m.named_parameters(), *m.named_buffers())) for m in (source, target))
     if problem := tensor_mismatch(old, new):

@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 import xrl
+from xrl._checks import check, integer
 from xrl.env import recipes
 from xrl.env.errors import Misfit, blame
 from xrl.env.restarts import Restarts
@@ -44,15 +45,11 @@ def make_vec(
         step_timeout: The seconds that one env may take over a step or a reset.
         actor_options: Options of `remote_class` for the actors, such as n_gpu or env_vars.
     """
-    _check_count("num_envs", num_envs, 1)
-    _check_count("num_actors", num_actors, 1)
-    _check_count("max_restarts", max_restarts, -1)
-    if step_timeout is not None and not (
-        isinstance(step_timeout, numbers.Real) and step_timeout > 0
-    ):
-        raise ValueError(
-            f"step_timeout must be a positive number of seconds, not {step_timeout!r}."
-        )
+    for name, value in (("num_envs", num_envs), ("num_actors", num_actors)):
+        if value is not None:
+            integer(name, value, 1, _MOST_ENVS)
+    integer("max_restarts", max_restarts, -1, _MOST_ENVS)
+    check("step_timeout", step_timeout, object, _is_positive, "a positive number of seconds")
     if not isinstance(wrappers, (list, tuple)) or not all(map(callable, wrappers)):
         raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
     mode = _mode(autoreset_mode)
@@ -119,15 +116,8 @@ def _size(num_envs: int, num_actors: int | None, options: dict[str, Any]) -> tup
     return count, (1000 // math.ceil(count / cores)) / 1000
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
-    if value is None and least == 1:
-        return
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or not least <= value <= _MOST_ENVS:
-        problem = ValueError if whole else TypeError
-        raise problem(
-            f"{name} must be a whole number from {least} to {_MOST_ENVS:,}, not {value!r}."
-        )
+def _is_positive(value: object) -> bool:
+    return isinstance(value, numbers.Real) and float(value) > 0
 
 
 def _mode(given: AutoresetMode | str) -> AutoresetMode:

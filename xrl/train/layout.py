@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from xrl.train.spaces import Space, describe
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 MASK = "action_mask"
 Path = tuple[Any, ...]

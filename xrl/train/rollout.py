@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 
 class Rollout(NamedTuple):

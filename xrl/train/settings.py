@@ -6,10 +6,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
+from xrl._checks import typed
 from xrl.train.config import Config, RunConfig, Schedule
 
 C = TypeVar("C", bound=RunConfig)
@@ -72,14 +73,7 @@ def make_config(kind: type[C], given: Any) -> C:
 
 def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as that type. `1e6` is a whole number, and `"3e-4"` a number."""
-    try:
-        result = msgspec.convert(_read(value, hint), hint)
-    except msgspec.ValidationError as error:
-        problem = str(error).replace("`", "")
-        if get_origin(hint) is Literal:
-            problem = f"Choose from {', '.join(get_args(hint))}"
-        kind = TypeError if ", got " in problem else ValueError
-        raise kind(f"{name} cannot be {value!r:.80}. {problem}.") from None
+    result = typed(name, value, hint, lambda given: _read(given, hint))
     if hint == Schedule and isinstance(result, tuple):
         steps = [step for step, _ in result]
         if any(a >= b for a, b in pairwise(steps)):

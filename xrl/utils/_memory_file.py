@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 from xrl.utils.storage import atomic_write
 
 FORMAT, VERSION = "xrl.memory", 1

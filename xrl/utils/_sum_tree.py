@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 # A level costs a few numpy calls whatever its width, so a wide tree beats a binary one.
 _FAN = 32

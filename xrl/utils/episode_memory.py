@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xrl._checks import count
 from xrl.utils import _memory_file
-from xrl.utils._checks import Array, count, fitted, numeric, storage_dtype
+from xrl.utils._arrays import Array, fitted, numeric, storage_dtype
 from xrl.utils._memory_file import Contents, PathLike
 
 __all__ = ["EpisodeMemory"]

@@ -3,7 +3,8 @@
 from collections import deque
 from typing import Any
 
-from xrl.utils._checks import count, fraction, numeric
+from xrl._checks import count, fraction
+from xrl.utils._arrays import numeric
 
 __all__ = ["NStep"]
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xrl.utils._checks import Array, fraction, numeric
+from xrl._checks import fraction
+from xrl.utils._arrays import Array, numeric
 from xrl.utils._memory_file import Contents
 from xrl.utils._sum_tree import SumTree
 from xrl.utils.replay_memory import Batch, ReplayMemory

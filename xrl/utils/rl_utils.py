@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xrl.utils._checks import Array, numeric
+from xrl.utils._arrays import Array, numeric
 
 __all__ = ["calc_discount_sum_rewards", "calc_gae"]
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 
-from xrl.utils._checks import count
+from xrl._checks import count
 
 __all__ = ["LinearDecayScheduler", "PiecewiseScheduler"]
 

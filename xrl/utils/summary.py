@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xrl.utils import logger
-from xrl.utils._checks import numeric
+from xrl.utils._arrays import numeric
 from xrl.utils.events import EventFile, load_tensorboard
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from xrl.utils._checks import count
+from xrl._checks import count
 
 __all__ = ["WindowStat"]
 

@@ -11,7 +11,7 @@ from xrl.train.flows.base import Flow
 from xrl.train.learners.base import finite
 from xrl.train.results import Episode, Round
 from xrl.train.sampler import Moment, Sample, Sampler, Weights
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 
 class SearchSampler(Sampler):

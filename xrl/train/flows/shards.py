@@ -13,7 +13,7 @@ from xrl.train.crew import Call, Crew
 from xrl.train.flows.asynchronous import Asynchronous
 from xrl.train.results import Stats
 from xrl.train.sampler import Moment, Sample, Sampler, Weights
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 from xrl.utils.storage import atomic_write
 
 

@@ -14,7 +14,7 @@ from xrl.train.config import at
 from xrl.train.learners.base import Learner, finite
 from xrl.train.results import Stats
 from xrl.train.rollout import Rollout, merge_time
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 _VALUES_AT_ONCE = 2**22  # numbers in a batch of observations that is only being valued
 

@@ -13,7 +13,7 @@ from xrl.algorithms import NoisyLinear
 from xrl.algorithms._common import require
 from xrl.core import Model
 from xrl.train.layout import Layout
-from xrl.utils._checks import Array
+from xrl.utils._arrays import Array
 
 FORBIDDEN = -1e9  # finite, so that a probability of 0 times it is still 0
 

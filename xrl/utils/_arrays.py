@@ -1,28 +1,11 @@
-"""Checks on arguments, whose errors name the argument."""
+"""Turns arguments into arrays of numbers, with errors that name the argument."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
-
-
-def count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int. A whole float passes, since sizes are often written as `1e6`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if not math.isfinite(value) or value % 1 or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(float(value))
-
-
-def fraction(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
-    return float(value)
 
 
 def numeric(name: str, value: Any) -> Array:
