@@ -50,6 +50,16 @@ def check_books(master):
     assert all(actor.phase not in (Phase.STOPPING, Phase.DEAD) for actor in actors.names.values())
 
 
+def check_view(world, view):
+    """Only an incarnation that ran costs a restart, and a move overtakes nobody's calls."""
+    ran = sum((view.actor, earlier) in world.ran for earlier in range(view.incarnation))
+    assert view.restarts <= ran, f"{view.actor} has used {view.restarts} restarts on {ran} runs"
+    actor = world.master.actors.by_id.get(view.actor)
+    if view.drained and actor.incarnation == view.incarnation:
+        for client in set(actor.watchers) - {actor.spec.owner}:
+            assert (client, view.actor, view.incarnation) in world.drained, f"{client} is busy"
+
+
 def check_settled(world):
     """Everyone agrees: no actor is lost, stuck, doubled or left over."""
     master = world.master

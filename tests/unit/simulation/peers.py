@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tests.unit.test_master import client_info, worker_info
 from xrl.remote.wire import messages as m
 from xrl.remote.wire.messages import Phase
+from xrl.remote.wire.settings import LEAVING
 
 
 class Peer:
@@ -71,6 +72,7 @@ class Worker(Peer):
         given = job.assignment
         if given.key in self.jobs and not job.killed:
             job.up = m.JobUp(given.spec.id, given.incarnation, 1, [self.id])
+            self.world.ran.add((given.spec.id, given.incarnation))
             self.send(job.up)
 
     def finish(self, job, cause):
@@ -86,7 +88,7 @@ class Worker(Peer):
     def leave(self):
         self.leaving = True
         self.send(m.Leaving())
-        self.world.later(20 if self.jobs else 0, self._exit)
+        self.world.later(LEAVING if self.jobs else 0, self._exit)
 
     def _exit(self):
         self.send(m.Goodbye("was stopped"))
@@ -104,6 +106,8 @@ class Link:
     spec: m.ActorSpec | None  # only the owner has it
     ending: m.End | None = None
     built_at: tuple[int, list[str]] | None = None
+    #: The last incarnation that the owner has begun to move.
+    moved: int | None = None
 
 
 class Client(Peer):
@@ -147,11 +151,33 @@ class Client(Peer):
             view.incarnation == known.incarnation and (view.routes or not known.routes)
         ):
             link.view = view
-            if link.spec and view.moving:
-                vacate = m.Vacate(view.actor, view.incarnation)
-                self.world.within(0.3, lambda: self.send(vacate))
+            if view.moving:
+                (self._hand_over if link.spec else self._drain)(link, view)
             elif link.spec and view.routes and not link.ending:
                 self._build(link, view)
+
+    def _drain(self, link, view):
+        def last_call_returns():
+            self.world.drained.add((self.id, view.actor, view.incarnation))
+            self.send(m.Drained(view.actor, view.incarnation))
+
+        self.world.within(1, last_call_returns)
+
+    def _hand_over(self, link, view):
+        vacate = m.Vacate(view.actor, view.incarnation)
+
+        def stop_waiting():
+            now = link.view
+            is_open = self.alive and view.actor in self.links and not link.ending
+            if is_open and now.moving and now.incarnation == view.incarnation:
+                self.world.overdue_moves.append(view.actor)
+                self.send(vacate)
+
+        if view.drained:
+            self.world.within(0.3, lambda: self.send(vacate))
+        if link.moved != view.incarnation:
+            link.moved = view.incarnation
+            self.world.later(LEAVING / 2, stop_waiting)
 
     def _build(self, link, view):
         place = view.incarnation, view.routes

@@ -104,7 +104,17 @@ class Scenario:
         self._to_one(self._peers(), lambda p: self.world.partition(p, self.pick([1, 3, 8, 15])))
 
     def crash(self):
-        self._to_one(self._jobs(), lambda found: found[0].finish(found[1], "crashed"))
+        def strike(found):
+            given = found[1].assignment
+            self.world.ran.add((given.spec.id, given.incarnation))
+            found[0].finish(found[1], "crashed")
+
+        self._to_one(self._jobs(), strike)
+
+    def outage(self):
+        seconds = self.pick([3, 8, 15])
+        for worker in self.world.workers:
+            self.world.partition(worker, seconds)
 
     def kill(self):
         self._to_one(self._peers(), lambda peer: peer.die())
@@ -119,6 +129,7 @@ def harsh(seed):
     """Anything may fail. Actors may die, but everyone must end up agreeing."""
     s = Scenario(seed)
     faults = [s.restart, s.disconnect, s.partition, s.crash, s.crash, s.kill, s.leave, s.nest]
+    faults.append(s.outage)
     s.play([fault for fault in faults for _ in range(s.pick([0, 1, 1, 2]))])
 
 
@@ -142,6 +153,13 @@ def gentle(seed):
     assert {name for _, name in s.world.master.actors.names} == names
 
 
+def moving(seed):
+    """Workers leave while connections break and borrowers die. No move waits for its time limit."""
+    s = Scenario(seed)
+    s.play([s.leave, s.leave, s.borrow, s.borrow, s.add_client, s.blip, s.kill])
+    assert not s.world.overdue_moves
+
+
 def sweep(play, seeds):
     for seed in seeds:
         try:
@@ -151,5 +169,5 @@ def sweep(play, seeds):
 
 
 if __name__ == "__main__":
-    for kind in (harsh, gentle):
+    for kind in (harsh, gentle, moving):
         sweep(kind, range(*map(int, sys.argv[1:])))

@@ -31,6 +31,12 @@ class World:
         self.random = random.Random(seed)
         self.now = self.restarted_at = 0.0
         self.peers, self.deaths = {}, []
+        #: The incarnations that have listened or crashed, as (actor, incarnation).
+        self.ran = set()
+        #: Who has finished with an incarnation that is moving, as (client, actor, incarnation).
+        self.drained = set()
+        #: The actors whose owners gave up waiting for that.
+        self.overdue_moves = []
         self._delay = self.random.choice([0.002, 0.05, 0.2])
         self._events, self._order = [], itertools.count()
         self.master = Master(0.0, LIVENESS)
@@ -68,6 +74,8 @@ class World:
     def _carry_out(self, commands):
         for name, message in commands:
             peer = self.peers[name]
+            if isinstance(message, m.ActorView):
+                invariants.check_view(self, message)
             if peer.connection is None:
                 assert not self.master.handle(name, Bounced(), self.now)
             else:

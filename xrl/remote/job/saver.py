@@ -61,6 +61,9 @@ class Saver:
 
     def on_receipt(self, channel: Channel, stored: int) -> None:
         has_reconnected = channel is not self._owner
+        if has_reconnected and self._owner is not None:
+            # A receipt that was held up on it would otherwise make it the owner's channel again.
+            self._owner.broke("the owner has opened another channel")
         self._owner, self._stored = channel, stored
         while self._requests and self._requests[0].state <= stored:
             self._answer(request := self._requests.pop(0), request.reply)

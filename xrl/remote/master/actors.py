@@ -180,8 +180,9 @@ class Actors:
         if death.cause.is_crash and actor.phase is not Phase.STOPPING:
             self._count_crash(actor)
         # In an outage, an actor can be placed on one cut-off worker after another.
-        never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
-        is_free = death.cause is Cause.MOVED or (never_ran and actor.spec.max_restarts != 0)
+        if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else it was judged before
+            actor.never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
+        is_free = death.cause is Cause.MOVED or (actor.never_ran and actor.spec.max_restarts != 0)
         actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)

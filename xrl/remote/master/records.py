@@ -64,6 +64,8 @@ class Actor:
     waits_for: str = ""
     death: Death | None = None
     died_at: float = 0.0
+    #: Whether the incarnation that ended last was lost with its worker before it came up.
+    never_ran: bool = False
     #: The id of the worker that has its latest log.
     last_worker: str | None = None
     grace: float = 0.0

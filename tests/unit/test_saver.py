@@ -1,0 +1,36 @@
+"""The job's side of checkpoints, with channels that only record what they are sent."""
+
+from collections import deque
+from contextlib import closing
+
+from tests.unit.test_master import LIVENESS, spec
+from xrl.remote.job.saver import Saver
+from xrl.remote.wire.channel import STATE, Channel
+from xrl.remote.wire.hub import Hub
+
+
+class Recorder(Channel):
+    def __init__(self):
+        super().__init__()
+        self.sent = []
+
+    def send(self, kind, number=0, *rest):
+        self.sent.append((kind, number))
+
+    def drain(self):
+        pass
+
+    def _release(self):
+        pass
+
+
+def test_receipt_held_up_on_an_earlier_channel_does_not_divert_later_states():
+    with closing(Hub()) as hub:
+        saver = Saver(hub, spec("a", max_restarts=1), LIVENESS, deque())
+        old, new = Recorder(), Recorder()
+        for channel in (old, new):
+            channel.on_message = lambda stored, channel=channel: saver.on_receipt(channel, stored)
+        for channel in (old, new, old):
+            channel.on_message(0)
+        saver.send_state((b"state", ()))
+    assert (old.sent, new.sent) == ([], [(STATE, 1)])
