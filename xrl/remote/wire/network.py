@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from math import ceil
+from time import monotonic
 from typing import Any
 
 import zmq
@@ -10,7 +11,7 @@ import zmq
 from xrl.remote.system import memory, tcp
 from xrl.remote.system.memory import KEY_SIZE, Bytes
 from xrl.remote.wire import sockets
-from xrl.remote.wire.channel import BYE, HELLO, INLINE, NUDGE, Channel
+from xrl.remote.wire.channel import BYE, HELLO, INLINE, NOTE, NUDGE, OWNER, Channel
 from xrl.remote.wire.hub import Hub
 from xrl.remote.wire.messages import Network
 
@@ -18,6 +19,8 @@ from xrl.remote.wire.messages import Network
 _CHUNK = 256 << 10
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
+#: Seconds after which a connection that has not opened has probably lost a packet.
+_STALLED = 0.2
 
 # kind, number, how many blob keys follow, how many part sizes follow those
 _HEADER = struct.Struct("<BQHI")
@@ -85,7 +88,10 @@ class _NetworkChannel(Channel):
     ) -> None:
         if not self.closed:
             keys = [blob.key for blob in blobs] if blobs else ()
-            self._sock.send(self._envelope + encode(kind, number, body, buffers, keys))
+            self._put(kind, encode(kind, number, body, buffers, keys))
+
+    def _put(self, kind: int, frames: list[Bytes]) -> None:
+        self._sock.send(self._envelope + frames)
 
     def drain(self) -> None:
         self._sock.drain()
@@ -102,20 +108,51 @@ class _NetworkChannel(Channel):
 
 
 class Dialed(_NetworkChannel):
-    """The caller's end."""
+    """The caller's end.
+
+    After a break, a caller redials by itself and says only who it is. Such an attempt may be about
+    to time out just as the network heals, so the first message that matters gets a fresh one.
+    """
 
     def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
-        sock = sockets.Socket(hub, zmq.DEALER, self.deliver, **options)
-        super().__init__(sock, [])
         self.address, self.opened = f"{host}:{port}", False
-        sock.connect(f"tcp://{self.address}", token, self._on_event)
+
+        def dial() -> sockets.Socket:
+            sock = sockets.Socket(hub, zmq.DEALER, self.deliver, **options)
+            sock.connect(f"tcp://{self.address}", token, self._on_event)
+            return sock
+
+        super().__init__(dial(), [])
+        self._dial, self._dialed_at = dial, monotonic()
+        #: What has been sent, for as long as all of it could be sent again without harm.
+        self._greeting: list[list[Bytes]] | None = []
+
+    def _put(self, kind: int, frames: list[Bytes]) -> None:
+        if (greeting := self._greeting) is not None:
+            if len(greeting) < 2 and kind in (HELLO, OWNER, NOTE) and len(frames) == 1:
+                greeting.append(frames)
+            else:
+                self._greeting = None
+                if monotonic() - self._dialed_at > _STALLED and not self._sock.has_news():
+                    self._dial_again(greeting)
+        self._sock.send(frames)
+
+    def _dial_again(self, greeting: list[list[Bytes]]) -> None:
+        try:
+            fresh = self._dial()
+        except OSError:
+            return  # the first attempt may yet succeed
+        self._sock.close()
+        self._sock = fresh
+        for frames in greeting:
+            fresh.send(frames)
 
     def _on_event(self, event: str) -> None:
         if event == sockets.OPENED:
-            self.opened = True
+            self.opened, self._greeting = True, None
         elif self.opened:
             self.drain()
             self.broke(f"the connection to {self.address} was lost")
@@ -136,16 +173,16 @@ class _Accepted(_NetworkChannel):
         peer: bytes,
         peers: "dict[bytes, _Accepted]",
         fd: int,
-        timeout: float,
+        network: Network,
     ) -> None:
         super().__init__(sock, [peer])
-        self._peers, self._fd, self._timeout = peers, fd, timeout
+        self._peers, self._fd, self._network = peers, fd, network
         peers[peer] = self
 
     def probe(self) -> None:
         # A ROUTER tells of a closed connection only when it is sent to.
         is_open = self._sock.send(self._envelope + encode(NUDGE, 0, b"", (), ()))
-        if not is_open or tcp.unanswered_for(self._fd) > self._timeout:
+        if not is_open or tcp.unanswered_for(self._fd) > self._network.liveness / 2:
             self.broke("the connection was lost")
 
     def _release(self) -> None:
@@ -157,11 +194,12 @@ class Listener:
     """One port, and a channel for each caller."""
 
     def __init__(self, hub: Hub, network: Network, accept: Callable[[Channel], None]) -> None:
-        self._accept = accept
+        # Kept whole: a worker must listen before the master can tell it the liveness timeout.
+        self._accept, self._network = accept, network
         self._peers: dict[bytes, _Accepted] = {}
-        self._timeout = network.liveness / 2
+        probes = min(ceil(network.liveness / 2), 127)
         # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
-        options = {**_options(network.liveness), "tcp_keepalive_cnt": min(ceil(self._timeout), 127)}
+        options = {**_options(network.liveness), "tcp_keepalive_cnt": probes}
         self._sock = sockets.Socket(hub, zmq.ROUTER, self._on_frames, router_mandatory=1, **options)
         self.port = self._sock.bind_port(network.interface, network.ports, network.token)
 
@@ -176,7 +214,7 @@ class Listener:
             if len(self._peers) % 64 == 63:
                 self.prune()
             channel = _Accepted(
-                self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._timeout
+                self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._network
             )
             self._accept(channel)
         channel.deliver(frames[1:])

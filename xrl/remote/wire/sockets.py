@@ -138,6 +138,11 @@ class Socket:
             self._check()
         return True
 
+    def has_news(self) -> bool:
+        """Whether a message or a connection's event waits to be handled."""
+        self._check()
+        return self._drain_due or (self._monitor is not None and self._monitor.has_news())
+
     def _check(self) -> None:
         # Any use of a socket can swallow the signal on its descriptor.
         if not self._drain_due and self._raw.get(_EVENTS) & _POLLIN:
