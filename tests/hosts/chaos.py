@@ -13,7 +13,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.hosts.cluster import CLEAN_UP, LIVENESS, Cluster
+from tests.hosts.cluster import CLEAN_UP, LIVENESS, TIMEOUTS, Cluster
 from tests.hosts.lab import Lab, lacking
 from tests.support import eventually
 
@@ -23,6 +23,9 @@ FAULTS = [
     ("worker", "SIGTERM"),
     ("path", "drop"),
     ("path", "loss"),
+    ("control", "drop"),  # between one worker and the master
+    ("workers", "drop"),  # between every worker and the master
+    ("neighbour", "SIGSTOP"),  # the client on the master's host
 ]
 #: These can make the master take the client for dead, which rightly ends its actors.
 _OWNER_LOST = {("client", "SIGSTOP"), ("client", "drop"), ("master", "drop")}
@@ -35,24 +38,26 @@ class Chaos:
         self._clients = itertools.count()
         self._latest, self._ran, self._leaving = {}, set(), []
         self._what = "no fault"
-        self._start_client()
+        self.client, self.neighbour = map(self._start_client, (cluster.laptop, cluster.head))
 
-    def _start_client(self):
-        self.client = self.cluster.client()
-        name = f"client{next(self._clients)}"
-        self.client(f"import load; work = load.Load({name!r}, {self.seed})")
+    def _start_client(self, host):
+        client, name = self.cluster.client(host), f"client{next(self._clients)}"
+        client(f"import load; work = load.Load({name!r}, {self.seed})")
+        return client
 
     def inject(self, victim, how):
         cluster, lab = self.cluster, self.cluster.lab
         # Drawn whatever the cluster's state, so that a seed always gives the same faults.
         pick, jobs = self.random.randrange(60), cluster.jobs()
         name, job = jobs[pick % len(jobs)] if jobs else ("a", None)
-        host = {"master": cluster.head, "client": cluster.laptop}.get(victim, lab.hosts[name])
+        homes = {"master": cluster.head, "neighbour": cluster.head, "client": cluster.laptop}
+        host = homes.get(victim, lab.hosts[name])
         pids = {
             "actor": lambda: [job] if job else [],
             "template": lambda: cluster.templates(host),
             "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
             "master": lambda: host.pids("xrl-master"),
+            "neighbour": lambda: [self.neighbour.pid],
         }.get(victim, host.pids)()
         if not pids:
             return
@@ -62,8 +67,11 @@ class Chaos:
             if not (ports := host.ports(pids[0])):
                 return
             lab.cut(host, ports=ports)
+        elif victim == "workers":
+            for worker in cluster.workers:
+                lab.cut(worker, peer=cluster.head)
         elif how == "drop":
-            lab.cut(host, peer=cluster.laptop if victim == "path" else None)
+            lab.cut(host, peer={"path": cluster.laptop, "control": cluster.head}.get(victim))
         elif (victim, how) == ("host", "SIGKILL"):
             host.crash()
         else:
@@ -79,40 +87,43 @@ class Chaos:
         for fault in faults:
             time.sleep(random.uniform(0.2, 1.5))
             self.inject(*fault)
-        time.sleep(random.uniform(0, 1.5 * LIVENESS))
+        near_a_timeout = random.choice([*TIMEOUTS.values()]) + random.uniform(-0.5, 1)
+        time.sleep(random.choice([near_a_timeout] * 2 + [random.uniform(0, 2 * LIVENESS)]))
         cluster.mend()
         eventually(lambda: all(pid not in host.pids() for host, pid in self._leaving), 30)
         cluster.repair()
         if ("client", "SIGKILL") in faults:
+            self.neighbour.close()  # so that nothing at all should be left
             cluster.assert_clean(LIVENESS + CLEAN_UP)
-            self._start_client()
+            self.client, self.neighbour = map(self._start_client, (cluster.laptop, cluster.head))
         return self.check(owner_may_be_lost=bool(_OWNER_LOST.intersection(faults)))
 
     def check(self, owner_may_be_lost):
         cluster, broken = self.cluster, []
-        eventually(lambda: self.client("outcome(xrl.cluster_status)")["value"])
+        clients = self.client, self.neighbour
+        eventually(lambda: all(each("outcome(xrl.cluster_status)")["value"] for each in clients))
         # A fault's last effects may land after it is mended, and move an actor once more.
         deadline = time.monotonic() + LIVENESS + CLEAN_UP
         succeeded, lost = set(), set()
         while True:
-            report = self.client(f"work.settle({3 * LIVENESS})", timeout=100)
-            self.calls.update(report["counts"])
-            broken += report["broken"]
-            lost.update(report["lost"])
-            succeeded.update(map(tuple, report["succeeded"]))
-            places = sorted(map(tuple, report["places"]))
+            places = []
+            for client in clients:
+                report = client(f"work.settle({3 * LIVENESS})", timeout=100)
+                self.calls.update(report["counts"])
+                broken += report["broken"]
+                excused = owner_may_be_lost and client is self.client
+                lost.update(story for story in report["lost"] if not (excused and "owner" in story))
+                succeeded.update(map(tuple, report["succeeded"]))
+                places = sorted([*places, *map(tuple, report["places"])])
             if cluster.jobs() == places or time.monotonic() > deadline:
                 break
             time.sleep(0.2)
         if cluster.jobs() != places:
             broken.append(f"the actors are at {places}, but processes run at {cluster.jobs()}")
-        broken += [
-            f"a restartable actor was lost: {story}"
-            for story in lost
-            if not (owner_may_be_lost and "owner" in story)
-        ]
+        broken += [f"a restartable actor was lost: {story}" for story in lost]
         broken += self._audit(succeeded)
-        self.client("work.resume()")
+        for client in clients:
+            client("work.resume()")
         return broken
 
     def _audit(self, succeeded):
@@ -144,6 +155,7 @@ class Chaos:
                 )
                 self.broken += [f"after {what}: {promise}" for promise in broken]
             self.client.close()
+            self.neighbour.close()
             self.cluster.assert_clean()
         except AssertionError:  # the cluster did not recover, so no later round counts
             self.broken.append(f"after {self._what}: {traceback.format_exc()}")
@@ -161,6 +173,7 @@ def main():
         chaos = Chaos(Cluster(lab), options.seed)
         chaos.run(options.seconds)
     print(f"\nCalls made: {chaos.calls['calls']}, of which {chaos.calls['failed']} failed")
+    print(f"Checkpoints acknowledged: {chaos.calls['checkpoints']}")
     print(f"Faults injected: {chaos.faults.total()}")
     for kind, count in sorted(chaos.faults.items()):
         print(f"    {kind}: {count}")

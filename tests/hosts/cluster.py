@@ -13,21 +13,29 @@ LIVENESS = 4
 CLEAN_UP = 5
 ADDRESS = "head:8010"
 #: An actor that names no host goes to `a`, while that is there.
-_CPUS = {"a": 32, "b": 16}
+_CPUS = {"a": 32, "b": 16, "c": 8, "d": 4}
+#: Seconds of silence after which each party gives a connection up.
+TIMEOUTS = {
+    "caller": (LIVENESS - 1) / 2,
+    "listener": LIVENESS / 2,
+    "master's heartbeat": LIVENESS * 0.6,  # one interval, and then the wait for its answer
+    "master's silence limit": LIVENESS * 0.7,
+    "peer's heartbeat": 6,  # set before the peer has learnt the cluster's liveness timeout
+}
 
 Entry = namedtuple("Entry", "label call incarnation pid host")
 
 
 class Cluster:
-    def __init__(self, lab, liveness=LIVENESS):
+    def __init__(self, lab, liveness=LIVENESS, more_workers=()):
         self.lab, self.liveness = lab, liveness
         self.head, self.a, self.b, self.laptop = map(lab.add, ("head", "a", "b", "laptop"))
-        self.workers = self.a, self.b
+        self.workers = self.a, self.b, *map(lab.add, more_workers)
         self._start_what_is_missing()
         self._observer = Console(self.head, ADDRESS)
 
-    def client(self, **options):
-        return Console(self.laptop, ADDRESS, **options)
+    def client(self, host=None, **options):
+        return Console(host or self.laptop, ADDRESS, **options)
 
     def status(self):
         """None while the master is out of reach."""
@@ -90,8 +98,14 @@ class Cluster:
         for host in self.lab.hosts.values():
             host.signal(signal.SIGCONT, *host.pids())
 
+    def stop_worker(self, host):
+        """Ask it to leave, so that its restartable actors move. Returns a test for its end."""
+        pid = self.worker_pid(host)
+        host.signal(signal.SIGTERM, pid)
+        return lambda: not host.pids("xrl-worker")
+
     def repair(self):
-        """Undo every fault, and wait until both workers are back."""
+        """Undo every fault, and wait until all workers are back."""
         self.mend()
         self._start_what_is_missing()
 

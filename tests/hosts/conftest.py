@@ -41,10 +41,20 @@ def hosts(_shared, request):
         spare.append(cluster)
 
 
-@pytest.fixture
-def client(hosts, request):
+def _client_on(host, hosts, request):
     failures = request.session.testsfailed
-    client = hosts.client()
+    client = hosts.client(host)
     yield client
     if request.session.testsfailed == failures:
         client.close()
+
+
+@pytest.fixture
+def client(hosts, request):
+    yield from _client_on(hosts.laptop, hosts, request)
+
+
+@pytest.fixture
+def neighbour(hosts, request):
+    """A client on the master's host, which may be paused for any time."""
+    yield from _client_on(hosts.head, hosts, request)

@@ -208,17 +208,27 @@ class Lab:
         command = ["nsenter", f"-t{self._switch.handle}", "-n", "ip", "-batch", "-"]
         subprocess.run(command, input="\n".join(outside), text=True, check=True)
         host.run("ip", "-batch", "-", input="\n".join(inside))
+        self._publish_names()
+        return host
+
+    def _publish_names(self):
         for each in self.hosts.values():
             # As Debian has it, a host's own name is a loopback address.
             others = [f"{h.ip} {h.name}\n" for h in self.hosts.values() if h is not each]
             each.write("hosts", f"127.0.0.1 localhost\n127.0.1.1 {each.name}\n{''.join(others)}")
-        return host
+
+    def renumber(self, host):
+        """Give a host on network 0 another address. Nothing answers at the old one."""
+        old, host.ip = host.ip, f"10.77.0.{100 + list(self.hosts).index(host.name)}"
+        commands = f"address delete {old}/24 dev eth0\naddress add {host.ip}/24 dev eth0"
+        host.run("ip", "-batch", "-", input=commands)
+        self._publish_names()
 
     def address(self, host, network):
         return f"10.77.{network}.{list(self.hosts).index(host.name) + 1}"
 
     def cut(self, host, *, ports=(), peer=None):
-        """Drop a host's packets: all, or some ports', or those between it and `peer`.
+        """Drop a host's packets: all, or only some ports', or only those between it and `peer`.
 
         They are dropped where they arrive, so that no sender's kernel hears of it.
         """
@@ -226,8 +236,8 @@ class Lab:
             port = f"{{ {', '.join(map(str, ports))} }}"
             here, there = f"tcp dport {port} drop", f"ip saddr {host.ip} tcp sport {port} drop"
         else:
-            here, there = f"ip saddr {peer.ip} drop" if peer else "drop", f"ip saddr {host.ip} drop"
-        host.firewall(here)
+            here, there = "drop", f"ip saddr {host.ip} drop"
+        host.firewall(f"ip saddr {peer.ip} {here}" if peer else here)
         for other in [peer] if peer else self.hosts.values():
             if other is not host:
                 other.firewall(there)

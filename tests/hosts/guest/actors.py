@@ -19,7 +19,7 @@ def hold_gil(seconds):
 @xrl.remote_class(wait=False)
 class Probe:
     def __init__(self, label, gated=False):
-        self.label, self.count, self.saved_count = label, 0, None
+        self.label, self.count, self.saved_count, self.restored_count = label, 0, None, 0
         if gated:
             self.hold("__init__")
 
@@ -27,12 +27,24 @@ class Probe:
         self.saved_count = self.count
         return self.__dict__
 
+    def __setstate__(self, state):
+        self.__dict__.update(state, restored_count=state["count"])
+
     def _note(self, call):
         with open(_on_disk("ledger"), "a") as ledger:
             ledger.write(f"{self.label} {call} {xrl.context().incarnation} {os.getpid()}\n")
 
     def where(self):
         return xrl.context().host, os.getpid(), xrl.context().incarnation
+
+    def history(self):
+        """This incarnation, the count that it began with, and the count now."""
+        return xrl.context().incarnation, self.restored_count, self.count
+
+    def keep(self, *handles):
+        """Open a link to each, and leave it idle."""
+        self.kept = handles
+        xrl.get([handle.where() for handle in handles])
 
     def add(self, call, payload=b"", echo=False):
         self._note(call)
@@ -54,3 +66,36 @@ class Probe:
 
 
 Phoenix = xrl.options(Probe, max_restarts=-1, checkpoint_every=0.2)
+#: Saved only on request, so that no timer can cover up a checkpoint that was lost.
+Untimed = xrl.options(Probe, max_restarts=-1)
+
+
+def read(actor, attribute):
+    return getattr(actor, attribute)
+
+
+def place_of(actor):
+    return actor.where().get()
+
+
+def checkpoint_of(actor, call):
+    """Change the actor and save it. Returns its history just before and just after the saving."""
+    actor.add(call).get()
+    before = actor.history().get()
+    xrl.checkpoint(actor)
+    return before, actor.history().get()
+
+
+def add_many(actor, prefix, until):
+    """Keep several calls open until `until()`. Returns the count that each one answered."""
+    futures = []
+    while not until():
+        futures.append(actor.add(f"{prefix}{len(futures)}"))
+        if len(futures) > 8:
+            futures[-8].get()
+        time.sleep(0.002)
+    return [count for count, _ in xrl.get(futures)]
+
+
+def gate_is_open():
+    return os.path.exists(_on_disk("gate"))

@@ -7,7 +7,7 @@ import time
 import zlib
 from collections import Counter
 
-from actors import Phoenix, Probe
+from actors import Phoenix, Probe, Untimed, checkpoint_of, place_of
 
 import xrl
 
@@ -27,7 +27,10 @@ _CAUSES = (
     "worker was cut off",
     "No xrl master answers",
     "handshake with",
+    "checkpoint was not stored",
 )
+#: It makes every call to the idle actor, from another host than that one prefers.
+_Keeper = xrl.options(Untimed, host="b")
 
 
 class Slot:
@@ -36,6 +39,8 @@ class Slot:
     def __init__(self, make, label):
         self.make, self.label = make, label
         self.actor, self.answered, self.open = make(label), False, []
+        #: The incarnation and the count of its last acknowledged checkpoint.
+        self.saved = 0, 0
 
 
 class Load:
@@ -45,11 +50,14 @@ class Load:
         self._noise = self._random.randbytes(1 << 20)
         self._ref = xrl.put(self._noise)
         self._numbers = itertools.count()
-        self.slots = [self._slot(make) for make in (Phoenix, Phoenix, Phoenix, Probe, Probe)]
+        # The last is idle: its owner only hands it on, and so never has cause to reconnect.
+        makers = Phoenix, Phoenix, Untimed, Probe, Probe, _Keeper, Untimed
+        self.slots = [self._slot(make) for make in makers]
         self._running = threading.Event()
-        self._lock = threading.Lock()
+        self._lock, self._saving = threading.Lock(), threading.Lock()
         self.resume()
         threading.Thread(target=self._run, daemon=True).start()
+        threading.Thread(target=self._run_checkpoints, daemon=True).start()
 
     def _slot(self, make):
         return Slot(make, f"{self._name}.{next(self._numbers)}")
@@ -58,11 +66,48 @@ class Load:
         while self._running.wait():
             with self._lock:
                 if self._running.is_set():
-                    slot = self._random.choice(self.slots)
+                    slot = self._random.choice(self.slots[:5])
                     self._collect(slot)
                     if len(slot.open) < _MAX_OPEN:
                         self._call(slot)
             time.sleep(_PAUSE)
+
+    def _run_checkpoints(self):
+        for index in itertools.cycle((0, -1, 2, -1)):
+            self._running.wait()
+            with self._saving:
+                if self._running.is_set():
+                    self._checkpoint(self.slots[index])
+            time.sleep(10 * _PAUSE)
+
+    def _checkpoint(self, slot, patience=None):
+        """Take one, and see that no earlier one has been lost. Returns the error, if any."""
+        call = f"saved{next(self._numbers)}"
+        try:
+            if slot is self.slots[-1]:
+                keeper = self.slots[-2].actor
+                before, after = keeper.apply(checkpoint_of, slot.actor, call).get(timeout=patience)
+            else:
+                before, after = checkpoint_of(slot.actor, call)
+        except Exception as error:
+            self._judge(error, f"a checkpoint of {slot.label}")
+            return error
+        for incarnation, restored, _ in (before, after):
+            if incarnation > slot.saved[0] and restored < slot.saved[1]:
+                self.broken.append(
+                    f"incarnation {incarnation} of {slot.label} began at {restored}, though a "
+                    f"checkpoint of {slot.saved[1]} had been acknowledged"
+                )
+                slot.saved = 0, 0
+        if before[0] == after[0]:  # or else it is unknown which incarnation was saved
+            slot.saved = before[0], before[2]
+            self.counts["checkpoints"] += 1
+        return None
+
+    def _judge(self, error, what):
+        known = isinstance(error, xrl.ActorDiedError | xrl.ClusterConnectionError)
+        if not known or not any(cause in str(error) for cause in _CAUSES):
+            self.broken.append(f"{what} names no cause: {error!r}")
 
     def _call(self, slot):
         self.counts["calls"] += 1
@@ -91,9 +136,7 @@ class Load:
                 slot.answered = True
             except Exception as error:
                 self.counts["failed"] += 1
-                known = isinstance(error, xrl.ActorDiedError | xrl.ClusterConnectionError)
-                if not known or not any(cause in str(error) for cause in _CAUSES):
-                    self.broken.append(f"call {call} to {label} names no cause: {error!r}")
+                self._judge(error, f"call {call} to {label}")
 
     def settle(self, patience):
         """With every fault mended: stop calling, and see that every future settles.
@@ -101,6 +144,8 @@ class Load:
         Replaces the actors that have ended, and reports on the calls since the last report.
         """
         self._running.clear()
+        assert self._saving.acquire(timeout=patience), "a checkpoint never returned"
+        self._saving.release()
         with self._lock:
             if futures := [entry[0] for slot in self.slots for entry in slot.open]:
                 xrl.wait(futures, len(futures), patience)
@@ -109,18 +154,21 @@ class Load:
                 self._collect(slot)
                 self.broken += [f"call {e[2]} to {e[1]} never settled" for e in slot.open]
                 slot.open.clear()
-                place, error = _find(slot.actor, patience)
+                place, error = self._find(slot, patience)
                 if place is None:
-                    if slot.make is Phoenix and slot.answered:
+                    if slot.make is not Probe and slot.answered:
                         ended.append(f"{slot.label}: {error}")
                     xrl.kill(slot.actor)
                     self.slots[index] = slot = self._slot(slot.make)
-                    place, error = _find(slot.actor, patience)
+                    place, error = self._find(slot, patience)
                 if place is None:
                     self.broken.append(f"a new actor does not start: {error}")
                 else:
                     slot.answered = True
                     places.append(place[:2])
+            errors = (self._checkpoint(self.slots[-1], patience) for _ in range(3))
+            if all(errors):
+                self.broken.append("the idle actor can no longer be saved")
             report = {"places": places, "lost": ended, "counts": self.counts}
             report.update(succeeded=self.succeeded, broken=self.broken)
             self.counts, self.succeeded, self.broken = Counter(), [], []
@@ -129,13 +177,16 @@ class Load:
     def resume(self):
         self._running.set()
 
-
-def _find(actor, patience):
-    """An actor's place, or why it has none. The first tries may still meet a fault's aftermath."""
-    error = None
-    for _ in range(3):
-        try:
-            return actor.where().get(timeout=patience), None
-        except (xrl.RemoteError, xrl.ClusterConnectionError, TimeoutError) as raised:
-            error = repr(raised)
-    return None, error
+    def _find(self, slot, patience):
+        """An actor's place, or why it has none. The first tries may meet a fault's aftermath."""
+        error = None
+        for _ in range(3):
+            try:
+                if slot is self.slots[-1]:
+                    future = self.slots[-2].actor.apply(place_of, slot.actor)
+                else:
+                    future = slot.actor.where()
+                return future.get(timeout=patience), None
+            except (xrl.RemoteError, xrl.ClusterConnectionError, TimeoutError) as raised:
+                error = repr(raised)
+        return None, error
