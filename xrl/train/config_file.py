@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from xrl._text import decode_text
 from xrl.train.extras import need
 
 _MOST_BYTES, _MOST_VALUES = 100_000, 50_000
@@ -17,7 +18,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     if len(data) > _MOST_BYTES:
         raise ValueError(f"{name} is over {_MOST_BYTES // 1000} KB, the limit for a config file.")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = decode_text(data, strict=True)
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     values = parse(text, name)
