@@ -60,6 +60,7 @@ _NAMES = {
     "core": "Agent Algorithm Model",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+_FROM_RAY = {"init": "connect", "shutdown": "disconnect", "ObjectRef": "Future"}
 _PACKAGES = ("algorithms", "env", "launch", "remote", "train", "utils")
 
 if not TYPE_CHECKING:
@@ -70,7 +71,8 @@ if not TYPE_CHECKING:
         if name in _PACKAGES:
             return importlib.import_module(f"xrl.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'xrl' has no attribute {name!r}")
+            hint = f". That is Ray's name for xrl.{_FROM_RAY[name]}" if name in _FROM_RAY else ""
+            raise AttributeError(f"module 'xrl' has no attribute {name!r}{hint}")
         value = globals()[name] = getattr(importlib.import_module(f"xrl.{_HOMES[name]}"), name)
         return value
 

@@ -21,7 +21,7 @@ FOLLOW = """
             try:
                 Probe().run(function, *args)
             except xrl.RemoteError as error:
-                eval(re.search(r"xrl\\.connect\\(.*?\\]\\)", str(error))[0])
+                eval(re.search(r"xrl\\.connect\\(.*?[]}]\\)", str(error))[0])
                 return Probe().run(function, *args)
             return "it did not fail"
 """
@@ -137,6 +137,8 @@ def test_rays_spellings_are_told_xrls(box):
         Probe.remote()
     with pytest.raises(AttributeError, match=r"xrl\.options\(Probe, \.\.\.\)\(\.\.\.\)"):
         xrl.options(Probe, n_cpu=1).remote()
+    with pytest.raises(AttributeError, match=r"Ray's name for xrl\.connect"):
+        xrl.init()
     actor = xrl.options(Probe, n_cpu=1)()
     with pytest.raises(AttributeError, match=r"actor\.eval\.future\(\.\.\.\)"):
         actor.eval.remote("1")
@@ -303,3 +305,54 @@ def test_client_without_room_for_zeromqs_threads_says_so_rather_than_abort(start
     """
     message, result = run(started, source)
     assert "ran out of memory" in message and result == 1
+
+
+def test_variable_that_only_the_client_has_points_to_env_vars(started):
+    source = """
+        os.environ["SIM"] = "egl"
+        report(follow(lambda: os.environ["SIM"]))
+    """
+    assert run(started, FOLLOW + source) == "egl"
+
+
+def test_missing_flags_and_resolvers_point_to_setup(either):
+    either.write("my_flags.py", "from absl import flags; flags.DEFINE_float('eps', 0.1, '')")
+    source = """
+        import my_flags
+        from absl import flags
+        from omegaconf import OmegaConf
+        FLAGS, ARGV = flags.FLAGS, [*sys.argv, "--eps=0.3"]
+        def setup():
+            import my_flags
+            FLAGS(ARGV)
+            OmegaConf.register_new_resolver("half", lambda x: x / 2)
+        uses = lambda: FLAGS.eps, lambda: OmegaConf.create({"x": "${half:4}"}).x
+        setup()
+        advised = []
+        for use in uses:
+            try:
+                Probe().run(use)
+            except xrl.RemoteError as error:
+                advised.append("xrl.connect(setup=function)" in str(error))
+        xrl.connect(setup=setup)
+        report([advised, [Probe().run(use) for use in uses]])
+    """
+    assert run(either, source) == [[True, True], [0.3, 2]]
+
+
+def test_restarted_actor_that_misses_its_own_file_is_told_to_use_an_absolute_path(started):
+    source = """
+        import contextlib, pathlib
+        def survives(path):
+            actor = xrl.options(Probe, max_restarts=1)()
+            actor.run(pathlib.Path(path).write_text, "kept")
+            with contextlib.suppress(xrl.ActorDiedError):
+                actor.run(os._exit, 1)
+            try:
+                return actor.run(read, path)
+            except FileNotFoundError as error:
+                return str(error)
+        report([survives("result.txt"), survives(os.path.abspath("result.txt"))])
+    """
+    message, text = run(started, source)
+    assert "write those to an absolute path" in message and text == "kept"

@@ -207,7 +207,11 @@ def failed(error: BaseException) -> Reply:
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
     reached, page[PROGRESS] = pulse.progress_on(page), -1
-    clues = missing.find(error, job.context.host, job.root) if job else None
+    clues = (
+        missing.find(error, job.context.host, job.root, job.context.incarnation > 0)
+        if job
+        else None
+    )
     return ERROR, failures.pack(error, reached, clues), ()
 
 

@@ -32,7 +32,24 @@ def _with_source(frame: re.Match[str]) -> str:
 def _advise(missing: Missing) -> str:
     if missing.module:
         return _for_module(missing)
-    return next((_to_ship(path) for path in missing.paths if os.path.exists(path)), "")
+    if missing.needs_setup:
+        return (
+            "An actor has none of the flags or resolvers that this program has set up. Do that "
+            "again in a function, and call xrl.connect(setup=function) before you create the actor."
+        )
+    if missing.variable in os.environ:
+        name = missing.variable
+        return (
+            f"This program has that variable. Call xrl.connect(env_vars={{{name!r}: "
+            f"os.environ[{name!r}]}}) before you create the actor."
+        )
+    ship = next((_to_ship(path) for path in missing.paths if os.path.exists(path)), "")
+    if missing.paths and missing.is_restarted:
+        return (
+            "It has restarted in a new copy of the project, without the files that it wrote "
+            f"before: write those to an absolute path.{ship and ' If this is an input: ' + ship}"
+        )
+    return ship
 
 
 def _to_ship(path: str) -> str:

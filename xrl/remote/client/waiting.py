@@ -117,7 +117,9 @@ def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[A
     for item in listed:
         if not isinstance(item, Future):
             hint = "actor.method(...) gives the result itself; use actor.method.future(...)."
-            if isinstance(item, Ref):
+            if isinstance(futures, dict):
+                hint = "Those are a dict's keys: pass its values()."
+            elif isinstance(item, Ref):
                 hint = "Read it with ref.get()."
             raise TypeError(f"xrl.{function} takes futures, not a {type(item).__name__}. {hint}")
     return listed

@@ -104,6 +104,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reducer(obj)
         if isinstance(obj, functools.partialmethod):
             return reducers.reduce_partial_method(obj)
+        if obj is getattr(sys.modules.get("absl.flags"), "FLAGS", self):  # it refuses to be copied
+            return getattr, (sys.modules["absl.flags"], "FLAGS")
         if type(obj) is types.CodeType:
             # cloudpickle drops the file name, and with it the source lines of every traceback.
             build, fields = self.dispatch_table[types.CodeType](obj)
@@ -127,6 +129,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if annotations.ARE_DEFERRED:
             annotations.keep_in_class(cls, reduced[2][0])
+        reduced[2][0]["__qualname__"] = cls.__qualname__  # cloudpickle drops it
         _installed.add(cls)
         if not self._reuse_classes:
             return (*reduced[:5], functools.partial(_fill_class_once, reduced[5]))

@@ -60,7 +60,7 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif inspect.isfunction(value):
         for name, item in _variables(value).items():
             yield f"{path} uses {name}", item
-    else:
+    elif not type(value).__module__.startswith("xrl.remote."):  # a Future or a Ref says why itself
         for name, item in _fields(value).items():
             if not name.startswith(("__", "_abc_", "_xrl")) or inspect.isfunction(item):
                 yield f"{path}.{name}", item

@@ -2,11 +2,13 @@
 
 import os
 import re
+import traceback
 from typing import NamedTuple
 
 #: Simulators report a missing file in their own words and types, so any path in a message counts.
 _PATHS = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'",:()]*[./][^\s'",:()]*\w)""")
 _MOST_PATHS = 20
+_NO_RESOLVER = "UnsupportedInterpolationType"  # OmegaConf's
 
 
 class Missing(NamedTuple):
@@ -16,9 +18,14 @@ class Missing(NamedTuple):
     module: str
     #: Paths that the snapshot lacks, as the first client would name them.
     paths: list[str]
+    #: Whether an earlier incarnation may have written those.
+    is_restarted: bool
+    variable: str
+    #: Whether it is flags or resolvers, which live in a module's state.
+    needs_setup: bool
 
 
-def find(error: BaseException, host: str, root: str) -> Missing:
+def find(error: BaseException, host: str, root: str, is_restarted: bool) -> Missing:
     cause = error if isinstance(error, ModuleNotFoundError) else error.__cause__
     module = cause.name if isinstance(cause, ModuleNotFoundError) else None
     paths = []
@@ -30,4 +37,9 @@ def find(error: BaseException, host: str, root: str) -> Missing:
                     paths.append(path[len(root) :])
         except Exception:  # the user's `__str__` failed, or gave what no path can hold
             pass
-    return Missing(host, bool(root), module or "", paths)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    raiser = frames[-1].f_globals.get("__name__", "") if frames else ""
+    key = error.args[0] if isinstance(error, KeyError) and error.args else None
+    variable = key if raiser == "os" and isinstance(key, str) else ""
+    needs_setup = raiser.startswith("absl.flags") or type(error).__name__ == _NO_RESOLVER
+    return Missing(host, bool(root), module or "", paths, is_restarted, variable, needs_setup)
