@@ -7,16 +7,10 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import (
-    descend,
-    distribution,
-    like,
-    log_prob,
-    place,
-    require,
-    set_lr,
-    update,
-)
+from xrl.algorithms._batches import like, place
+from xrl.algorithms._distributions import distribution, log_prob
+from xrl.algorithms._models import require
+from xrl.algorithms._updates import descend, set_lr, update
 from xrl.algorithms.policy_gradient import policy_gradient_loss
 from xrl.core import Algorithm
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from xrl.algorithms._common import set_lr, update
 from xrl.algorithms._flat_adam import FlatAdam
+from xrl.algorithms._updates import set_lr, update
 from xrl.algorithms.a2c import A2C
 
 

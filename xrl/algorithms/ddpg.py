@@ -6,15 +6,9 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import (
-    Transitions,
-    descend,
-    frozen_copy,
-    place,
-    require,
-    transitions,
-    update,
-)
+from xrl.algorithms._batches import Transitions, place, transitions
+from xrl.algorithms._models import frozen_copy, require
+from xrl.algorithms._updates import descend, update
 from xrl.core import Algorithm
 from xrl.core.model import blend
 

@@ -7,15 +7,9 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import (
-    Transitions,
-    descend,
-    frozen_copy,
-    like,
-    place,
-    transitions,
-    update,
-)
+from xrl.algorithms._batches import Transitions, like, place, transitions
+from xrl.algorithms._models import frozen_copy
+from xrl.algorithms._updates import descend, update
 from xrl.core import Algorithm
 from xrl.core.model import blend
 

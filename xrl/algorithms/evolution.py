@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xrl.algorithms._common import set_lr
 from xrl.algorithms._flat_adam import FlatAdam
+from xrl.algorithms._updates import set_lr
 from xrl.core import Algorithm
 
 

@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
 from xrl._checks import number
-from xrl.algorithms._common import descend, like, log_prob, place, update
+from xrl.algorithms._batches import like, place
+from xrl.algorithms._distributions import log_prob
+from xrl.algorithms._updates import descend, update
 from xrl.core import Algorithm
 
 

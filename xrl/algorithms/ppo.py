@@ -7,16 +7,10 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from xrl._checks import number
-from xrl.algorithms._common import (
-    descend,
-    distribution,
-    like,
-    log_prob,
-    place,
-    require,
-    set_lr,
-    update,
-)
+from xrl.algorithms._batches import like, place
+from xrl.algorithms._distributions import distribution, log_prob
+from xrl.algorithms._models import require
+from xrl.algorithms._updates import descend, set_lr, update
 from xrl.algorithms.a2c import value_loss
 from xrl.core import Algorithm
 

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import descend, frozen_copy, like, place, require, update
+from xrl.algorithms._batches import like, place
+from xrl.algorithms._models import frozen_copy, require
+from xrl.algorithms._updates import descend, update
 from xrl.core import Algorithm, Model
 from xrl.core.model import blend
 

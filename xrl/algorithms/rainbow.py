@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import Transitions, place
+from xrl.algorithms._batches import Transitions, place
 from xrl.algorithms.dqn import DQN
 
 

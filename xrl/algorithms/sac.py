@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from xrl._checks import number
-from xrl.algorithms._common import Transitions, descend, place
+from xrl.algorithms._batches import Transitions, place
+from xrl.algorithms._updates import descend
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 

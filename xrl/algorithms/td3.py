@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._common import Transitions, descend, require
+from xrl.algorithms._batches import Transitions
+from xrl.algorithms._models import require
+from xrl.algorithms._updates import descend
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 

@@ -3,9 +3,9 @@
 from xrl.env.compat_wrappers import CompatWrapper
 from xrl.env.continuous_wrappers import ActionMappingWrapper
 from xrl.env.errors import EnvError
-from xrl.env.making import make_vec
+from xrl.env.parallel.actor_vector_env import ActorVectorEnv
+from xrl.env.parallel.make_vec import make_vec
 from xrl.env.sb3 import to_sb3
-from xrl.env.vector import ActorVectorEnv
 from xrl.env.vector_env import VectorEnv
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xrl.env.vector import ActorVectorEnv
+from xrl.env.parallel.actor_vector_env import ActorVectorEnv
 
 
 def to_sb3(envs: ActorVectorEnv) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
-from xrl.env.infos import Unbatched
-from xrl.env.vector import ActorVectorEnv
+from xrl.env.parallel.actor_vector_env import ActorVectorEnv
+from xrl.env.parallel.infos import Unbatched
 
 
 class Adapter(VecEnv):  # type: ignore[misc]

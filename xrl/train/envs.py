@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from xrl.env import recipes
+from xrl.env.factories import find_spec, make_factories
 from xrl.train import names
 from xrl.train.config import RunConfig
 from xrl.train.games import Game, as_game
@@ -29,12 +29,12 @@ class EnvMaker:
             if env not in gym.registry:
                 with suppress(*[] if env.startswith("ALE/") else [ImportError]):
                     importlib.import_module("ale_py")  # which registers its games
-            spec = recipes.find_spec(env)
+            spec = find_spec(env)
             shows_screen = {**spec.kwargs, **kwargs}.get("obs_type") != "ram"
             self.is_atari = config.atari and shows_screen and "ale_py" in str(spec.entry_point)
         if self.is_atari:  # the wrapper skips frames, and takes the maximum of the last two
             kwargs = {"frameskip": 1, **kwargs}
-        (self._factory,) = recipes.factories(env, 1, kwargs)
+        (self._factory,) = make_factories(env, 1, kwargs)
         self._as_team = as_team
 
     def with_config(self, config: RunConfig) -> "EnvMaker":

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 import torch
 
-from xrl.algorithms._common import noise_from
+from xrl.algorithms._updates import noise_from
 
 
 def seeded(*key: int) -> AbstractContextManager[None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from xrl.algorithms._common import place
+from xrl.algorithms._batches import place
 from xrl.train.crew import Call, Crew
 from xrl.train.flows.asynchronous import Asynchronous
 from xrl.train.results import Stats

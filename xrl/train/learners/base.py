@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from xrl.algorithms._common import set_lr
 from xrl.algorithms._flat_adam import FlatAdam
+from xrl.algorithms._updates import set_lr
 from xrl.train.config import at
 from xrl.train.results import Stats
 from xrl.train.rollout import Rollout

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from xrl.algorithms import IMPALA, PPO, PolicyGradient
-from xrl.algorithms._common import place
+from xrl.algorithms._batches import place
 from xrl.algorithms.a3c import A3C
 from xrl.algorithms.appo import APPO
 from xrl.train.config import at

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from xrl.algorithms import NoisyLinear
-from xrl.algorithms._common import require
+from xrl.algorithms._models import require
 from xrl.core import Model
 from xrl.train.layout import Layout
 from xrl.utils._arrays import Array

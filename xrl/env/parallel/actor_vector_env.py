@@ -15,13 +15,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 import xrl
-from xrl.env import infos
-from xrl.env.board import Array, Board
-from xrl.env.express import Express, Step
-from xrl.env.layout import FIXED, Layout
-from xrl.env.restarts import Restarts
-from xrl.env.runner import Runner, Ticket, discard
-from xrl.env.share import Block
+from xrl.env.parallel import infos
+from xrl.env.parallel.env_actor import Block
+from xrl.env.parallel.env_actor_proxy import Runner, Ticket, discard
+from xrl.env.parallel.restarts import Restarts
+from xrl.env.parallel.shared_memory import Array, Board
+from xrl.env.parallel.shared_step import Express, Step
+from xrl.env.parallel.space_codec import FIXED, Layout
 
 
 class ActorVectorEnv(VectorEnv):

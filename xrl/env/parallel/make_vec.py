@@ -10,12 +10,12 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl._checks import check, integer
-from xrl.env import recipes
 from xrl.env.errors import Misfit, blame
-from xrl.env.restarts import Restarts
-from xrl.env.runner import Runner
-from xrl.env.share import Plan, Share, check_spaces
-from xrl.env.vector import ActorVectorEnv
+from xrl.env.factories import make_factories
+from xrl.env.parallel.actor_vector_env import ActorVectorEnv
+from xrl.env.parallel.env_actor import Plan, Share, check_spaces
+from xrl.env.parallel.env_actor_proxy import Runner
+from xrl.env.parallel.restarts import Restarts
 
 _MOST_ENVS = 1_000_000
 
@@ -53,7 +53,7 @@ def make_vec(
     if not isinstance(wrappers, (list, tuple)) or not all(map(callable, wrappers)):
         raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
     mode = _mode(autoreset_mode)
-    factories = recipes.factories(env, num_envs, env_kwargs or {})
+    factories = make_factories(env, num_envs, env_kwargs or {})
     options = dict(actor_options or {})
     if taken := sorted(options.keys() & {"max_restarts", "checkpoint_every", "wait", "name"}):
         raise ValueError(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import xrl
-from xrl.env import infos
-from xrl.env.board import Array, Board, Side
-from xrl.env.runner import Runner
-from xrl.env.share import Block
+from xrl.env.parallel import infos
+from xrl.env.parallel.env_actor import Block
+from xrl.env.parallel.env_actor_proxy import Runner
+from xrl.env.parallel.shared_memory import Array, Board, Side
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrl.env import infos
+from xrl.env.parallel import infos
 
 Array = np.ndarray[Any, Any]
 _CACHE_LINE = 64

@@ -7,9 +7,9 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl.env.errors import StepTimeout, blame
-from xrl.env.layout import Layout
-from xrl.env.restarts import UNMENDABLE, Restarts
-from xrl.env.share import Block, Loss, Plan
+from xrl.env.parallel.env_actor import Block, Loss, Plan
+from xrl.env.parallel.restarts import UNMENDABLE, Restarts
+from xrl.env.parallel.space_codec import Layout
 
 
 class Ticket:

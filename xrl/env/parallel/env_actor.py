@@ -15,10 +15,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl.env import infos, recipes
-from xrl.env.board import Board
 from xrl.env.errors import Misfit, StepTimeout
-from xrl.env.layout import Layout
+from xrl.env.factories import Factory, build_env
+from xrl.env.parallel import infos
+from xrl.env.parallel.shared_memory import Board
+from xrl.env.parallel.space_codec import Layout
 
 T = TypeVar("T")
 #: The observation, reward, terminated, truncated and info of one env.
@@ -32,7 +33,7 @@ _STEP = "Its step must return an observation, a number, two booleans and a dict"
 class Plan(NamedTuple):
     envs: range
     num_envs: int
-    factories: list[recipes.Factory]
+    factories: list[Factory]
     wrappers: Sequence[Any]
     mode: AutoresetMode
     step_timeout: float | None
@@ -88,7 +89,7 @@ class Share:
                 self._envs.pop(index).close()
         xrl.progress(index)
         factory = plan.factories[index - plan.envs[0]]
-        self._envs[index] = env = recipes.build(factory, plan.wrappers)
+        self._envs[index] = env = build_env(factory, plan.wrappers)
         if loss is not None:
             for name, value in loss.attributes.items():
                 env.set_wrapper_attr(name, value)

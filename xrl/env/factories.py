@@ -17,7 +17,7 @@ from gymnasium.envs.registration import (
 Factory = Callable[[], gym.Env[Any, Any]]
 
 
-def factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[Factory]:
+def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[Factory]:
     if isinstance(env, (list, tuple)):
         if not env or count not in (None, len(env)):
             raise ValueError(f"There are {len(env)} factories, for num_envs={count}.")
@@ -63,7 +63,7 @@ def _portable(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def build(factory: Factory, wrappers: Sequence[Any]) -> Any:
+def build_env(factory: Factory, wrappers: Sequence[Any]) -> Any:
     env = factory()
     for wrapper in wrappers:
         env = wrapper(env)

@@ -1,0 +1,17 @@
+"""What algorithms ask of a model, and the copy that becomes its target network."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+
+def require(model: Any, *names: str) -> None:
+    if missing := [name for name in names if not hasattr(model, name)]:
+        raise TypeError(
+            f"This algorithm needs {type(model).__name__} to have {', '.join(missing)}."
+        )
+
+
+def frozen_copy(model: nn.Module) -> Any:
+    return copy.deepcopy(model).requires_grad_(False)

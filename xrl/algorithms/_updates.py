@@ -1,0 +1,55 @@
+"""One update of an algorithm: its learning rate, its optimizer step and its random seed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from xrl._checks import number
+from xrl.algorithms._flat_adam import FlatAdam
+from xrl.core import Algorithm
+
+
+def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
+    if lr is not None:
+        for group in optimizer.param_groups:
+            group["lr"] = number("lr", lr)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
+    """One gradient step."""
+    if isinstance(optimizer, FlatAdam):
+        optimizer.follow(optimizer.gradient(loss), max_norm)
+        return
+    parameters = [p for g in optimizer.param_groups for p in g["params"] if p.requires_grad]
+    optimizer.zero_grad()
+    loss.backward(inputs=parameters)  # so an actor's loss spends nothing on the critic's weights
+    if max_norm:
+        nn.utils.clip_grad_norm_(parameters, max_norm)
+    optimizer.step()
+
+
+@contextmanager
+def noise_from(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and leave the program's own random numbers as they were."""
+    generators = torch.default_generator, *torch.cuda.default_generators  # none until CUDA is used
+    outside = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        yield
+    finally:
+        for generator, state in zip(generators, outside, strict=True):
+            generator.set_state(state)
+
+
+@contextmanager
+def update(algorithm: Algorithm) -> Iterator[None]:
+    """Count one update, and seed its noise from the count.
+
+    Two saved numbers then make a resumed run exact, with no claim on the program's own generator.
+    """
+    with noise_from(algorithm._seed + algorithm._updates):
+        yield
+    algorithm._updates += 1
