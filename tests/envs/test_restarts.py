@@ -194,16 +194,16 @@ def test_env_that_can_never_start_is_an_error_even_with_endless_restarts(cluster
 
 @pytest.mark.slow
 def test_twenty_sigkills_in_100_000_steps_lose_only_the_episodes_in_flight(cluster):
-    count, length, share = 60, 13, 20
+    count, length, per_actor = 60, 13, 20
     factories, rng = walkers(count, length=length), np.random.default_rng(0)
-    spared = serial(factories[-share:], "same_step")
+    spared = serial(factories[-per_actor:], "same_step")
     with xrl.make_vec(factories, num_actors=3, autoreset_mode="same_step", max_restarts=20) as envs:
         last, _ = envs.reset(seed=0)
-        spared.reset(seed=count - share)
+        spared.reset(seed=count - per_actor)
         starts, paid = list(last[:, 2]), 0
         for _ in range(20):
-            first = share * rng.integers(2)
-            victims, pid = list(range(first, first + share)), envs.get_attr("pid")[first]
+            first = per_actor * rng.integers(2)
+            victims, pid = list(range(first, first + per_actor)), envs.get_attr("pid")[first]
             # From another thread, so that the signal lands at any point of a step.
             killer = threading.Timer(rng.random() * 0.01, os.kill, (pid, signal.SIGKILL))
             killer.start()
@@ -214,7 +214,9 @@ def test_twenty_sigkills_in_100_000_steps_lose_only_the_episodes_in_flight(clust
                     eventually(lambda pid=pid: not is_alive(pid))
                 actions = rng.integers(2, size=count)
                 obs, rewards, terminated, truncated, infos = step = envs.step(actions)
-                assert_same([a[-share:] for a in step[:4]], [*spared.step(actions[-share:])[:4]])
+                assert_same(
+                    [a[-per_actor:] for a in step[:4]], [*spared.step(actions[-per_actor:])[:4]]
+                )
                 assert restarted(infos) == np.flatnonzero(truncated).tolist()
                 losses += restarted(infos)
                 done, reached = terminated | truncated, obs.copy()

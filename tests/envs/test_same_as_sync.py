@@ -42,7 +42,7 @@ seeds = st.integers(0, 2**31)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_every_space_at_once_gives_syncs_results_from_uneven_shares(cluster, mode):
+def test_every_space_at_once_gives_syncs_results_from_unevenly_loaded_actors(cluster, mode):
     with twins([partial(Sampler, EVERY_SPACE)] * 5, 2, mode) as (envs, sync):
         for name in ("observation_space", "action_space", "metadata", "num_envs", "render_mode"):
             assert getattr(envs, name) == getattr(sync, name)

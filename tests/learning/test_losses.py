@@ -12,7 +12,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 import xrl
 from xrl import algorithms as algs
 from xrl.algorithms.impala import vtrace
-from xrl.algorithms.rainbow import project
+from xrl.algorithms.rainbow import project_distribution
 
 BOTH, SWAPPED = tensor([0, 1]), tensor([1, 0])
 
@@ -94,7 +94,9 @@ def test_a_batch_of_uneven_lengths_is_refused():
     ],
 )
 def test_categorical_projection(reward, discount, expected):
-    projected = project(tensor([[0.2, 0.3, 0.5]]), tensor([reward]), tensor([discount]), -1, 1)
+    projected = project_distribution(
+        tensor([[0.2, 0.3, 0.5]]), tensor([reward]), tensor([discount]), -1, 1
+    )
     assert projected[0].tolist() == approx(expected)
 
 

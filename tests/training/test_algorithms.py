@@ -145,7 +145,7 @@ def test_flat_adam_takes_the_steps_of_torchs(max_norm):
     theirs.load_state_dict(ours.state_dict())
     flat, plain = FlatAdam(ours.parameters(), 0.1), torch.optim.Adam(theirs.parameters(), 0.1)
     for x in torch.randn(20, 5, 3, generator=torch.Generator().manual_seed(0)):
-        flat.follow(flat.gradient((ours(x) - 1).square().sum()), max_norm)
+        flat.apply_gradient(flat.gradient((ours(x) - 1).square().sum()), max_norm)
         plain.zero_grad()
         (theirs(x) - 1).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or np.inf)

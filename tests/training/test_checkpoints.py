@@ -216,8 +216,8 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(make, tmp_path, al
 def test_half_an_update_does_not_replace_a_checkpoint(make, tmp_path, monkeypatch):
     trainer = make("ppo", envs.Cue, SMALL, run_dir=tmp_path)
     trainer.fit(32)
-    before, follow = trainer.get_policy().get_weights(), FlatAdam.follow
-    monkeypatch.setattr(FlatAdam, "follow", lambda *args: follow(*args) or 1 / 0)
+    before, apply_gradient = trainer.get_policy().get_weights(), FlatAdam.apply_gradient
+    monkeypatch.setattr(FlatAdam, "apply_gradient", lambda *args: apply_gradient(*args) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         trainer.fit(64)
     assert same(load_policy(tmp_path).get_weights(), before) and not same(trainer, before)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 
-def place(model: nn.Module, *values: Any) -> list[Any]:
+def to_device(model: nn.Module, *values: Any) -> list[Any]:
     """The values as tensors on the model's device. Floats take its dtype; images stay uint8."""
-    like = next(model.parameters())
+    weight = next(model.parameters())
 
     def move(value: Any) -> Any:
         if value is None:
@@ -20,12 +20,12 @@ def place(model: nn.Module, *values: Any) -> list[Any]:
         if isinstance(value, tuple | list) and value and torch.is_tensor(value[0]):
             return [move(item) for item in value]  # a model with several inputs
         tensor = torch.as_tensor(value)
-        return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+        return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
 
     return [move(value) for value in values]
 
 
-def like(reference: Tensor, value: Any, name: str) -> Tensor:
+def shaped_like(reference: Tensor, value: Any, name: str) -> Tensor:
     """Data with the shape, dtype and device of `reference`.
 
     Broadcasting [B] against [B, 1] would silently give a wrong loss, so all data comes this way.
@@ -49,12 +49,14 @@ class Transitions(NamedTuple):
     discount: Tensor
 
 
-def transitions(
+def make_transitions(
     model: nn.Module, obs: Any, action: Any, reward: Any, next_obs: Any, terminal: Any, gamma: Any
 ) -> Transitions:
-    obs, action, next_obs = place(model, obs, action, next_obs)
+    obs, action, next_obs = to_device(model, obs, action, next_obs)
     column = next(model.parameters()).new_empty(len(action))
     if not isinstance(gamma, numbers.Real):
-        gamma = like(column, gamma, "discount")
-    discount = gamma * (1 - like(column, terminal, "terminal"))
-    return Transitions(obs, action.detach(), like(column, reward, "reward"), next_obs, discount)
+        gamma = shaped_like(column, gamma, "discount")
+    discount = gamma * (1 - shaped_like(column, terminal, "terminal"))
+    return Transitions(
+        obs, action.detach(), shaped_like(column, reward, "reward"), next_obs, discount
+    )

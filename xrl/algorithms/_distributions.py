@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
 
-def distribution(output: Any) -> Distribution:
+def action_distribution(output: Any) -> Distribution:
     """The actions' distribution, from a policy's logits or its (mean, std)."""
     if isinstance(output, Distribution):
         return output

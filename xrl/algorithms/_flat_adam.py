@@ -25,7 +25,7 @@ class FlatAdam(torch.optim.Optimizer):
         parts = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts])
 
-    def follow(self, gradient: Tensor, max_norm: float | None = None) -> None:
+    def apply_gradient(self, gradient: Tensor, max_norm: float | None = None) -> None:
         """Step against the gradient, once it is clipped."""
         (group,), state = self.param_groups, self.state[self._step]
         (first, second), gradient = group["betas"], gradient.to(self._step)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 
-def require(model: Any, *names: str) -> None:
+def require_attributes(model: Any, *names: str) -> None:
     if missing := [name for name in names if not hasattr(model, name)]:
         raise TypeError(
             f"This algorithm needs {type(model).__name__} to have {', '.join(missing)}."

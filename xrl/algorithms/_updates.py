@@ -17,10 +17,12 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
             group["lr"] = number("lr", lr)
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
+def optimizer_step(
+    optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None
+) -> None:
     """One gradient step."""
     if isinstance(optimizer, FlatAdam):
-        optimizer.follow(optimizer.gradient(loss), max_norm)
+        optimizer.apply_gradient(optimizer.gradient(loss), max_norm)
         return
     parameters = [p for g in optimizer.param_groups for p in g["params"] if p.requires_grad]
     optimizer.zero_grad()
@@ -31,7 +33,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
 
 
 @contextmanager
-def noise_from(seed: int) -> Iterator[None]:
+def seeded_rng(seed: int) -> Iterator[None]:
     """Seed torch for a block, and leave the program's own random numbers as they were."""
     generators = torch.default_generator, *torch.cuda.default_generators  # none until CUDA is used
     outside = [generator.get_state() for generator in generators]
@@ -45,11 +47,11 @@ def noise_from(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def update(algorithm: Algorithm) -> Iterator[None]:
+def seeded_update(algorithm: Algorithm) -> Iterator[None]:
     """Count one update, and seed its noise from the count.
 
     Two saved numbers then make a resumed run exact, with no claim on the program's own generator.
     """
-    with noise_from(algorithm._seed + algorithm._updates):
+    with seeded_rng(algorithm._seed + algorithm._updates):
         yield
     algorithm._updates += 1

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import like, place
-from xrl.algorithms._distributions import distribution, log_prob
-from xrl.algorithms._models import require
-from xrl.algorithms._updates import descend, set_lr, update
+from xrl.algorithms._batches import shaped_like, to_device
+from xrl.algorithms._distributions import action_distribution, log_prob
+from xrl.algorithms._models import require_attributes
+from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
 from xrl.algorithms.policy_gradient import policy_gradient_loss
 from xrl.core import Algorithm
 
@@ -31,7 +31,7 @@ class A2C(Algorithm):
         self, model: Any, config: Mapping[str, Any], *, max_grad_norm: float | None = 40.0
     ) -> None:
         super().__init__(model)
-        require(model, "policy", "value", "policy_and_value")
+        require_attributes(model, "policy", "value", "policy_and_value")
         if missing := [key for key in ("vf_loss_coeff", "learning_rate") if key not in config]:
             raise ValueError(f"A2C's config lacks {' and '.join(missing)}.")
         self.vf_loss_coeff = number("vf_loss_coeff", config["vf_loss_coeff"])
@@ -42,24 +42,24 @@ class A2C(Algorithm):
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
         """Random actions, and the states' values."""
-        output, values = self.model.policy_and_value(*place(self.model, obs))
-        return distribution(output).sample(), values
+        output, values = self.model.policy_and_value(*to_device(self.model, obs))
+        return action_distribution(output).sample(), values
 
     @torch.no_grad()
     def prob_and_value(self, obs: Any) -> tuple[Tensor, Tensor]:
         """The probability of each action, and the states' values."""
-        output, values = self.model.policy_and_value(*place(self.model, obs))
-        return distribution(output).probs, values
+        output, values = self.model.policy_and_value(*to_device(self.model, obs))
+        return action_distribution(output).probs, values
 
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The likeliest actions."""
-        return distribution(self.model.policy(*place(self.model, obs))).mode
+        return action_distribution(self.model.policy(*to_device(self.model, obs))).mode
 
     @torch.no_grad()
     def value(self, obs: Any) -> Tensor:
         """The states' values."""
-        return self.model.value(*place(self.model, obs))
+        return self.model.value(*to_device(self.model, obs))
 
     def learn(
         self,
@@ -75,22 +75,22 @@ class A2C(Algorithm):
         The entropy is added to the loss, so a negative `entropy_coeff` encourages exploration.
         """
         set_lr(self.optimizer, lr)
-        with update(self):
+        with seeded_update(self):
             total, pi, vf, entropy = self._losses(
                 obs, actions, advantages, target_values, entropy_coeff
             )
-            descend(self.optimizer, total, self.max_grad_norm)
+            optimizer_step(self.optimizer, total, self.max_grad_norm)
         return total.detach(), pi.detach(), vf.detach(), entropy.detach()
 
     def _losses(
         self, obs: Any, actions: Any, advantages: Any, target_values: Any, entropy_coeff: float
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         # Apart from the step, so that gradients can be taken in one process and applied in another.
-        obs, actions = place(self.model, obs, actions)
+        obs, actions = to_device(self.model, obs, actions)
         output, values = self.model.policy_and_value(obs)
-        policy = distribution(output)
+        policy = action_distribution(output)
         log_probs = log_prob(policy, actions)
-        pi = policy_gradient_loss(log_probs, like(log_probs, advantages, "advantages")).sum()
-        vf = value_loss(values, like(values, target_values, "target_values")).sum()
+        pi = policy_gradient_loss(log_probs, shaped_like(log_probs, advantages, "advantages")).sum()
+        vf = value_loss(values, shaped_like(values, target_values, "target_values")).sum()
         entropy = policy.entropy().sum()
         return pi + self.vf_loss_coeff * vf + entropy_coeff * entropy, pi, vf, entropy

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from xrl.algorithms._flat_adam import FlatAdam
-from xrl.algorithms._updates import set_lr, update
+from xrl.algorithms._updates import seeded_update, set_lr
 from xrl.algorithms.a2c import A2C
 
 
@@ -19,11 +19,11 @@ class A3C(A2C):
         self, obs: Any, actions: Any, advantages: Any, target_values: Any, entropy_coeff: float
     ) -> tuple[Any, list[float]]:
         """The gradient of the mean loss, and the mean (policy loss, value loss, entropy)."""
-        with update(self):
+        with seeded_update(self):
             total, *parts = self._losses(obs, actions, advantages, target_values, entropy_coeff)
             gradient = self.optimizer.gradient(total / len(actions))
         return gradient.cpu().numpy(), [part.item() / len(actions) for part in parts]
 
     def apply(self, gradient: Any, lr: float) -> None:
         set_lr(self.optimizer, lr)
-        self.optimizer.follow(torch.as_tensor(gradient), self.max_grad_norm)
+        self.optimizer.apply_gradient(torch.as_tensor(gradient), self.max_grad_norm)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import Transitions, place, transitions
-from xrl.algorithms._models import frozen_copy, require
-from xrl.algorithms._updates import descend, update
+from xrl.algorithms._batches import Transitions, make_transitions, to_device
+from xrl.algorithms._models import frozen_copy, require_attributes
+from xrl.algorithms._updates import optimizer_step, seeded_update
 from xrl.core import Algorithm
-from xrl.core.model import blend
+from xrl.core.model import polyak_update
 
 
 def bellman_loss(batch: Transitions, next_value: Tensor, *critics: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ class DDPG(Algorithm):
         self, model: Any, gamma: float, tau: float, actor_lr: float, critic_lr: float
     ) -> None:
         super().__init__(model)
-        require(model, "policy", "value", "get_actor_params", "get_critic_params")
+        require_attributes(model, "policy", "value", "get_actor_params", "get_critic_params")
         self.target_model = frozen_copy(model)
         self.gamma = number("gamma", gamma, high=1)
         self.tau = number("tau", tau, high=1)
@@ -40,22 +40,22 @@ class DDPG(Algorithm):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The policy's action."""
-        return self.model.policy(*place(self.model, obs))
+        return self.model.policy(*to_device(self.model, obs))
 
     def learn(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminal: Any
     ) -> tuple[Tensor, Tensor]:
         """Step the critic, the actor and the target. Gives (critic_loss, actor_loss)."""
-        batch = transitions(self.model, obs, action, reward, next_obs, terminal, self.gamma)
-        with update(self):
+        batch = make_transitions(self.model, obs, action, reward, next_obs, terminal, self.gamma)
+        with seeded_update(self):
             critic_loss = self._critic_loss(batch)
-            descend(self.critic_optimizer, critic_loss)
-            actor_loss = self._improve_actor(batch.obs)
+            optimizer_step(self.critic_optimizer, critic_loss)
+            actor_loss = self._update_actor(batch.obs)
         return critic_loss.detach(), actor_loss.detach()
 
     def sync_target(self, decay: float | None = None) -> None:
         """Move the target towards the model, keeping `decay` of it: by default, 1 - tau."""
-        blend(self.model, self.target_model, 1 - self.tau if decay is None else decay)
+        polyak_update(self.model, self.target_model, 1 - self.tau if decay is None else decay)
 
     def _critic_loss(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
@@ -63,8 +63,8 @@ class DDPG(Algorithm):
             next_value = self.target_model.value(batch.next_obs, next_action)
         return bellman_loss(batch, next_value, self.model.value(batch.obs, batch.action))
 
-    def _improve_actor(self, obs: Any) -> Tensor:
+    def _update_actor(self, obs: Any) -> Tensor:
         loss = -self.model.value(obs, self.model.policy(obs)).mean()
-        descend(self.actor_optimizer, loss)
+        optimizer_step(self.actor_optimizer, loss)
         self.sync_target()
         return loss

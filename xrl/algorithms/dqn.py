@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import Transitions, like, place, transitions
+from xrl.algorithms._batches import Transitions, make_transitions, shaped_like, to_device
 from xrl.algorithms._models import frozen_copy
-from xrl.algorithms._updates import descend, update
+from xrl.algorithms._updates import optimizer_step, seeded_update
 from xrl.core import Algorithm
-from xrl.core.model import blend
+from xrl.core.model import polyak_update
 
 
 class DQN(Algorithm):
@@ -30,7 +30,7 @@ class DQN(Algorithm):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The value of each action."""
-        return self.model(*place(self.model, obs))
+        return self.model(*to_device(self.model, obs))
 
     def learn(
         self,
@@ -47,19 +47,19 @@ class DQN(Algorithm):
         `weights` are importance weights. `discount` replaces gamma: gamma**n for n-step returns.
         """
         gamma = self.gamma if discount is None else discount
-        batch = transitions(self.model, obs, action, reward, next_obs, terminal, gamma)
-        with update(self):
+        batch = make_transitions(self.model, obs, action, reward, next_obs, terminal, gamma)
+        with seeded_update(self):
             losses, errors = self._losses(batch)
             if weights is not None:
-                losses = losses * like(losses, weights, "weights")
+                losses = losses * shaped_like(losses, weights, "weights")
             loss = losses.mean()
-            descend(self.optimizer, loss, self.max_grad_norm)
+            optimizer_step(self.optimizer, loss, self.max_grad_norm)
         self.td_errors = errors.detach().float().cpu().numpy()
         return float(loss.item())
 
     def sync_target(self) -> None:
         """Copy the model to the target network."""
-        blend(self.model, self.target_model)
+        polyak_update(self.model, self.target_model)
 
     def _losses(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """Each sample's loss and priority."""

@@ -1,7 +1,7 @@
 """Rules that follow the returns of perturbed weights. For `xrl.train`.
 
-`learn` takes directions in the space of `get_vector`, and returns [directions, 2] from adding and
-from subtracting each.
+`learn` takes directions in the space of `get_flat_weights`, and the episode returns
+[directions, 2] that came from adding and from subtracting each.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from xrl.algorithms._updates import set_lr
 from xrl.core import Algorithm
 
 
-def get_vector(model: nn.Module) -> Tensor:
+def get_flat_weights(model: nn.Module) -> Tensor:
     return torch.cat([weight.detach().flatten() for weight in _weights(model)])
 
 
-def set_vector(model: nn.Module, vector: Tensor) -> None:
+def set_flat_weights(model: nn.Module, vector: Tensor) -> None:
     weights = _weights(model)
     for weight, piece in zip(weights, vector.split([w.numel() for w in weights]), strict=True):
         weight.detach().copy_(piece.reshape(weight.shape))
@@ -30,7 +30,7 @@ def _weights(model: nn.Module) -> list[Tensor]:
     return [weight for weight in model.parameters() if weight.requires_grad]
 
 
-def _combine(scores: Any, directions: Sequence[Any]) -> Tensor:
+def _weighted_sum(scores: Any, directions: Sequence[Any]) -> Tensor:
     return torch.as_tensor(sum(s * d for s, d in zip(scores, directions, strict=True)))
 
 
@@ -47,7 +47,7 @@ class ES(Algorithm):
         ranks = ordered.searchsorted(returns) + ordered.searchsorted(returns, "right")
         scores = (ranks[:, 0] - ranks[:, 1]) / (2 * returns.size**2)
         set_lr(self.optimizer, lr)
-        self.optimizer.follow(-_combine(scores, directions))
+        self.optimizer.apply_gradient(-_weighted_sum(scores, directions))
 
 
 class ARS(Algorithm):
@@ -62,7 +62,7 @@ class ARS(Algorithm):
         best = np.argsort(-returns.max(1), kind="stable")[:count]
         if spread := returns[best].std():
             scores = (returns[best, 0] - returns[best, 1]) * lr / (count * spread)
-            vector = get_vector(self.model)
-            set_vector(
-                self.model, vector + _combine(scores, [directions[i] for i in best]).to(vector)
+            vector = get_flat_weights(self.model)
+            set_flat_weights(
+                self.model, vector + _weighted_sum(scores, [directions[i] for i in best]).to(vector)
             )

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import like, place
-from xrl.algorithms._distributions import distribution, log_prob
-from xrl.algorithms._models import require
-from xrl.algorithms._updates import descend, set_lr, update
+from xrl.algorithms._batches import shaped_like, to_device
+from xrl.algorithms._distributions import action_distribution, log_prob
+from xrl.algorithms._models import require_attributes
+from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
 from xrl.algorithms.a2c import value_loss
 from xrl.algorithms.policy_gradient import policy_gradient_loss
 from xrl.core import Algorithm
@@ -61,7 +61,7 @@ class IMPALA(Algorithm):
         max_grad_norm: float | None = 40.0,
     ) -> None:
         super().__init__(model)
-        require(model, "policy", "value")
+        require_attributes(model, "policy", "value")
         self.gamma = number("gamma", gamma, high=1)
         self.value_loss_coef = number("value_loss_coef", value_loss_coef)
         self.entropy_coef = number("entropy_coef", entropy_coef)
@@ -73,19 +73,19 @@ class IMPALA(Algorithm):
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
         """Random actions, and the log-probabilities that `learn` takes back."""
-        policy = distribution(self.model.policy(*place(self.model, obs)))
+        policy = action_distribution(self.model.policy(*to_device(self.model, obs)))
         action = policy.sample()
         return action, policy.log_prob(action)
 
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The likeliest actions."""
-        return distribution(self.model.policy(*place(self.model, obs))).mode
+        return action_distribution(self.model.policy(*to_device(self.model, obs))).mode
 
     @torch.no_grad()
     def value(self, obs: Any) -> Tensor:
         """The states' values."""
-        return self.model.value(*place(self.model, obs))
+        return self.model.value(*to_device(self.model, obs))
 
     def learn(
         self,
@@ -102,23 +102,25 @@ class IMPALA(Algorithm):
 
         Where an episode ends, `next_obs` is its last observation, not the next episode's first.
         """
-        obs, action, reward, next_obs = place(self.model, obs, action, reward, next_obs)
+        obs, action, reward, next_obs = to_device(self.model, obs, action, reward, next_obs)
         if reward.dim() != 2:
             raise ValueError(f"reward must have shape [T, B], not {list(reward.shape)}.")
         set_lr(self.optimizer, lr)
-        with update(self):
+        with seeded_update(self):
             obs, next_obs = _merge_time(obs), _merge_time(next_obs)
-            policy = distribution(self.model.policy(obs))
+            policy = action_distribution(self.model.policy(obs))
             log_probs = log_prob(policy, action).reshape(reward.shape)
-            log_ratios = log_probs - like(log_probs, behaviour_log_prob, "behaviour_log_prob")
+            log_ratios = log_probs - shaped_like(
+                log_probs, behaviour_log_prob, "behaviour_log_prob"
+            )
             values = self.model.value(obs).reshape(reward.shape)
             targets, advantages = vtrace(
                 log_ratios,
-                like(values, reward, "reward"),
+                shaped_like(values, reward, "reward"),
                 values,
                 next_values=self.value(next_obs).reshape(reward.shape),
-                discounts=self.gamma * (1 - like(values, terminal, "terminal")),
-                continues=1 - like(values, truncated, "truncated"),
+                discounts=self.gamma * (1 - shaped_like(values, terminal, "terminal")),
+                continues=1 - shaped_like(values, truncated, "truncated"),
                 clip_rho=self.clip_rho,
                 clip_c=self.clip_c,
             )
@@ -126,7 +128,7 @@ class IMPALA(Algorithm):
             vf = value_loss(values, targets).mean()
             entropy = policy.entropy().mean()
             loss = pi + self.value_loss_coef * vf - self.entropy_coef * entropy
-            descend(self.optimizer, loss, self.max_grad_norm)
+            optimizer_step(self.optimizer, loss, self.max_grad_norm)
         return vf.item(), pi.item(), entropy.item()
 
     def _policy_loss(self, log_probs: Tensor, log_ratios: Tensor, advantages: Tensor) -> Tensor:

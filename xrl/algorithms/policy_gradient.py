@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
 from xrl._checks import number
-from xrl.algorithms._batches import like, place
+from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._distributions import log_prob
-from xrl.algorithms._updates import descend, update
+from xrl.algorithms._updates import optimizer_step, seeded_update
 from xrl.core import Algorithm
 
 
@@ -28,16 +28,16 @@ class PolicyGradient(Algorithm):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The probability of each action."""
-        return self.model(*place(self.model, obs))
+        return self.model(*to_device(self.model, obs))
 
     def learn(self, obs: Any, action: Any, reward: Any) -> Tensor:
         """One step, where `reward` is the return that followed each action. Gives the loss."""
-        obs, action = place(self.model, obs, action)
-        with update(self):
+        obs, action = to_device(self.model, obs, action)
+        with seeded_update(self):
             policy = self.model(obs)
             if not isinstance(policy, Distribution):
                 policy = Categorical(probs=policy)
             log_probs = log_prob(policy, action)
-            loss = policy_gradient_loss(log_probs, like(log_probs, reward, "reward")).mean()
-            descend(self.optimizer, loss)
+            loss = policy_gradient_loss(log_probs, shaped_like(log_probs, reward, "reward")).mean()
+            optimizer_step(self.optimizer, loss)
         return loss.detach()

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from xrl._checks import number
-from xrl.algorithms._batches import like, place
-from xrl.algorithms._distributions import distribution, log_prob
-from xrl.algorithms._models import require
-from xrl.algorithms._updates import descend, set_lr, update
+from xrl.algorithms._batches import shaped_like, to_device
+from xrl.algorithms._distributions import action_distribution, log_prob
+from xrl.algorithms._models import require_attributes
+from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
 from xrl.algorithms.a2c import value_loss
 from xrl.core import Algorithm
 
@@ -42,7 +42,7 @@ class PPO(Algorithm):
         continuous_action: bool = False,
     ) -> None:
         super().__init__(model)
-        require(model, "policy", "value")
+        require_attributes(model, "policy", "value")
         self.clip_param = number("clip_param", clip_param)
         self.value_loss_coef = number("value_loss_coef", value_loss_coef)
         self.entropy_coef = number("entropy_coef", entropy_coef)
@@ -56,7 +56,7 @@ class PPO(Algorithm):
     @torch.no_grad()
     def sample(self, obs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """(value, action, log_prob, entropy), for random actions."""
-        (obs,) = place(self.model, obs)
+        (obs,) = to_device(self.model, obs)
         policy = self._policy(obs)
         action = policy.sample()
         return self.model.value(obs), action, policy.log_prob(action), policy.entropy()
@@ -64,12 +64,12 @@ class PPO(Algorithm):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The likeliest actions."""
-        return self._policy(*place(self.model, obs)).mode
+        return self._policy(*to_device(self.model, obs)).mode
 
     @torch.no_grad()
     def value(self, obs: Any) -> Tensor:
         """The states' values."""
-        return self.model.value(*place(self.model, obs))
+        return self.model.value(*to_device(self.model, obs))
 
     def learn(
         self,
@@ -82,22 +82,22 @@ class PPO(Algorithm):
         lr: float | None = None,
     ) -> tuple[float, float, float]:
         """One step on a minibatch. Gives the mean (value loss, action loss, entropy)."""
-        obs, action = place(self.model, batch_obs, batch_action)
+        obs, action = to_device(self.model, batch_obs, batch_action)
         set_lr(self.optimizer, lr)
-        with update(self):
+        with seeded_update(self):
             policy = self._policy(obs)
             log_probs = log_prob(policy, action)
-            advantages = like(log_probs, batch_adv, "batch_adv")
+            advantages = shaped_like(log_probs, batch_adv, "batch_adv")
             if self.norm_adv and advantages.numel() > 1:  # one sample has no deviation
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-            log_ratios = log_probs - like(log_probs, batch_logprob, "batch_logprob")
+            log_ratios = log_probs - shaped_like(log_probs, batch_logprob, "batch_logprob")
             pi = clipped_surrogate_loss(log_ratios, advantages, self.clip_param).mean()
 
             values = self.model.value(obs)
-            returns = like(values, batch_return, "batch_return")
+            returns = shaped_like(values, batch_return, "batch_return")
             errors = value_loss(values, returns)
             if self.use_clipped_value_loss:
-                old = like(values, batch_value, "batch_value")
+                old = shaped_like(values, batch_value, "batch_value")
                 near = old + (values - old).clamp(-self.clip_param, self.clip_param)
                 errors = torch.maximum(errors, value_loss(near, returns))
             vf = errors.mean()
@@ -105,11 +105,11 @@ class PPO(Algorithm):
             with torch.set_grad_enabled(bool(self.entropy_coef)):  # else it is only reported
                 entropy = policy.entropy().mean()
             loss = pi.add(vf, alpha=self.value_loss_coef).sub(entropy, alpha=self.entropy_coef)
-            descend(self.optimizer, loss, self.max_grad_norm)
+            optimizer_step(self.optimizer, loss, self.max_grad_norm)
         return vf.item(), pi.item(), entropy.item()
 
     def _policy(self, obs: Any) -> Distribution:
         output = self.model.policy(obs)
         if self.continuous_action and torch.is_tensor(output):
             raise TypeError("With continuous_action=True, model.policy must give (mean, std).")
-        return distribution(output)
+        return action_distribution(output)

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import like, place
-from xrl.algorithms._models import frozen_copy, require
-from xrl.algorithms._updates import descend, update
+from xrl.algorithms._batches import shaped_like, to_device
+from xrl.algorithms._models import frozen_copy, require_attributes
+from xrl.algorithms._updates import optimizer_step, seeded_update
 from xrl.core import Algorithm, Model
-from xrl.core.model import blend
+from xrl.core.model import polyak_update
 
 
-class _Team(Model):
+class _AgentAndMixer(Model):
     """Both networks as one model, so that they are saved and sent together."""
 
     def __init__(self, agent_model: Any, qmixer_model: Any) -> None:
@@ -37,9 +37,9 @@ class QMIX(Algorithm):
         lr: float = 0.0005,
         clip_grad_norm: float | None = None,
     ) -> None:
-        require(agent_model, "init_hidden")
-        require(qmixer_model, "n_agents")
-        super().__init__(_Team(agent_model, qmixer_model))
+        require_attributes(agent_model, "init_hidden")
+        require_attributes(qmixer_model, "n_agents")
+        super().__init__(_AgentAndMixer(agent_model, qmixer_model))
         self.agent_model, self.qmixer_model = agent_model, qmixer_model
         self.target_agent_model = frozen_copy(agent_model)
         self.target_qmixer_model = frozen_copy(qmixer_model)
@@ -55,12 +55,12 @@ class QMIX(Algorithm):
 
     def _init_hidden_states(self, batch_size: int) -> None:
         """Start `hidden_states` [B, N, H] for new episodes. Public despite its name, as in PARL."""
-        self.hidden_states = self._first_hidden(self.agent_model, batch_size)
-        self.target_hidden_states = self._first_hidden(self.target_agent_model, batch_size)
+        self.hidden_states = self._initial_hidden(self.agent_model, batch_size)
+        self.target_hidden_states = self._initial_hidden(self.target_agent_model, batch_size)
 
     def predict_local_q(self, obs: Any, hidden_state: Any) -> Any:
         """Each agent's action values, and its next hidden state."""
-        return self.agent_model(*place(self.model, obs, hidden_state))
+        return self.agent_model(*to_device(self.model, obs, hidden_state))
 
     def learn(
         self,
@@ -78,7 +78,7 @@ class QMIX(Algorithm):
         and is left out if there is none or it has no available action. States, observations and
         available actions may have T + 1 rows for that purpose.
         """
-        state, actions, obs, available = place(
+        state, actions, obs, available = to_device(
             self.model, state_batch, actions_batch, obs_batch, available_actions_batch
         )
         episodes, steps = actions.shape[:2]
@@ -89,7 +89,7 @@ class QMIX(Algorithm):
             )
         allowed = available[:, 1:] != 0
 
-        with update(self):
+        with seeded_update(self):
             q = self._unroll(self.agent_model, obs)
             chosen = q[:, :-1].gather(3, actions).squeeze(3)
             team_q = self.qmixer_model(chosen, state[:, :-1].contiguous()).reshape(episodes, steps)
@@ -101,32 +101,32 @@ class QMIX(Algorithm):
                 next_team_q = self.target_qmixer_model(
                     next_q.gather(3, best).squeeze(3), state[:, 1:].contiguous()
                 ).reshape(episodes, steps)
-                terminal = like(team_q, terminated_batch, "terminated_batch") != 0
-                target = like(team_q, reward_batch, "reward_batch")
+                terminal = shaped_like(team_q, terminated_batch, "terminated_batch") != 0
+                target = shaped_like(team_q, reward_batch, "reward_batch")
                 target = target + self.gamma * next_team_q.masked_fill(terminal, 0)
 
-            real = like(team_q, filled_batch, "filled_batch") == 0
+            real = shaped_like(team_q, filled_batch, "filled_batch") == 0
             errors = (team_q - target)[real & (terminal | allowed.flatten(2).any(2))]
             if not len(errors):
                 raise ValueError(
                     "The batch has no step to learn from: filled_batch is 1 on padding."
                 )
             loss = errors.square().mean()
-            descend(self.optimizer, loss, self.clip_grad_norm)
+            optimizer_step(self.optimizer, loss, self.clip_grad_norm)
         return loss.item(), errors.mean().item()
 
     def sync_target(self) -> None:
         """Copy both networks to their targets."""
-        blend(self.agent_model, self.target_agent_model)
-        blend(self.qmixer_model, self.target_qmixer_model)
+        polyak_update(self.agent_model, self.target_agent_model)
+        polyak_update(self.qmixer_model, self.target_qmixer_model)
 
-    def _first_hidden(self, network: Any, episodes: int) -> Tensor:
-        (hidden,) = place(self.model, network.init_hidden())
+    def _initial_hidden(self, network: Any, episodes: int) -> Tensor:
+        (hidden,) = to_device(self.model, network.init_hidden())
         return hidden.reshape(1, 1, -1).repeat(episodes, self.n_agents, 1)
 
     def _unroll(self, network: Any, obs: Tensor) -> Tensor:
         """Action values [B, T, N, actions]. `hidden_states` is left to the episode in play."""
-        hidden = self._first_hidden(network, len(obs)).flatten(0, 1)
+        hidden = self._initial_hidden(network, len(obs)).flatten(0, 1)
         values = []
         for step in obs.unbind(1):
             q, hidden = network(step.flatten(0, 1), hidden)

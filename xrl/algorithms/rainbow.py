@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from xrl._checks import number
-from xrl.algorithms._batches import Transitions, place
+from xrl.algorithms._batches import Transitions, to_device
 from xrl.algorithms.dqn import DQN
 
 
-def project(probs: Tensor, reward: Tensor, discount: Tensor, v_min: float, v_max: float) -> Tensor:
+def project_distribution(
+    probs: Tensor, reward: Tensor, discount: Tensor, v_min: float, v_max: float
+) -> Tensor:
     """The distribution of `reward + discount * z`, put back on the atoms z: [B, atoms]."""
     last = probs.shape[1] - 1
     atoms = torch.linspace(v_min, v_max, last + 1).to(probs)
@@ -23,9 +25,9 @@ def project(probs: Tensor, reward: Tensor, discount: Tensor, v_min: float, v_max
     position = ((moved - v_min) * last / (v_max - v_min)).clamp(0, last)
     # Floor and ceiling coincide on an atom, which would lose its mass; `below + 1` never does.
     below = position.long().clamp(0, last - 1)
-    share_above = position - below
-    projected = torch.zeros_like(probs).scatter_add_(1, below, probs * (1 - share_above))
-    return projected.scatter_add_(1, below + 1, probs * share_above)
+    weight_above = position - below
+    projected = torch.zeros_like(probs).scatter_add_(1, below, probs * (1 - weight_above))
+    return projected.scatter_add_(1, below + 1, probs * weight_above)
 
 
 class Rainbow(DQN):
@@ -50,7 +52,7 @@ class Rainbow(DQN):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The mean value of each action."""
-        return self._mean(self.model(*place(self.model, obs)))
+        return self._mean(self.model(*to_device(self.model, obs)))
 
     def _mean(self, logits: Tensor) -> Tensor:
         if logits.dim() != 3 or logits.shape[2] < 2:
@@ -65,7 +67,9 @@ class Rainbow(DQN):
         with torch.no_grad():
             best = self._mean(self.model(batch.next_obs)).argmax(1)
             next_probs = self.target_model(batch.next_obs)[rows, best].softmax(1)
-            target = project(next_probs, batch.reward, batch.discount, self.v_min, self.v_max)
+            target = project_distribution(
+                next_probs, batch.reward, batch.discount, self.v_min, self.v_max
+            )
         log_probs = self.model(batch.obs)[rows, batch.action.long().reshape(-1)].log_softmax(1)
         # The paper's loss and priority. It has the gradient of the cross-entropy.
         divergence = (torch.xlogy(target, target) - target * log_probs).sum(1)

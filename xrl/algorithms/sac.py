@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from xrl._checks import number
-from xrl.algorithms._batches import Transitions, place
-from xrl.algorithms._updates import descend
+from xrl.algorithms._batches import Transitions, to_device
+from xrl.algorithms._updates import optimizer_step
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 
@@ -40,7 +40,7 @@ class SAC(DDPG):
         if learn_alpha:
             if not alpha:
                 raise ValueError("A learned alpha must start above 0.")
-            self.log_alpha = nn.Parameter(*place(model, math.log(alpha)))
+            self.log_alpha = nn.Parameter(*to_device(model, math.log(alpha)))
             lr = number("alpha_lr", actor_lr if alpha_lr is None else alpha_lr)
             self.alpha_optimizer = torch.optim.Adam([self.log_alpha], lr)
         elif target_entropy is not None or alpha_lr is not None:
@@ -60,12 +60,12 @@ class SAC(DDPG):
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:
         """The squashed mean action."""
-        mean, _ = self.model.policy(*place(self.model, obs))
+        mean, _ = self.model.policy(*to_device(self.model, obs))
         return mean.tanh()
 
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
         """A random action and its log-probability [B, 1]. Gradients flow through both."""
-        mean, log_std = self.model.policy(*place(self.model, obs))
+        mean, log_std = self.model.policy(*to_device(self.model, obs))
         noise = torch.randn_like(mean)
         raw = mean + log_std.exp() * noise
         gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
@@ -80,14 +80,14 @@ class SAC(DDPG):
             next_value = q.flatten() - self.alpha * log_prob.flatten()
         return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
 
-    def _improve_actor(self, obs: Any) -> Tensor:
+    def _update_actor(self, obs: Any) -> Tensor:
         action, log_prob = self.sample(obs)
         q = torch.minimum(*self.model.value(obs, action))
         loss = (self.alpha * log_prob.flatten() - q.flatten()).mean()
-        descend(self.actor_optimizer, loss)
+        optimizer_step(self.actor_optimizer, loss)
         if self.log_alpha is not None:
             goal = -action.shape[-1] if self.target_entropy is None else self.target_entropy
             surplus = -log_prob.mean().item() - goal
-            descend(self.alpha_optimizer, self.log_alpha * surplus)
+            optimizer_step(self.alpha_optimizer, self.log_alpha * surplus)
         self.sync_target()
         return loss

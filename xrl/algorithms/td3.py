@@ -7,8 +7,8 @@ from torch import Tensor
 
 from xrl._checks import number
 from xrl.algorithms._batches import Transitions
-from xrl.algorithms._models import require
-from xrl.algorithms._updates import descend
+from xrl.algorithms._models import require_attributes
+from xrl.algorithms._updates import optimizer_step
 from xrl.algorithms.ddpg import DDPG, bellman_loss
 
 
@@ -30,7 +30,7 @@ class TD3(DDPG):
         policy_freq: int = 2,
     ) -> None:
         super().__init__(model, gamma, tau, actor_lr, critic_lr)
-        require(model, "Q1")
+        require_attributes(model, "Q1")
         self.policy_noise = number("policy_noise", policy_noise)
         self.noise_clip = number("noise_clip", noise_clip)
         self.policy_freq = int(number("policy_freq", policy_freq, low=1))
@@ -43,11 +43,11 @@ class TD3(DDPG):
             next_value = torch.minimum(*self.target_model.value(batch.next_obs, action))
         return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
 
-    def _improve_actor(self, obs: Any) -> Tensor:
+    def _update_actor(self, obs: Any) -> Tensor:
         due = (self._updates + 1) % self.policy_freq == 0
         with torch.set_grad_enabled(due):  # between steps, the loss is only reported
             loss = -self.model.Q1(obs, self.model.policy(obs)).mean()
         if due:
-            descend(self.actor_optimizer, loss)
+            optimizer_step(self.actor_optimizer, loss)
             self.sync_target()
         return loss

@@ -49,29 +49,29 @@ class Agent:
 
     def save(self, save_path: files.StrPath, model: Any = None) -> None:
         """Write a model's state dict, atomically. `model=agent.alg` saves all of training."""
-        files.write(save_path, self._subject(model).state_dict())
+        files.write(save_path, self._model_or_default(model).state_dict())
 
     def restore(
         self, save_path: files.StrPath, model: Any = None, map_location: Any = None
     ) -> None:
         """Load what `save` wrote. A damaged or unfitting file raises and changes nothing."""
-        subject = self._subject(model)
+        target = self._model_or_default(model)
         state = files.read(save_path, map_location)
         try:
-            if isinstance(subject, nn.Module) and is_training_state(state):
+            if isinstance(target, nn.Module) and is_training_state(state):
                 raise ValueError("it holds a whole algorithm. Use restore(path, agent.alg).")
-            if problem := states.mismatch(subject, state):
-                raise ValueError(f"it does not fit this {type(subject).__name__}: {problem}.")
-            with states.all_or_nothing(subject):
-                subject.load_state_dict(state)
+            if problem := states.mismatch(target, state):
+                raise ValueError(f"it does not fit this {type(target).__name__}: {problem}.")
+            with states.all_or_nothing(target):
+                target.load_state_dict(state)
         except (ValueError, RuntimeError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"Cannot restore {save_path}: {error}") from error
 
-    def _subject(self, model: Any) -> Any:
-        subject = getattr(self.alg, "model", None) if model is None else model
-        if subject is None:
+    def _model_or_default(self, model: Any) -> Any:
+        target = getattr(self.alg, "model", None) if model is None else model
+        if target is None:
             raise ValueError(f"{type(self.alg).__name__} has no .model, so pass model=.")
-        return subject
+        return target
 
     def _set_training(self, training: bool) -> None:
         self.training = training

@@ -36,11 +36,11 @@ class Model(nn.Module):
 
     def sync_weights_to(self, target_model: nn.Module, decay: float = 0.0) -> None:
         """Set the target's weights to `decay * its own + (1 - decay) * these`."""
-        blend(self, target_model, decay)
+        polyak_update(self, target_model, decay)
 
 
 @torch.no_grad()
-def blend(source: nn.Module, target: nn.Module, decay: float = 0.0) -> None:
+def polyak_update(source: nn.Module, target: nn.Module, decay: float = 0.0) -> None:
     """`Model.sync_weights_to`, for any module."""
     if target is source:
         raise ValueError("A model cannot be its own target. Make one with copy.deepcopy(model).")

@@ -7,7 +7,7 @@ import gymnasium as gym
 __all__ = ["CompatWrapper"]
 
 
-def _speaks_old_form(env: Any) -> bool:
+def _uses_old_gym_api(env: Any) -> bool:
     while isinstance(env, gym.Wrapper) and not isinstance(env, CompatWrapper):
         env = env.env
     return isinstance(env, CompatWrapper)
@@ -18,7 +18,7 @@ def _reset(env: Any, **options: Any) -> Any:
     result = env.reset(**options)
     pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
     # An observation can look like such a pair too.
-    return result[0] if pair and not _speaks_old_form(env) else result
+    return result[0] if pair and not _uses_old_gym_api(env) else result
 
 
 def _step(env: Any, action: Any) -> tuple[Any, Any, bool, dict[str, Any]]:

@@ -27,6 +27,6 @@ class ActionMappingWrapper(CompatWrapper):
         space, action = self._bounds, np.asarray(action, np.float64)
         if action.size != space.low.size or np.isnan(action).any():
             raise ValueError(f"An action must be numbers of shape {space.shape}, not {action!r}.")
-        share = (action.reshape(space.shape) + 1) / 2
-        mapped = np.clip(space.low * (1 - share) + space.high * share, space.low, space.high)
+        fraction = (action.reshape(space.shape) + 1) / 2
+        mapped = np.clip(space.low * (1 - fraction) + space.high * fraction, space.low, space.high)
         return super().step(mapped.astype(space.dtype))

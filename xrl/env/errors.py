@@ -10,7 +10,7 @@ class EnvError(RemoteError):
     index: int | None = None
 
 
-class Misfit(ValueError):
+class SpaceMismatch(ValueError):
     """A value does not fit its space. Rebuilding the env would not mend that."""
 
 
@@ -18,7 +18,7 @@ class StepTimeout(TimeoutError):
     """A step or a reset returned, but after `step_timeout`."""
 
 
-def blame(error: RemoteError, envs: range, advice: str = "") -> EnvError:
+def to_env_error(error: RemoteError, envs: range, advice: str = "") -> EnvError:
     if error.progress is not None:
         who = f"Env {error.progress} failed"
     elif not isinstance(error, ActorDiedError):
@@ -32,7 +32,7 @@ def blame(error: RemoteError, envs: range, advice: str = "") -> EnvError:
     else:
         who = f"Envs {envs[0]} to {envs[-1]} were lost"
     kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
-    blamed = EnvError(f"{who}. {kind}{error}\n{advice}".strip())
-    blamed.index = blamed.progress = error.progress
-    blamed.cause, blamed.remote_traceback = error.cause, error.remote_traceback
-    return blamed
+    env_error = EnvError(f"{who}. {kind}{error}\n{advice}".strip())
+    env_error.index = env_error.progress = error.progress
+    env_error.cause, env_error.remote_traceback = error.cause, error.remote_traceback
+    return env_error

@@ -30,7 +30,9 @@ def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> li
 def _factory(env: Any, kwargs: Mapping[str, Any]) -> Factory:
     if isinstance(env, (str, EnvSpec)):
         return partial(
-            gym.make, _portable(find_spec(env) if isinstance(env, str) else env), **kwargs
+            gym.make,
+            _with_picklable_entry_point(find_spec(env) if isinstance(env, str) else env),
+            **kwargs,
         )
     if isinstance(env, gym.Env) or not callable(env):
         raise TypeError(
@@ -55,7 +57,7 @@ def find_spec(env_id: str) -> EnvSpec:
         ) from None
 
 
-def _portable(spec: EnvSpec) -> EnvSpec:
+def _with_picklable_entry_point(spec: EnvSpec) -> EnvSpec:
     """An actor has no `__main__` to import from, but a class from there can travel by value."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         creator: Any = load_env_creator(spec.entry_point)

@@ -13,9 +13,9 @@ def to_sb3(envs: ActorVectorEnv) -> Any:
             "Put wrappers in make_vec(wrappers=...), or SB3's own around the result."
         )
     try:
-        from xrl.env.sb3_adapter import Adapter
+        from xrl.env.sb3_adapter import SB3VecEnv
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"to_sb3 needs Stable-Baselines3: pip install stable-baselines3 ({error})."
         ) from None
-    return Adapter(envs)
+    return SB3VecEnv(envs)

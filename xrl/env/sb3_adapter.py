@@ -8,10 +8,10 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
 from xrl.env.parallel.actor_vector_env import ActorVectorEnv
-from xrl.env.parallel.infos import Unbatched
+from xrl.env.parallel.infos import UnbatchedInfos
 
 
-class Adapter(VecEnv):  # type: ignore[misc]
+class SB3VecEnv(VecEnv):  # type: ignore[misc]
     def __init__(self, envs: ActorVectorEnv) -> None:
         self._envs = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
@@ -28,9 +28,9 @@ class Adapter(VecEnv):  # type: ignore[misc]
     def step_async(self, actions: Any) -> None:
         self._envs._send("step_unbatched", actions, None)
 
-    def step_wait(self) -> tuple[Any, Any, Any, Unbatched]:
+    def step_wait(self) -> tuple[Any, Any, Any, UnbatchedInfos]:
         observations, rewards, terminated, truncated, found, _ = self._envs.recv(self.num_envs)
-        infos, done = cast(Unbatched, found), terminated | truncated
+        infos, done = cast(UnbatchedInfos, found), terminated | truncated
         ended = np.flatnonzero(done).tolist()
         if self._envs.autoreset_mode is AutoresetMode.SAME_STEP:
             for index in ended:
@@ -43,7 +43,9 @@ class Adapter(VecEnv):  # type: ignore[misc]
             last, seeds, options = observations, dict.fromkeys(ended), [None] * self.num_envs
             observations, fresh = self._envs._reset(seeds, options, batch_infos=False)
             for index in ended:
-                infos[index]["terminal_observation"] = self._envs._observed.row(last, index)
+                infos[index]["terminal_observation"] = self._envs._observation_codec.row(
+                    last, index
+                )
                 self.reset_infos[index] = fresh[index]
         for info, cut_short in zip(infos, truncated & ~terminated, strict=True):
             info["TimeLimit.truncated"] = bool(cut_short)

@@ -72,7 +72,7 @@ class RunFolder:
             self._metrics = stack.enter_context((self.path / "metrics.jsonl").open("ab", 0))
             self._events = EventFile(self.path / "tb")
             stack.callback(self._events.close)
-            self._events.forget_after(steps)
+            self._events.purge_after(steps)
             self._held, self._resume = stack.pop_all(), True
 
     def record(self, result: Result) -> None:

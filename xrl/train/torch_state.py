@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 import torch
 
-from xrl.algorithms._updates import noise_from
+from xrl.algorithms._updates import seeded_rng
 
 
 def seeded(*key: int) -> AbstractContextManager[None]:
-    return noise_from(seed_from(*key))
+    return seeded_rng(seed_from(*key))
 
 
 def seed_from(*key: int) -> int:

@@ -29,7 +29,7 @@ __all__ = [
     "window_stat",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "CSVLogger": "csv_logger",
     "EpisodeMemory": "episode_memory",
     "NStep": "n_step",
@@ -57,8 +57,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'xrl.utils' has no attribute {name!r}")
-        module = importlib.import_module(f"xrl.utils.{_HOMES.get(name, name)}")
-        return getattr(module, name) if name in _HOMES else module
+        module = importlib.import_module(f"xrl.utils.{_MODULE_OF.get(name, name)}")
+        return getattr(module, name) if name in _MODULE_OF else module
 
     def __dir__() -> list[str]:
         return __all__

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 
-def numeric(name: str, value: Any) -> Array:
+def numeric_array(name: str, value: Any) -> Array:
     if hasattr(value, "detach"):  # a tensor, on any device
         value = value.detach().cpu().numpy()
     array = np.asarray(value)
@@ -17,9 +17,9 @@ def numeric(name: str, value: Any) -> Array:
     return array
 
 
-def fitted(name: str, value: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def exact_array(name: str, value: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """`value` in that shape and dtype. Unlike assignment, it neither broadcasts nor wraps."""
-    array = numeric(name, value)
+    array = numeric_array(name, value)
     if array.shape != shape:
         if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
             raise ValueError(f"{name} has shape {array.shape}, but this memory takes {shape}.")

@@ -23,7 +23,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass
-class Contents:
+class SavedMemory:
     header: dict[str, Any]
     arrays: dict[str, Array]
 
@@ -50,22 +50,24 @@ def new_generator(seed: int | None) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(seed))
 
 
-def write(path: PathLike, kind: str, rng: np.random.Generator, contents: Contents) -> None:
+def write(path: PathLike, kind: str, rng: np.random.Generator, saved: SavedMemory) -> None:
     header = {"format": FORMAT, "version": VERSION, "kind": kind, "rng": rng.bit_generator.state}
-    text = json.dumps(header | contents.header).encode()
-    arrays: dict[str, Any] = {"header": np.frombuffer(text, np.uint8), **contents.arrays}
+    text = json.dumps(header | saved.header).encode()
+    arrays: dict[str, Any] = {"header": np.frombuffer(text, np.uint8), **saved.arrays}
     with atomic_write(path) as file:
         np.savez(file, **arrays)
 
 
 @contextmanager
-def read(path: PathLike, kind: str) -> Iterator[Contents]:
+def read(path: PathLike, kind: str) -> Iterator[SavedMemory]:
     """Give the file's contents. What the block finds wrong with them is reported with its name."""
     prefix = f"Cannot load {os.fspath(path)}"
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                arrays = {n.removesuffix(".npy"): _member(archive, n) for n in archive.namelist()}
+                arrays = {
+                    n.removesuffix(".npy"): _read_array(archive, n) for n in archive.namelist()
+                }
             header = json.loads(arrays.pop("header").tobytes())
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
@@ -81,14 +83,14 @@ def read(path: PathLike, kind: str) -> Iterator[Contents]:
             )
         if header["kind"] != kind:
             raise ValueError(f"its kind of memory is {header['kind']!r}, and this one's {kind!r}")
-        yield Contents(header, arrays)
+        yield SavedMemory(header, arrays)
     except KeyError as error:
         raise ValueError(f"{prefix}: it is damaged, and lacks {error}.") from error
     except (ValueError, TypeError, IndexError, OverflowError) as error:
         raise ValueError(f"{prefix}: {str(error).rstrip('.')}.") from error
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> Array:
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     with archive.open(name) as member:
         array = np.lib.format.read_array(member, allow_pickle=False)
         # zipfile verifies the checksum only once it reaches the end.

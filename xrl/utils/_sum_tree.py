@@ -5,15 +5,15 @@ import numpy as np
 from xrl.utils._arrays import Array
 
 # A level costs a few numpy calls whatever its width, so a wide tree beats a binary one.
-_FAN = 32
+_FANOUT = 32
 
 
 class SumTree:
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []  # leaves first; a row holds one node's children
         while not self._levels or size > 1:
-            size = -(-size // _FAN)
-            self._levels.append(np.zeros((size, _FAN)))
+            size = -(-size // _FANOUT)
+            self._levels.append(np.zeros((size, _FANOUT)))
         self.total = 0.0
 
     def get(self, indices: Array) -> Array:
@@ -23,7 +23,7 @@ class SumTree:
         # Sums are made afresh, not adjusted, so rounding errors never build up.
         for level in self._levels:
             level.put(indices, weights)
-            indices = indices // _FAN
+            indices = indices // _FANOUT
             if len(indices) > len(level):  # else a large update would copy each row many times
                 indices = np.unique(indices)
             weights = level[indices].sum(axis=1)
@@ -39,5 +39,5 @@ class SumTree:
             mass = np.minimum(mass, np.nextafter(running[:, -1], 0))
             child = (running <= mass[:, None]).sum(axis=1)
             mass = mass - np.where(child > 0, running[each, child - 1], 0)
-            nodes = nodes * _FAN + child
+            nodes = nodes * _FANOUT + child
         return nodes

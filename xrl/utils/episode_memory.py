@@ -7,38 +7,45 @@ from numpy.typing import DTypeLike
 
 from xrl._checks import count
 from xrl.utils import _memory_file
-from xrl.utils._arrays import Array, fitted, numeric, storage_dtype
-from xrl.utils._memory_file import Contents, PathLike
+from xrl.utils._arrays import Array, exact_array, numeric_array, storage_dtype
+from xrl.utils._memory_file import PathLike, SavedMemory
 
 __all__ = ["EpisodeMemory"]
 
 _Episode = dict[str, Array]
 # In the order of `QMIX.learn`, with the rows beyond one a step: what is seen after the last one.
-_EXTRA = {"state": 1, "actions": 0, "reward": 0, "terminated": 0, "obs": 1, "available_actions": 1}
+_EXTRA_ROWS = {
+    "state": 1,
+    "actions": 0,
+    "reward": 0,
+    "terminated": 0,
+    "obs": 1,
+    "available_actions": 1,
+}
 
 
-def _episode(given: dict[str, Any], like: _Episode | None) -> _Episode:
-    """A checked copy of `given`, whose rows must match those of `like`."""
-    arrays = {name: numeric(name, given[name]) for name in _EXTRA}
+def _checked_episode(given: dict[str, Any], template: _Episode | None) -> _Episode:
+    """A checked copy of `given`, whose rows must match those of `template`."""
+    arrays = {name: numeric_array(name, given[name]) for name in _EXTRA_ROWS}
     steps, available = arrays["reward"].size, arrays["available_actions"]
     if not steps:
         raise ValueError("An episode needs at least one step.")
-    for name, extra in _EXTRA.items():
+    for name, extra in _EXTRA_ROWS.items():
         if arrays[name].shape[:1] != (steps + extra,):
             raise ValueError(
                 f"{name} has shape {arrays[name].shape}, but {steps} rewards need "
                 f"{steps + extra} rows{', the last for after the final step' * extra}."
             )
-    layout: dict[str, tuple[tuple[int, ...], DTypeLike]]
-    if like:
-        layout = {name: (field.shape[1:], field.dtype) for name, field in like.items()}
+    types: dict[str, tuple[tuple[int, ...], DTypeLike]]
+    if template:
+        types = {name: (field.shape[1:], field.dtype) for name, field in template.items()}
     elif available.ndim != 3:
         raise ValueError(
             f"available_actions has shape {available.shape}, not [steps + 1, agents, actions]."
         )
     else:
         state, obs, agents = arrays["state"], arrays["obs"], available.shape[1]
-        layout = {
+        types = {
             "state": (state.shape[1:], storage_dtype(state)),
             "actions": ((agents,), np.int64),
             "reward": ((1,), np.float32),
@@ -47,9 +54,9 @@ def _episode(given: dict[str, Any], like: _Episode | None) -> _Episode:
             "available_actions": (available.shape[1:], np.bool_),
         }
     episode = {}
-    for name, extra in _EXTRA.items():
-        shape, dtype = layout[name]
-        episode[name] = fitted(name, arrays[name], (steps + extra, *shape), dtype).copy()
+    for name, extra in _EXTRA_ROWS.items():
+        shape, dtype = types[name]
+        episode[name] = exact_array(name, arrays[name], (steps + extra, *shape), dtype).copy()
     return episode
 
 
@@ -82,7 +89,9 @@ class EpisodeMemory:
         episode cut by a time limit can bootstrap from what was seen last.
         """
         values = state, actions, reward, terminated, obs, available_actions
-        self._episodes.append(_episode(dict(zip(_EXTRA, values, strict=True)), self._first()))
+        self._episodes.append(
+            _checked_episode(dict(zip(_EXTRA_ROWS, values, strict=True)), self._first())
+        )
         del self._episodes[: -self.max_size]
 
     def sample_batch(self, batch_size: int) -> tuple[Array, ...]:
@@ -113,7 +122,7 @@ class EpisodeMemory:
         for name in self._first() or ():
             arrays[name] = np.concatenate([episode[name] for episode in self._episodes])
         header = {"max_size": self.max_size, "size": len(self)}
-        _memory_file.write(pathname, "episodes", self._rng, Contents(header, arrays))
+        _memory_file.write(pathname, "episodes", self._rng, SavedMemory(header, arrays))
 
     def load(self, pathname: PathLike) -> None:
         """Replace the contents with a saved memory's. On any error, nothing changes."""
@@ -121,12 +130,15 @@ class EpisodeMemory:
             size = count("its size", saved.header["size"], 0)
             if size > self.max_size:
                 raise ValueError(f"it has {size} episodes, and max_size is {self.max_size}")
-            lengths, like, pieces = saved.array("lengths", (size,), np.int64), self._first(), {}
-            for name, extra in _EXTRA.items() if size else ():
-                ends, model = np.cumsum(lengths + extra), (like or saved.arrays)[name]
+            lengths, template, pieces = saved.array("lengths", (size,), np.int64), self._first(), {}
+            for name, extra in _EXTRA_ROWS.items() if size else ():
+                ends, model = np.cumsum(lengths + extra), (template or saved.arrays)[name]
                 joined = saved.array(name, (int(ends[-1]), *model.shape[1:]), model.dtype)
                 pieces[name] = np.split(joined, ends[:-1])
-            episodes = [_episode({n: p[i] for n, p in pieces.items()}, like) for i in range(size)]
+            episodes = [
+                _checked_episode({n: p[i] for n, p in pieces.items()}, template)
+                for i in range(size)
+            ]
             rng = saved.generator()
         self._episodes, self._rng = episodes, rng
 

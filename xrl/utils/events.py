@@ -33,7 +33,7 @@ class EventFile:
     def write(self, values: list[dict[str, Any]], step: int, walltime: float | None = None) -> None:
         self._add(walltime, step=step, summary={"value": values})
 
-    def forget_after(self, step: int) -> None:
+    def purge_after(self, step: int) -> None:
         """Have TensorBoard drop what earlier files in the folder hold for later steps."""
         self._add(None, step=step + 1, session_log={"status": "START"})
 

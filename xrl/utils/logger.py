@@ -34,7 +34,7 @@ _FORMAT = logging.Formatter(
 )
 
 
-class _Terminal(logging.Handler):
+class _StdoutHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             # Looks up stdout each time, because progress bars and notebooks replace it.
@@ -46,9 +46,9 @@ class _Terminal(logging.Handler):
 _logger = logging.getLogger("xrl.utils.logger")
 _logger.propagate = False  # or a script that configures logging would see each line twice
 _logger.setLevel(DEBUG)
-_terminal = _Terminal()
-_terminal.setFormatter(_FORMAT)
-_logger.addHandler(_terminal)
+_stdout_handler = _StdoutHandler()
+_stdout_handler.setFormatter(_FORMAT)
+_logger.addHandler(_stdout_handler)
 _file: logging.FileHandler | None = None
 _dir: str | None = None
 

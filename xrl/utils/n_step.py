@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from xrl._checks import count, fraction
-from xrl.utils._arrays import numeric
+from xrl.utils._arrays import numeric_array
 
 __all__ = ["NStep"]
 
@@ -16,21 +16,21 @@ class NStep:
 
     def __init__(self, n: int, gamma: float) -> None:
         self._n, self._gamma = count("n", n), fraction("gamma", gamma)
-        self._waiting: deque[tuple[Any, Any, float]] = deque()
+        self._pending: deque[tuple[Any, Any, float]] = deque()
 
     def push(
         self, obs: Any, act: Any, reward: float, next_obs: Any, terminated: bool, truncated: bool
     ) -> list[_Transition]:
         """Take one step. Returns the transitions it completes, as arguments for `append`."""
         # Copied, since an env may reuse its buffer before the transition is complete.
-        obs, act = numeric("obs", obs).copy(), numeric("act", act).copy()
-        next_obs = numeric("next_obs", next_obs).copy()
-        self._waiting.append((obs, act, float(numeric("reward", reward).item())))
+        obs, act = numeric_array("obs", obs).copy(), numeric_array("act", act).copy()
+        next_obs = numeric_array("next_obs", next_obs).copy()
+        self._pending.append((obs, act, float(numeric_array("reward", reward).item())))
         complete = []
-        while len(self._waiting) >= (1 if terminated or truncated else self._n):
-            total = sum(self._gamma**k * step[2] for k, step in enumerate(self._waiting))
-            steps = len(self._waiting)
-            obs, act, _ = self._waiting.popleft()
+        while len(self._pending) >= (1 if terminated or truncated else self._n):
+            total = sum(self._gamma**k * step[2] for k, step in enumerate(self._pending))
+            steps = len(self._pending)
+            obs, act, _ = self._pending.popleft()
             # A time limit ends the sum, but is not terminal: the value of next_obs still counts.
             complete.append((obs, act, total, next_obs, bool(terminated), steps))
         return complete

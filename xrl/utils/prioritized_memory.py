@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xrl._checks import fraction
-from xrl.utils._arrays import Array, numeric
-from xrl.utils._memory_file import Contents
+from xrl.utils._arrays import Array, numeric_array
+from xrl.utils._memory_file import SavedMemory
 from xrl.utils._sum_tree import SumTree
 from xrl.utils.replay_memory import Batch, ReplayMemory
 
 __all__ = ["PrioritizedMemory"]
 
-_FLOOR = 1e-6  # so that a transition with no error can still be drawn
+_MIN_PRIORITY = 1e-6  # so that a transition with no error can still be drawn
 
 
 class PrioritizedMemory(ReplayMemory):
@@ -39,7 +39,7 @@ class PrioritizedMemory(ReplayMemory):
         self._alpha = fraction("alpha", alpha)
         self._priorities = np.zeros(self.max_size)  # without alpha, so that any alpha loads them
         self._tree = SumTree(self.max_size)
-        self._highest = 1.0
+        self._max_priority = 1.0
 
     def make_index(self, batch_size: int) -> Array:
         """One index from each of `batch_size` equal shares of the total priority."""
@@ -58,12 +58,14 @@ class PrioritizedMemory(ReplayMemory):
     def update_priorities(self, indices: Any, td_errors: Any) -> None:
         """Set the priorities at `indices` to the size of their errors."""
         indices = self._checked_indices(indices).reshape(-1)
-        priorities = np.abs(numeric("td_errors", td_errors).astype(float)).reshape(-1) + _FLOOR
+        priorities = (
+            np.abs(numeric_array("td_errors", td_errors).astype(float)).reshape(-1) + _MIN_PRIORITY
+        )
         if len(priorities) != len(indices):
             raise ValueError(f"There are {len(indices)} indices but {len(priorities)} td_errors.")
         if not np.isfinite(priorities).all():
             raise ValueError("td_errors has a NaN or an infinity. Has the loss diverged?")
-        self._highest = max(self._highest, float(priorities.max()))
+        self._max_priority = max(self._max_priority, float(priorities.max()))
         self._set(indices, priorities)
 
     def _set(self, indices: Array, priorities: Array | float) -> None:
@@ -73,22 +75,26 @@ class PrioritizedMemory(ReplayMemory):
 
     def _store(self, rows: tuple[int, ...], values: tuple[Any, ...]) -> Array:
         indices = super()._store(rows, values)
-        self._set(indices, self._highest)
+        self._set(indices, self._max_priority)
         return indices
 
-    def _contents(self) -> Contents:
-        contents = super()._contents()
-        contents.header["max_priority"] = self._highest
-        contents.arrays["priority"] = self._priorities[: self._size]
-        return contents
+    def _to_saved(self) -> SavedMemory:
+        saved = super()._to_saved()
+        saved.header["max_priority"] = self._max_priority
+        saved.arrays["priority"] = self._priorities[: self._size]
+        return saved
 
-    def _restored(self, saved: Contents) -> dict[str, Any]:
-        restored = super()._restored(saved)
-        size, highest = restored["_size"], float(saved.header["max_priority"])
-        found = self._ordered(saved, saved.array("priority", (size,), np.float64))
-        if not (0 < highest < np.inf and ((found > 0) & (found <= highest)).all()):
+    def _attributes_from(self, saved: SavedMemory) -> dict[str, Any]:
+        attributes = super()._attributes_from(saved)
+        size, max_priority = attributes["_size"], float(saved.header["max_priority"])
+        found = self._in_ring_order(saved, saved.array("priority", (size,), np.float64))
+        if not (0 < max_priority < np.inf and ((found > 0) & (found <= max_priority)).all()):
             raise ValueError("its priorities are not all positive and finite")
         priorities, tree = np.zeros(self.max_size), SumTree(self.max_size)
         priorities[:size] = found
         tree.set(np.arange(size), found**self._alpha)
-        return restored | {"_priorities": priorities, "_tree": tree, "_highest": highest}
+        return attributes | {
+            "_priorities": priorities,
+            "_tree": tree,
+            "_max_priority": max_priority,
+        }

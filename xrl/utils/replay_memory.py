@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 
 from xrl._checks import count
 from xrl.utils import _memory_file
-from xrl.utils._arrays import Array, fitted, numeric, storage_dtype
-from xrl.utils._memory_file import Contents, PathLike
+from xrl.utils._arrays import Array, exact_array, numeric_array, storage_dtype
+from xrl.utils._memory_file import PathLike, SavedMemory
 
 __all__ = ["Batch", "ReplayMemory"]
 
@@ -98,15 +98,15 @@ class ReplayMemory:
 
     def save(self, pathname: PathLike) -> None:
         """Write the whole memory to exactly that path, atomically."""
-        _memory_file.write(pathname, self._KIND, self._rng, self._contents())
+        _memory_file.write(pathname, self._KIND, self._rng, self._to_saved())
 
     def load(self, pathname: PathLike) -> None:
         """Replace the contents with a saved memory's. On any error, nothing changes."""
         with _memory_file.read(pathname, self._KIND) as saved:
-            restored = self._restored(saved)
-        vars(self).update(restored)
+            attributes = self._attributes_from(saved)
+        vars(self).update(attributes)
 
-    def _layout(self, obs_dtype: DTypeLike) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+    def _column_types(self, obs_dtype: DTypeLike) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
         return {
             "obs": (self._obs_shape, obs_dtype),
             "action": (self._act_shape, np.int64 if self._discrete else np.float32),
@@ -117,18 +117,18 @@ class ReplayMemory:
         }
 
     def _allocate(self, obs_dtype: DTypeLike) -> dict[str, Array]:
-        layout = self._layout(obs_dtype).items()
-        return {name: np.zeros((self.max_size, *shape), dtype) for name, (shape, dtype) in layout}
+        types = self._column_types(obs_dtype).items()
+        return {name: np.zeros((self.max_size, *shape), dtype) for name, (shape, dtype) in types}
 
     def _store(self, rows: tuple[int, ...], values: tuple[Any, ...]) -> Array:
         obs_dtype = self._obs_dtype
         if obs_dtype is None:
-            obs_dtype = storage_dtype(numeric("obs", values[0]))
+            obs_dtype = storage_dtype(numeric_array("obs", values[0]))
         # Check every field before writing any, or an error would leave half a transition.
         fields = {
-            name: fitted(name, value, rows + shape, dtype)
+            name: exact_array(name, value, rows + shape, dtype)
             for (name, (shape, dtype)), value in zip(
-                self._layout(obs_dtype).items(), values, strict=True
+                self._column_types(obs_dtype).items(), values, strict=True
             )
         }
         if fields["steps"].min() < 1:
@@ -149,7 +149,7 @@ class ReplayMemory:
         return count("batch_size", batch_size)
 
     def _checked_indices(self, given: Any) -> Array:
-        indices = numeric("indices", given)
+        indices = numeric_array("indices", given)
         if not indices.size or indices.dtype.kind not in "iu":
             raise ValueError(f"Indices must be one or more integers, not {given!r:.80}.")
         if indices.min() < 0 or indices.max() >= self._size:
@@ -160,15 +160,15 @@ class ReplayMemory:
         fields = {name: column.take(indices, axis=0) for name, column in self._columns.items()}
         return Batch(**fields, weights=np.ones(indices.shape, np.float32), indices=indices)
 
-    def _contents(self) -> Contents:
+    def _to_saved(self) -> SavedMemory:
         columns = self._columns or {
             name: np.zeros((0, *shape), dtype)
-            for name, (shape, dtype) in self._layout(self._obs_dtype or np.float32).items()
+            for name, (shape, dtype) in self._column_types(self._obs_dtype or np.float32).items()
         }
         header = {"max_size": self.max_size, "size": self._size, "next": self._next}
-        return Contents(header, {name: column[: self._size] for name, column in columns.items()})
+        return SavedMemory(header, {name: column[: self._size] for name, column in columns.items()})
 
-    def _restored(self, saved: Contents) -> dict[str, Any]:
+    def _attributes_from(self, saved: SavedMemory) -> dict[str, Any]:
         """The attributes that `saved` gives this memory. It changes none of them itself."""
         size = count("its size", saved.header["size"], 0)
         following = count("its next index", saved.header["next"], 0)
@@ -180,19 +180,21 @@ class ReplayMemory:
         if size and self._obs_dtype is not None:
             obs_dtype = self._obs_dtype
         columns = self._allocate(obs_dtype)
-        for name, (shape, dtype) in self._layout(obs_dtype).items():
-            columns[name][:size] = self._ordered(saved, saved.array(name, (size, *shape), dtype))
+        for name, (shape, dtype) in self._column_types(obs_dtype).items():
+            columns[name][:size] = self._in_ring_order(
+                saved, saved.array(name, (size, *shape), dtype)
+            )
         return {
             "_columns": columns if size else {},
             "_obs_dtype": obs_dtype if size else self._obs_dtype,
             "_size": size,
-            "_next": (following if self._keeps_order(saved) else size) % self.max_size,
+            "_next": (following if self._same_max_size(saved) else size) % self.max_size,
             "_rng": saved.generator(),
         }
 
-    def _keeps_order(self, saved: Contents) -> bool:
+    def _same_max_size(self, saved: SavedMemory) -> bool:
         return bool(saved.header["max_size"] == self.max_size)
 
-    def _ordered(self, saved: Contents, rows: Array) -> Array:
+    def _in_ring_order(self, saved: SavedMemory, rows: Array) -> Array:
         """A ring of another length wraps elsewhere, so there the oldest row goes first."""
-        return rows if self._keeps_order(saved) else np.roll(rows, -saved.header["next"], axis=0)
+        return rows if self._same_max_size(saved) else np.roll(rows, -saved.header["next"], axis=0)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from xrl.utils._arrays import Array, numeric
+from xrl.utils._arrays import Array, numeric_array
 
 __all__ = ["calc_discount_sum_rewards", "calc_gae"]
 
 
 def calc_discount_sum_rewards(rewards: Any, gamma: float) -> Array:
     """For each step, the discounted sum of the rewards from there on."""
-    sums = numeric("rewards", rewards).astype(np.float64)
+    sums = numeric_array("rewards", rewards).astype(np.float64)
     for t in reversed(range(len(sums) - 1)):
         sums[t] += gamma * sums[t + 1]
     return sums
@@ -22,11 +22,14 @@ def calc_gae(rewards: Any, values: Any, next_value: Any, gamma: float, lam: floa
 
     `next_value` is the value after the last step: 0 if that was terminal, but not at a time limit.
     """
-    rewards, values = numeric("rewards", rewards), numeric("values", values).astype(np.float64)
+    rewards, values = (
+        numeric_array("rewards", rewards),
+        numeric_array("values", values).astype(np.float64),
+    )
     if values.squeeze().shape != rewards.squeeze().shape:
         raise ValueError(f"rewards has shape {rewards.shape}, but values has {values.shape}.")
     values = values.reshape(rewards.shape)  # [T] with [T, 1] would broadcast to [T, T]
     following = np.roll(values, -1, axis=0)
-    last = numeric("next_value", next_value)
+    last = numeric_array("next_value", next_value)
     following[-1:] = last.item() if last.size == 1 else last.reshape(values.shape[1:])
     return calc_discount_sum_rewards(rewards + gamma * following - values, gamma * lam)

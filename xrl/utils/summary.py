@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xrl.utils import logger
-from xrl.utils._arrays import numeric
+from xrl.utils._arrays import numeric_array
 from xrl.utils.events import EventFile, load_tensorboard
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]
@@ -20,7 +20,7 @@ _owner: object = None  # the process and folder that the writer is for
 def add_scalar(
     tag: str, scalar_value: Any, global_step: int | None = None, walltime: float | None = None
 ) -> None:
-    value = numeric(tag, scalar_value)
+    value = numeric_array(tag, scalar_value)
     if value.size != 1:
         raise ValueError(f"{tag} must be one number, but has shape {value.shape}.")
     _write({"tag": tag, "simple_value": float(value.item())}, global_step, walltime)
@@ -34,7 +34,7 @@ def add_histogram(
     walltime: float | None = None,
 ) -> None:
     """The distribution of the finite `values`. `bins` is as for `numpy.histogram`."""
-    data = numeric(tag, values).astype(float)
+    data = numeric_array(tag, values).astype(float)
     data = data[np.isfinite(data)]
     if not data.size:
         raise ValueError(f"{tag} has no finite values to make a histogram of.")

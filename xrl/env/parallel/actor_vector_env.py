@@ -16,12 +16,12 @@ from gymnasium.vector.utils import batch_space
 
 import xrl
 from xrl.env.parallel import infos
-from xrl.env.parallel.env_actor import Block
-from xrl.env.parallel.env_actor_proxy import Runner, Ticket, discard
-from xrl.env.parallel.restarts import Restarts
-from xrl.env.parallel.shared_memory import Array, Board
-from xrl.env.parallel.shared_step import Express, Step
-from xrl.env.parallel.space_codec import FIXED, Layout
+from xrl.env.parallel.env_actor import PackedStep
+from xrl.env.parallel.env_actor_proxy import EnvActorProxy, EnvCall, discard
+from xrl.env.parallel.restarts import RestartPolicy
+from xrl.env.parallel.shared_memory import Array, StepBuffers
+from xrl.env.parallel.shared_step import BatchedStep, SharedStepper
+from xrl.env.parallel.space_codec import ARRAY_SPACES, SpaceCodec
 
 
 class ActorVectorEnv(VectorEnv):
@@ -29,29 +29,32 @@ class ActorVectorEnv(VectorEnv):
 
     def __init__(
         self,
-        runners: list[Runner],
-        restarts: Restarts,
+        proxies: list[EnvActorProxy],
+        restarts: RestartPolicy,
         mode: AutoresetMode,
         observation_space: Space[Any],
         action_space: Space[Any],
         metadata: dict[str, Any],
         render_mode: str | None,
     ) -> None:
-        self.num_envs, self.num_actors = runners[-1].envs.stop, len(runners)
+        self.num_envs, self.num_actors = proxies[-1].envs.stop, len(proxies)
         self.autoreset_mode, self.render_mode = mode, render_mode
         self.metadata = {**metadata, "autoreset_mode": mode}
         self.single_observation_space, self.single_action_space = observation_space, action_space
         self.observation_space = batch_space(observation_space, self.num_envs)
         self.action_space = batch_space(action_space, self.num_envs)
-        self._runners, self._restarts = runners, restarts
-        self._runner_of = [runner for runner in runners for _ in runner.envs]
-        self._observed, self._acted = Layout(observation_space), Layout(action_space)
-        for runner in runners:
-            runner.layout = self._observed
-        self._infos = infos.Joiner()
-        self._express: Express | None = None
+        self._proxies, self._restarts = proxies, restarts
+        self._proxy_of = [proxy for proxy in proxies for _ in proxy.envs]
+        self._observation_codec, self._action_codec = (
+            SpaceCodec(observation_space),
+            SpaceCodec(action_space),
+        )
+        for proxy in proxies:
+            proxy.observation_codec = self._observation_codec
+        self._infos = infos.InfoBatcher()
+        self._stepper: SharedStepper | None = None
         #: The actors to which lanes were last tried.
-        self._tried: list[Any] = []
+        self._lane_actors: list[Any] = []
         self._in_flight: set[int] = set()
         self._resets = 0
         self._needs_reset = "Call reset() before the first step."
@@ -74,19 +77,21 @@ class ActorVectorEnv(VectorEnv):
         if self._in_flight and (busy := self._in_flight.intersection(indices)):
             raise ValueError(f"Env {min(busy)} has a step in flight. Collect it with recv() first.")
 
-    def _collect(self, tickets: list[Ticket]) -> Step:
-        blocks = [ticket.runner.take(ticket) for ticket in tickets]
+    def _collect(self, calls: list[EnvCall]) -> BatchedStep:
+        packed_steps = [call.proxy.take(call) for call in calls]
         self._needs_reset = ""
-        return self._join(blocks)
+        return self._join(packed_steps)
 
-    def _join(self, blocks: list[Block]) -> Step:
+    def _join(self, packed_steps: list[PackedStep]) -> BatchedStep:
         rewards, terminated, truncated, packed, *columns = (
-            zip(*blocks, strict=True) if blocks else [()] * (4 + self._observed.width)
+            zip(*packed_steps, strict=True)
+            if packed_steps
+            else [()] * (4 + self._observation_codec.num_columns)
         )
         join = bytearray().join  # gives new, writable memory
         flags = np.frombuffer(join(terminated), np.bool_)
         return (
-            self._observed.join(columns, len(flags)),
+            self._observation_codec.decode_observations(columns, len(flags)),
             np.frombuffer(join(rewards)),
             flags,
             np.frombuffer(join(truncated), np.bool_),
@@ -120,19 +125,19 @@ class ActorVectorEnv(VectorEnv):
         if len(seeds) < self.num_envs:
             self._check_ready()
             self._check_idle(range(self.num_envs))
-        self._needs_reset = _BROKEN
+        self._needs_reset = _OUT_OF_STEP
         if len(seeds) == self.num_envs:
             self._in_flight.clear()
-            self._restarts.follow(list(seeds.values()))
-            for runner in self._runners:
-                runner.start_afresh()
+            self._restarts.reseed(list(seeds.values()))
+            for proxy in self._proxies:
+                proxy.prepare_full_reset()
         self._resets += 1
-        tickets = []
-        for runner in self._runners:
-            own = {index: seeds[index] for index in runner.envs if index in seeds}
-            arguments = own, options[runner.rows], self._resets, batch_infos
-            tickets.append(runner.submit("reset", *arguments))
-        step = self._collect(tickets)
+        calls = []
+        for proxy in self._proxies:
+            own = {index: seeds[index] for index in proxy.envs if index in seeds}
+            arguments = own, options[proxy.rows], self._resets, batch_infos
+            calls.append(proxy.submit("reset", *arguments))
+        step = self._collect(calls)
         return step[0], step[4]
 
     def _seeds(self, seed: Any) -> list[int | None]:
@@ -154,31 +159,33 @@ class ActorVectorEnv(VectorEnv):
             )
         return np.flatnonzero(mask).tolist()
 
-    def step(self, actions: Any) -> Step:
+    def step(self, actions: Any) -> BatchedStep:
         if self._needs_reset or self._in_flight:
             self._check_ready()
             self._check_idle(range(self.num_envs))
-        columns = self._acted.columns(actions, self.num_envs)
-        self._needs_reset = _BROKEN
-        express = self._express
-        if express is None or not express.is_sound:
-            express = self._open_express()
-        if express is None:
-            for runner in self._runners:
-                runner.step(columns)
-        elif step := express.step(columns[0]):
+        columns = self._action_codec.action_columns(actions, self.num_envs)
+        self._needs_reset = _OUT_OF_STEP
+        stepper = self._stepper
+        if stepper is None or not stepper.is_usable:
+            stepper = self._open_stepper()
+        if stepper is None:
+            for proxy in self._proxies:
+                proxy.step(columns)
+        elif step := stepper.step(columns[0]):
             self._needs_reset = ""
             return step
-        return self._collect([runner.tickets[-1] for runner in self._runners])
+        return self._collect([proxy.calls[-1] for proxy in self._proxies])
 
-    def _open_express(self) -> Express | None:
-        actors = [runner.actor for runner in self._runners]
-        if self._express is not None or actors != self._tried:
+    def _open_stepper(self) -> SharedStepper | None:
+        actors = [proxy.actor for proxy in self._proxies]
+        if self._stepper is not None or actors != self._lane_actors:
             spaces = self.single_observation_space, self.single_action_space
-            if all(isinstance(space, FIXED) for space in spaces):
-                self._express = Express.open(self._runners, Board(self.num_envs, *spaces))
-            self._tried = actors
-        return self._express
+            if all(isinstance(space, ARRAY_SPACES) for space in spaces):
+                self._stepper = SharedStepper.open(
+                    self._proxies, StepBuffers(self.num_envs, *spaces)
+                )
+            self._lane_actors = actors
+        return self._stepper
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
         """Start a step of the envs in `env_ids`, or of all, and return at once."""
@@ -192,14 +199,16 @@ class ActorVectorEnv(VectorEnv):
             raise ValueError(f"env_ids names an env twice: {indices}.")
         if not indices:
             return
-        columns = self._acted.columns(actions, len(indices))
-        rows: dict[Runner, list[int]] = {}
+        columns = self._action_codec.action_columns(actions, len(indices))
+        rows: dict[EnvActorProxy, list[int]] = {}
         for row in sorted(range(len(indices)), key=indices.__getitem__):
-            rows.setdefault(self._runner_of[indices[row]], []).append(row)
-        self._needs_reset = _BROKEN
-        for runner, own in rows.items():
+            rows.setdefault(self._proxy_of[indices[row]], []).append(row)
+        self._needs_reset = _OUT_OF_STEP
+        for proxy, own in rows.items():
             chosen = [indices[row] for row in own]
-            runner.submit(method, chosen, *self._acted.cut(columns, own), indices=chosen)
+            proxy.submit(
+                method, chosen, *self._action_codec.encode_actions(columns, own), indices=chosen
+            )
         self._in_flight.update(indices)
         self._needs_reset = ""
 
@@ -217,27 +226,27 @@ class ActorVectorEnv(VectorEnv):
                 "Start steps with send()."
             )
         ready = self._wait(min_envs, timeout)
-        ids = [index for ticket in ready for index in ticket.indices]
-        self._needs_reset = _BROKEN
+        ids = [index for call in ready for index in call.indices]
+        self._needs_reset = _OUT_OF_STEP
         self._in_flight.difference_update(ids)
         return *self._collect(ready), np.array(ids, np.int64)
 
-    def _wait(self, min_envs: int, timeout: float | None) -> list[Ticket]:
+    def _wait(self, min_envs: int, timeout: float | None) -> list[EnvCall]:
         """The tickets that have their results. Shares are mended meanwhile, a stage at a time."""
         deadline = None if timeout is None else monotonic() + timeout
-        tickets = [ticket for runner in self._runners for ticket in runner.tickets]
+        calls = [call for proxy in self._proxies for call in proxy.calls]
         while True:
-            waiting = [ticket for ticket in tickets if ticket.result is None]
-            missing = min_envs - sum(len(t.indices) for t in tickets if t.result is not None)
+            waiting = [call for call in calls if call.result is None]
+            missing = min_envs - sum(len(t.indices) for t in calls if t.result is not None)
             left = None if deadline is None else max(deadline - monotonic(), 0)
             done = set(xrl.wait({t.awaited() for t in waiting}, int(missing > 0), left)[0])
-            self._needs_reset = _BROKEN
-            for ticket in waiting:
-                if ticket.awaited() in done:
-                    ticket.runner.advance(ticket)
+            self._needs_reset = _OUT_OF_STEP
+            for call in waiting:
+                if call.awaited() in done:
+                    call.proxy.advance(call)
             self._needs_reset = ""
-            ready = [ticket for ticket in tickets if ticket.result is not None]
-            if left == 0 or sum(len(ticket.indices) for ticket in ready) >= min_envs:
+            ready = [call for call in calls if call.result is not None]
+            if left == 0 or sum(len(call.indices) for call in ready) >= min_envs:
                 return ready
 
     def _indices(self, env_ids: Any) -> list[int]:
@@ -256,17 +265,17 @@ class ActorVectorEnv(VectorEnv):
     ) -> list[Any]:
         """`function(env, *arguments[index])` for each env named, in that env's actor."""
         self._check_open()
-        tickets = []
-        for runner in self._runners:
-            if own := {index: arguments[index] for index in runner.envs if index in arguments}:
-                tickets.append(Ticket(runner, "apply", (function, own), list(own)))
+        calls = []
+        for proxy in self._proxies:
+            if own := {index: arguments[index] for index in proxy.envs if index in arguments}:
+                calls.append(EnvCall(proxy, "apply", (function, own), list(own)))
         results: dict[int, Any] = {}
         try:
-            for ticket in tickets:
-                results.update(zip(ticket.indices, ticket.runner.finish(ticket), strict=True))
+            for call in calls:
+                results.update(zip(call.indices, call.proxy.finish(call), strict=True))
         finally:
-            for ticket in tickets:
-                discard(ticket.future)
+            for call in calls:
+                discard(call.future)
         return [results[index] for index in arguments]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -289,7 +298,7 @@ class ActorVectorEnv(VectorEnv):
         with suppress(Exception):  # a rebuilt env must not get what the caller does to them later
             values = deepcopy(values)
         for index, value in values.items():
-            self._runner_of[index].attributes[index][name] = value
+            self._proxy_of[index].attributes[index][name] = value
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
@@ -304,15 +313,15 @@ class ActorVectorEnv(VectorEnv):
 
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
         """Give the envs `timeout` seconds to close, then end their actors."""
-        self._needs_reset, self._express = "closed", None
-        closing = [runner.actor.close_envs.future() for runner in self._runners]
+        self._needs_reset, self._stepper = "closed", None
+        closing = [proxy.actor.close_envs.future() for proxy in self._proxies]
         try:
             xrl.wait(closing, len(closing), timeout)
         finally:
-            for runner, future in zip(self._runners, closing, strict=True):
-                for unread in (future, runner.repair, *(t.future for t in runner.tickets)):
+            for proxy, future in zip(self._proxies, closing, strict=True):
+                for unread in (future, proxy.rebuilding, *(t.future for t in proxy.calls)):
                     discard(unread)
-                xrl.kill(runner.actor)
+                xrl.kill(proxy.actor)
 
     def __enter__(self) -> "ActorVectorEnv":
         return self
@@ -324,7 +333,7 @@ class ActorVectorEnv(VectorEnv):
         """Dropping the handles ends the actors. Nothing may wait in a finalizer."""
 
 
-_BROKEN = "The last step failed or was interrupted, so the envs are out of step. Call reset()."
+_OUT_OF_STEP = "The last step failed or was interrupted, so the envs are out of step. Call reset()."
 
 
 def _call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -22,13 +22,13 @@ Columns = dict[Any, tuple[list[int], Any, Any]]
 _NESTED, _OBJECTS = "nested", "objects"
 _PLAIN = (int, float, bool)
 #: A table's form and its bytes; or columns; or None if every info is empty.
-Packed = tuple[bytes, bytes] | Columns | None
+PackedInfos = tuple[bytes, bytes] | Columns | None
 #: Each env's own info, in order.
-Unbatched = list[dict[Any, Any]]
+UnbatchedInfos = list[dict[Any, Any]]
 _NUMBERS = (*_PLAIN, np.float64, np.float32, np.int64, np.int32, np.uint8)
 
 
-def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
+def pack(infos: Sequence[dict[Any, Any]]) -> PackedInfos:
     if not any(infos):
         return None
     count, width = len(infos), len(infos[0])
@@ -39,15 +39,15 @@ def pack(infos: Sequence[dict[Any, Any]]) -> Packed:
         values += info.values()
     types = [*map(type, values)]
     if keys == keys[:width] * count and types == types[:width] * count:
-        form, layout = _table(tuple(keys[:width]), tuple(types[:width]), count)
+        schema, packer = _table(tuple(keys[:width]), tuple(types[:width]), count)
         try:
-            return form, layout.pack(*values)
+            return schema, packer.pack(*values)
         except struct.error:  # no table, or a whole number of more than 64 bits
             pass
     return _to_columns(enumerate(infos))
 
 
-def unbatched(infos: Sequence[dict[Any, Any]]) -> Unbatched:
+def unbatched(infos: Sequence[dict[Any, Any]]) -> UnbatchedInfos:
     """In place of `pack`. The copies keep envs that return one and the same dict apart."""
     return [copy(info) if isinstance(info, dict) else {**(info or {})} for info in infos]
 
@@ -62,43 +62,43 @@ def _table(keys: tuple[Any, ...], types: tuple[type, ...], count: int) -> tuple[
 
 
 @functools.lru_cache(maxsize=256)
-def _read_form(form: bytes) -> tuple[np.dtype[Any], list[tuple[str, str, type]]]:
-    keys, types = pickle.loads(form)
+def _read_schema(schema: bytes) -> tuple[np.dtype[Any], list[tuple[str, str, type]]]:
+    keys, types = pickle.loads(schema)
     fields = [(key, f"_{key}", kind) for key, kind in zip(keys, types, strict=True)]
     return np.dtype([(key, kind) for key, _, kind in fields]), fields
 
 
-class Joiner:
+class InfoBatcher:
     """Makes the batched infos, from what `pack` gave each actor."""
 
     def __init__(self) -> None:
         # The latest table's form and bytes, and each entry of the infos as a view of those.
-        self._form, self._table = b"", bytearray()
+        self._schema, self._table = b"", bytearray()
         self._views: dict[str, Any] = {}
 
-    def join(self, packed: Sequence[Packed], sizes: Iterable[int]) -> dict[Any, Any]:
-        form = packed[0][0] if type(packed[0]) is tuple else b""
+    def join(self, packed: Sequence[PackedInfos], sizes: Iterable[int]) -> dict[Any, Any]:
+        schema = packed[0][0] if type(packed[0]) is tuple else b""
         tables = []
         for part in packed:
-            if type(part) is not tuple or part[0] != form:
+            if type(part) is not tuple or part[0] != schema:
                 return _join_columns(packed, sizes)
             tables.append(part[1])
         table = b"".join(tables)
-        if form != self._form or len(table) != len(self._table):
-            self._lay_out(form, len(table))
+        if schema != self._schema or len(table) != len(self._table):
+            self._allocate(schema, len(table))
         self._table[:] = table
         return {key: view.copy() for key, view in self._views.items()}
 
-    def _lay_out(self, form: bytes, size: int) -> None:
-        dtype, fields = _read_form(form)
+    def _allocate(self, schema: bytes, size: int) -> None:
+        dtype, fields = _read_schema(schema)
         memory, views = bytearray(size), {}
         table = np.frombuffer(memory, dtype)
         for key, mask_key, _ in fields:
             views[key], views[mask_key] = table[key], np.ones(len(table), np.bool_)
-        self._form, self._table, self._views = form, memory, views
+        self._schema, self._table, self._views = schema, memory, views
 
 
-def _join_columns(packed: Sequence[Packed], sizes: Iterable[int]) -> dict[Any, Any]:
+def _join_columns(packed: Sequence[PackedInfos], sizes: Iterable[int]) -> dict[Any, Any]:
     infos: dict[Any, Any] = {}
     offsets = [0, *accumulate(sizes)]
     for part, offset in zip(packed, offsets, strict=False):
@@ -107,8 +107,8 @@ def _join_columns(packed: Sequence[Packed], sizes: Iterable[int]) -> dict[Any, A
     return infos
 
 
-def _unpack(form: bytes, data: bytes) -> Columns:
-    dtype, fields = _read_form(form)
+def _unpack(schema: bytes, data: bytes) -> Columns:
+    dtype, fields = _read_schema(schema)
     table = np.frombuffer(data, dtype)
     rows = list(range(len(table)))
     return {key: (rows, _OBJECTS, [*map(kind, table[key])]) for key, _, kind in fields}
@@ -124,10 +124,12 @@ def _to_columns(infos: Iterable[tuple[int, dict[Any, Any]]]) -> Columns:
                 values.append(value)
             else:
                 gathered[key] = [row], [value]
-    return {key: (rows, *_store(key, rows, values)) for key, (rows, values) in gathered.items()}
+    return {
+        key: (rows, *_encode_column(key, rows, values)) for key, (rows, values) in gathered.items()
+    }
 
 
-def _store(key: Any, rows: list[int], values: list[Any]) -> tuple[Any, Any]:
+def _encode_column(key: Any, rows: list[int], values: list[Any]) -> tuple[Any, Any]:
     if key != "final_obs":
         first = values[0]
         if isinstance(first, dict) and all(isinstance(value, dict) for value in values):
@@ -148,7 +150,7 @@ def _merge(infos: dict[Any, Any], columns: Columns, offset: int, count: int) -> 
         if kind not in (_NESTED, _OBJECTS):
             values = np.frombuffer(values, kind)
         if key not in infos:
-            infos[key] = {} if kind == _NESTED else _blank(key, values[0], count)
+            infos[key] = {} if kind == _NESTED else _empty_column(key, values[0], count)
             infos[mask_key] = np.zeros(count, np.bool_)
         target = infos[key]
         if kind == _NESTED:
@@ -170,7 +172,7 @@ def _assign(target: Any, where: Any, offset: int, rows: list[int], values: Seque
             target[offset + row] = value
 
 
-def _blank(key: Any, first: Any, count: int) -> np.ndarray[Any, Any]:
+def _empty_column(key: Any, first: Any, count: int) -> np.ndarray[Any, Any]:
     if key != "final_obs":
         if type(first) in _PLAIN or isinstance(first, np.number):
             return np.zeros(count, type(first))

@@ -10,14 +10,14 @@ from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl._checks import check, integer
-from xrl.env.errors import Misfit, blame
+from xrl.env.errors import SpaceMismatch, to_env_error
 from xrl.env.factories import make_factories
 from xrl.env.parallel.actor_vector_env import ActorVectorEnv
-from xrl.env.parallel.env_actor import Plan, Share, check_spaces
-from xrl.env.parallel.env_actor_proxy import Runner
-from xrl.env.parallel.restarts import Restarts
+from xrl.env.parallel.env_actor import EnvActor, EnvActorConfig, check_spaces
+from xrl.env.parallel.env_actor_proxy import EnvActorProxy
+from xrl.env.parallel.restarts import RestartPolicy
 
-_MOST_ENVS = 1_000_000
+_MAX_ENVS = 1_000_000
 
 
 def make_vec(
@@ -47,12 +47,12 @@ def make_vec(
     """
     for name, value in (("num_envs", num_envs), ("num_actors", num_actors)):
         if value is not None:
-            integer(name, value, 1, _MOST_ENVS)
-    integer("max_restarts", max_restarts, -1, _MOST_ENVS)
+            integer(name, value, 1, _MAX_ENVS)
+    integer("max_restarts", max_restarts, -1, _MAX_ENVS)
     check("step_timeout", step_timeout, object, _is_positive, "a positive number of seconds")
     if not isinstance(wrappers, (list, tuple)) or not all(map(callable, wrappers)):
         raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
-    mode = _mode(autoreset_mode)
+    mode = _autoreset_mode(autoreset_mode)
     factories = make_factories(env, num_envs, env_kwargs or {})
     options = dict(actor_options or {})
     if taken := sorted(options.keys() & {"max_restarts", "checkpoint_every", "wait", "name"}):
@@ -60,44 +60,55 @@ def make_vec(
             f"actor_options cannot set {taken[0]}, because make_vec runs its actors itself. "
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
-    count, n_cpu = _size(len(factories), num_actors, options)
+    count, n_cpu = _count_actors(len(factories), num_actors, options)
     # Without `wait`, the constructor of an actor that replaces another holds nobody up.
-    factory = xrl.options(Share, **{"n_cpu": n_cpu, "wait": False, **options})
+    factory = xrl.options(EnvActor, **{"n_cpu": n_cpu, "wait": False, **options})
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
-    plans = [
-        Plan(range(a, b), len(factories), factories[a:b], wrappers, mode, step_timeout)
+    configs = [
+        EnvActorConfig(range(a, b), len(factories), factories[a:b], wrappers, mode, step_timeout)
         for a, b in bounds
     ]
     actors = xrl.spawn(factory, count)
     try:
-        traits = _build(actors, plans)
+        properties = _build(actors, configs)
     except BaseException:
         for actor in actors:
             xrl.kill(actor)
         raise
-    restarts = Restarts(max_restarts)
-    runners = [Runner(a, factory, plan, restarts) for a, plan in zip(actors, plans, strict=True)]
-    return ActorVectorEnv(runners, restarts, mode, *traits)
+    restarts = RestartPolicy(max_restarts)
+    proxies = [
+        EnvActorProxy(a, factory, config, restarts)
+        for a, config in zip(actors, configs, strict=True)
+    ]
+    return ActorVectorEnv(proxies, restarts, mode, *properties)
 
 
-def _build(actors: list[Any], plans: list[Plan]) -> Any:
-    futures = [actor.build.future(plan, {}) for actor, plan in zip(actors, plans, strict=True)]
+def _build(actors: list[Any], configs: list[EnvActorConfig]) -> Any:
+    futures = [
+        actor.build.future(config, {}) for actor, config in zip(actors, configs, strict=True)
+    ]
     errors = []
-    for future, plan in zip(futures, plans, strict=True):  # all are read, or each would be logged
+    for future, config in zip(
+        futures, configs, strict=True
+    ):  # all are read, or each would be logged
         try:
             future.get()
         except xrl.RemoteError as error:
             errors.append(
-                error.cause if isinstance(error.cause, Misfit) else blame(error, plan.envs)
+                error.cause
+                if isinstance(error.cause, SpaceMismatch)
+                else to_env_error(error, config.envs)
             )
     if errors:
         raise errors[0]
-    for future, plan in zip(futures, plans, strict=True):
-        check_spaces(plan.envs[0], future.get(), 0, futures[0].get())
+    for future, config in zip(futures, configs, strict=True):
+        check_spaces(config.envs[0], future.get(), 0, futures[0].get())
     return futures[0].get()
 
 
-def _size(num_envs: int, num_actors: int | None, options: dict[str, Any]) -> tuple[int, float]:
+def _count_actors(
+    num_envs: int, num_actors: int | None, options: dict[str, Any]
+) -> tuple[int, float]:
     """How many actors, and the share of a core with which all of them fit."""
     # A value that makes no sense is refused later, by `xrl.options`.
     given = {key: value for key, value in options.items() if isinstance(value, (int, float))}
@@ -120,7 +131,7 @@ def _is_positive(value: object) -> bool:
     return isinstance(value, numbers.Real) and float(value) > 0
 
 
-def _mode(given: AutoresetMode | str) -> AutoresetMode:
+def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
     for mode in AutoresetMode:
         if given is mode or str(given).lower() in (mode.name.lower(), mode.value.lower()):
             return mode

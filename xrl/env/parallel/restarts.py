@@ -8,48 +8,48 @@ from typing import Any
 import numpy as np
 
 import xrl
-from xrl.env.errors import Misfit, blame
+from xrl.env.errors import SpaceMismatch, to_env_error
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 
 log = logging.getLogger("xrl")
 
 #: The env works, but what it returns cannot be used. A new one would return the same.
-UNMENDABLE = (Misfit, RemoteSerializeError, RemoteDeserializeError)
+UNRECOVERABLE = (SpaceMismatch, RemoteSerializeError, RemoteDeserializeError)
 #: Without a limit, max_restarts=-1 would spin for ever on an env that can no longer start.
-_MOST_TRIES = 50
+_MAX_TRIES = 50
 
 
-class Restarts:
+class RestartPolicy:
     """How many restarts a vector env has left, and the seeds for them."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
         self._entropy: Any = np.random.SeedSequence().entropy
-        self._drawn: Counter[int] = Counter()
+        self._seeds_drawn: Counter[int] = Counter()
 
-    def follow(self, seeds: Sequence[int | None]) -> None:
+    def reseed(self, seeds: Sequence[int | None]) -> None:
         """Make the fresh seeds of a seeded run repeatable."""
         if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
-            self._entropy, self._drawn = [self.used, *seeds], Counter()
+            self._entropy, self._seeds_drawn = [self.used, *seeds], Counter()
 
-    def seed(self, index: int) -> int:
+    def next_seed(self, index: int) -> int:
         """Each env has a series of its own, so the order in which faults arrive does not count."""
-        self._drawn[index] += 1
-        series = np.random.SeedSequence(self._entropy, spawn_key=(index, self._drawn[index]))
+        self._seeds_drawn[index] += 1
+        series = np.random.SeedSequence(self._entropy, spawn_key=(index, self._seeds_drawn[index]))
         return int(series.generate_state(1)[0] >> 1)
 
-    def take(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
+    def spend(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
         """Spend a restart on `error`, or raise it."""
-        if isinstance(error, UNMENDABLE):
+        if isinstance(error, UNRECOVERABLE):
             advice = ""
         elif not self.limit:
             advice = "To rebuild failed envs, set max_restarts."
         elif self.used == self.limit:
             advice = f"All {self.limit} restarts are used up."
-        elif tries >= _MOST_TRIES:
+        elif tries >= _MAX_TRIES:
             advice = f"It has failed {tries} times in a row, so rebuilding does not mend it."
         else:
             self.used += 1
-            log.warning("%s", blame(error, envs, f"Rebuilding (restart {self.used})."))
+            log.warning("%s", to_env_error(error, envs, f"Rebuilding (restart {self.used})."))
             return
-        raise blame(error, envs, advice) from None
+        raise to_env_error(error, envs, advice) from None

@@ -14,7 +14,7 @@ _CACHE_LINE = 64
 _WIDEST = np.dtype(np.longdouble)
 
 
-class Side(NamedTuple):
+class ResultBuffer(NamedTuple):
     """One step's results, with a row for each env."""
 
     observations: Array
@@ -22,19 +22,19 @@ class Side(NamedTuple):
     terminated: Array
     truncated: Array
 
-    def raw(self, rows: slice) -> list[memoryview]:
+    def row_bytes(self, rows: slice) -> list[memoryview]:
         """The bytes of those rows, for each column."""
         return [column[rows].reshape(-1).view(np.uint8).data for column in self]
 
-    def writer(self, rows: slice) -> Callable[[list[Any]], infos.Packed]:
+    def writer(self, rows: slice) -> Callable[[list[Any]], infos.PackedInfos]:
         """A function that writes what those envs' steps returned, and packs their infos."""
         out, rewards_out = self.observations[rows], self.rewards[rows]
-        *_, terminated_out, truncated_out = self.raw(rows)
+        *_, terminated_out, truncated_out = self.row_bytes(rows)
         # Concatenating checks every axis but the first, casts as Gymnasium does, and copies once.
         end_to_end = out.reshape(-1, *out.shape[2:]) if out.ndim > 1 and out.size else None
         lengths = [*out.shape[1:2]] * len(out)
 
-        def write(steps: list[Any]) -> infos.Packed:
+        def write(steps: list[Any]) -> infos.PackedInfos:
             observations, rewards, terminated, truncated, info_list = zip(*steps, strict=True)
             if end_to_end is not None and [*map(len, observations)] == lengths:
                 np.concatenate(observations, out=end_to_end)
@@ -48,29 +48,29 @@ class Side(NamedTuple):
         return write
 
 
-class Board:
+class StepBuffers:
     """Says where everything lies, the same in every process.
 
     There are two sides for results. Steps write to them in turn, so that the last good
     observations outlive a crash in mid-write.
     """
 
-    def __init__(self, count: int, observed: Any, acted: Any) -> None:
+    def __init__(self, count: int, observation_space: Any, action_space: Any) -> None:
         scalars = [((count,), np.dtype(kind)) for kind in (np.float64, np.bool_, np.bool_)]
-        side = [((count, *observed.shape), observed.dtype), *scalars]
-        self.action_shape = count, *acted.shape
+        slot = [((count, *observation_space.shape), observation_space.dtype), *scalars]
+        self.action_shape = count, *action_space.shape
         self.size = _padded(self.action_shape, _WIDEST)
         self._columns = []
-        for shape, dtype in side * 2:
+        for shape, dtype in slot * 2:
             self._columns.append((shape, dtype, self.size))
             self.size += _padded(shape, dtype)
 
     def actions(self, memory: memoryview, dtype: Any) -> Array:
         return np.ndarray(self.action_shape, dtype, memory)
 
-    def sides(self, memory: memoryview) -> tuple[Side, Side]:
+    def results(self, memory: memoryview) -> tuple[ResultBuffer, ResultBuffer]:
         columns = [np.ndarray(shape, dtype, memory, at) for shape, dtype, at in self._columns]
-        return Side(*columns[:4]), Side(*columns[4:])
+        return ResultBuffer(*columns[:4]), ResultBuffer(*columns[4:])
 
 
 def _padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -10,77 +10,88 @@ import numpy as np
 
 import xrl
 from xrl.env.parallel import infos
-from xrl.env.parallel.env_actor import Block
-from xrl.env.parallel.env_actor_proxy import Runner
-from xrl.env.parallel.shared_memory import Array, Board, Side
+from xrl.env.parallel.env_actor import PackedStep
+from xrl.env.parallel.env_actor_proxy import EnvActorProxy
+from xrl.env.parallel.shared_memory import Array, ResultBuffer, StepBuffers
 
-Step = tuple[Any, Array, Array, Array, dict[str, Any]]
+BatchedStep = tuple[Any, Array, Array, Array, dict[str, Any]]
 
 
-class _Leg:
+class _LaneFuture:
     """One actor's lane. It reads like the future of that actor's latest step."""
 
-    def __init__(self, runner: Runner, lane: Any, sides: tuple[Side, Side]) -> None:
-        self.runner, self.actor, self.lane = runner, runner.actor, lane
+    def __init__(
+        self, proxy: EnvActorProxy, lane: Any, results: tuple[ResultBuffer, ResultBuffer]
+    ) -> None:
+        self.proxy, self.actor, self.lane = proxy, proxy.actor, lane
         #: For each side of the board, this actor's rows as a block without infos.
-        self.blocks = [(*raw[1:], None, raw[0]) for raw in (s.raw(runner.rows) for s in sides)]
-        self.side = 0
+        self.packed_steps = [
+            (*row_bytes[1:], None, row_bytes[0])
+            for row_bytes in (s.row_bytes(proxy.rows) for s in results)
+        ]
+        self.slot = 0
 
-    def get(self) -> Block:
-        block = self.blocks[self.side]
-        return *block[:3], self.lane.get(), *block[4:]
+    def get(self) -> PackedStep:
+        packed = self.packed_steps[self.slot]
+        return *packed[:3], self.lane.get(), *packed[4:]
 
 
-class Express:
+class SharedStepper:
     """Lanes to one set of actors. The lane to a replaced actor fails, and tickets take over."""
 
-    def __init__(self, runners: list[Runner], lanes: list[Any], board: Board) -> None:
-        self._board, self._memory = board, lanes[0].memory
-        self._sides, self._side = board.sides(self._memory), 0
-        self._legs = [_Leg(*pair, self._sides) for pair in zip(runners, lanes, strict=True)]
-        self._lanes, self._sizes = lanes, [len(runner.envs) for runner in runners]
-        self._infos = infos.Joiner()
+    def __init__(
+        self, proxies: list[EnvActorProxy], lanes: list[Any], buffers: StepBuffers
+    ) -> None:
+        self._buffers, self._memory = buffers, lanes[0].memory
+        self._results, self._slot = buffers.results(self._memory), 0
+        self._futures = [
+            _LaneFuture(*pair, self._results) for pair in zip(proxies, lanes, strict=True)
+        ]
+        self._lanes, self._sizes = lanes, [len(proxy.envs) for proxy in proxies]
+        self._infos = infos.InfoBatcher()
         #: For each dtype of actions: where they go, and the request for each side.
-        self._inboxes: dict[np.dtype[Any], tuple[Array, list[bytes]]] = {}
+        self._action_buffers: dict[np.dtype[Any], tuple[Array, list[bytes]]] = {}
         #: False while a step is under way, and for good if one did not end well.
-        self.is_sound = True
+        self.is_usable = True
 
     @classmethod
-    def open(cls, runners: list[Runner], board: Board) -> "Express | None":
+    def open(cls, proxies: list[EnvActorProxy], buffers: StepBuffers) -> "SharedStepper | None":
         """None unless every actor can be reached by lane."""
         lanes: list[Any] = []
-        for runner in runners:
+        for proxy in proxies:
             first = lanes[0] if lanes else None
             try:
-                lane = xrl.lane(runner.actor.open_lane, board.size, beside=first)
+                lane = xrl.lane(proxy.actor.open_lane, buffers.size, beside=first)
             except xrl.RemoteError:  # the ordinary call that follows fails too, and is mended
                 return None
             if lane is None:
                 return None
             lanes.append(lane)
-        return cls(runners, lanes, board)
+        return cls(proxies, lanes, buffers)
 
-    def step(self, actions: Array) -> Step | None:
+    def step(self, actions: Array) -> BatchedStep | None:
         """None if an actor failed. Every runner then has a ticket for its part of the step."""
-        inbox, requests = self._inboxes.get(actions.dtype) or self._add_inbox(actions.dtype)
-        inbox[...] = actions
-        self._side = side = 1 - self._side
-        self.is_sound = False
+        action_buffer, requests = self._action_buffers.get(
+            actions.dtype
+        ) or self._add_action_buffer(actions.dtype)
+        action_buffer[...] = actions
+        self._slot = slot = 1 - self._slot
+        self.is_usable = False
         for lane in self._lanes:
-            lane.start(requests[side])
+            lane.start(requests[slot])
         packed = []
         try:
             for lane in self._lanes:
                 packed.append(lane.get())
         except BaseException as error:
-            self._hand_over(actions)
+            self._fall_back_to_calls(actions)
             if isinstance(error, xrl.RemoteError):
                 return None
             raise
-        for leg in self._legs:
-            leg.runner.latest = leg.blocks[side], {}
-        self.is_sound = True
-        observations, rewards, terminated, truncated = self._sides[side]
+        for future in self._futures:
+            future.proxy.latest = future.packed_steps[slot], {}
+        self.is_usable = True
+        observations, rewards, terminated, truncated = self._results[slot]
         return (
             observations.copy(),
             rewards.copy(),
@@ -89,11 +100,13 @@ class Express:
             self._infos.join(packed, self._sizes) if any(packed) else {},
         )
 
-    def _add_inbox(self, dtype: np.dtype[Any]) -> tuple[Array, list[bytes]]:
-        requests = [bytes([side]) + dtype.str.encode() for side in (0, 1)]
-        return self._inboxes.setdefault(dtype, (self._board.actions(self._memory, dtype), requests))
+    def _add_action_buffer(self, dtype: np.dtype[Any]) -> tuple[Array, list[bytes]]:
+        requests = [bytes([slot]) + dtype.str.encode() for slot in (0, 1)]
+        return self._action_buffers.setdefault(
+            dtype, (self._buffers.actions(self._memory, dtype), requests)
+        )
 
-    def _hand_over(self, actions: Array) -> None:
-        for leg in self._legs:
-            leg.side = self._side
-            leg.runner.step([actions], leg)
+    def _fall_back_to_calls(self, actions: Array) -> None:
+        for future in self._futures:
+            future.slot = self._slot
+            future.proxy.step([actions], future)

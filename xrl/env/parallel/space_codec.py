@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from xrl.env.errors import Misfit
+from xrl.env.errors import SpaceMismatch
 
-LARGE = 16 << 10
-FIXED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LARGE_BYTES = 16 << 10
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class _Leaf(NamedTuple):
@@ -40,7 +40,7 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[_Leaf]:
         for key, child in children:
             yield from _leaves(child, (*path, key))
     else:
-        yield _Leaf(path, space.shape if isinstance(space, FIXED) else None, space.dtype)
+        yield _Leaf(path, space.shape if isinstance(space, ARRAY_SPACES) else None, space.dtype)
 
 
 def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
@@ -51,18 +51,18 @@ def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
-class Layout:
+class SpaceCodec:
     def __init__(self, space: Space[Any]) -> None:
         self._space, self._leaves = space, list(_leaves(space, ()))
         self._flat = not isinstance(space, (spaces.Dict, spaces.Tuple))
-        self._shape = space.shape if isinstance(space, FIXED) else None
+        self._shape = space.shape if isinstance(space, ARRAY_SPACES) else None
 
     def _nest(self, leaves: Sequence[Any]) -> Any:
         return leaves[0] if self._flat else _nest(self._space, iter(leaves))
 
     # Observations, from an actor to the client.
 
-    def pack(self, values: Sequence[Any]) -> list[Any]:
+    def encode_observations(self, values: Sequence[Any]) -> list[Any]:
         columns: list[Any] = []
         for leaf in self._leaves:
             try:
@@ -70,12 +70,14 @@ class Layout:
                 columns.append(list(column) if leaf.shape is None else _stack(leaf, column))
             except (LookupError, TypeError, ValueError) as error:
                 problem = (
-                    error if isinstance(error, Misfit) else f"is missing or ragged ({error!r})"
+                    error
+                    if isinstance(error, SpaceMismatch)
+                    else f"is missing or ragged ({error!r})"
                 )
-                raise Misfit(f"{leaf.name('Its observation')} {problem}.") from None
+                raise SpaceMismatch(f"{leaf.name('Its observation')} {problem}.") from None
         return columns
 
-    def join(self, columns: Sequence[Sequence[Any]], count: int) -> Any:
+    def decode_observations(self, columns: Sequence[Sequence[Any]], count: int) -> Any:
         """One batch, as Gymnasium would make it. Each column has a piece from each actor."""
         leaves = [
             tuple(chain(*pieces))
@@ -86,7 +88,7 @@ class Layout:
         return self._nest(leaves)
 
     @property
-    def width(self) -> int:
+    def num_columns(self) -> int:
         return len(self._leaves)
 
     def row(self, batch: Any, index: int) -> Any:
@@ -94,7 +96,7 @@ class Layout:
 
     # Actions, from the client to an actor. They keep the dtype that they were given in.
 
-    def columns(self, actions: Any, count: int) -> list[Any]:
+    def action_columns(self, actions: Any, count: int) -> list[Any]:
         plain = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
         if plain and self._shape is not None and actions.shape == (count, *self._shape):
             return [actions]
@@ -120,21 +122,24 @@ class Layout:
         return columns
 
     @staticmethod
-    def cut(columns: list[Any], rows: slice | list[int]) -> list[Any]:
+    def encode_actions(columns: list[Any], rows: slice | list[int]) -> list[Any]:
         """Those rows, as values that pickle quickly: a dtype and bytes, or None and a list."""
-        cut: list[Any] = []
+        encoded: list[Any] = []
         for column in columns:
             if not isinstance(column, list):
-                cut += column.dtype.str, column[rows].tobytes()
+                encoded += column.dtype.str, column[rows].tobytes()
             else:
-                cut += None, column[rows] if isinstance(rows, slice) else [column[i] for i in rows]
-        return cut
+                encoded += (
+                    None,
+                    column[rows] if isinstance(rows, slice) else [column[i] for i in rows],
+                )
+        return encoded
 
-    def uncut(self, cut: Sequence[Any], count: int) -> Any:
+    def decode_actions(self, encoded: Sequence[Any], count: int) -> Any:
         """Each env's action."""
         columns = [
             data if dtype is None else np.ndarray((count, *leaf.shape), dtype, bytearray(data))  # type: ignore[misc]
-            for leaf, dtype, data in zip(self._leaves, cut[::2], cut[1::2], strict=True)
+            for leaf, dtype, data in zip(self._leaves, encoded[::2], encoded[1::2], strict=True)
         ]
         if self._flat:
             return columns[0]
@@ -144,10 +149,10 @@ class Layout:
 def _stack(leaf: _Leaf, column: Sequence[Any]) -> bytes | PickleBuffer:
     array = np.array(column, order="C")
     if array.shape[1:] != leaf.shape:
-        raise Misfit(f"has the shape {array.shape[1:]}, but its space has {leaf.shape}")
+        raise SpaceMismatch(f"has the shape {array.shape[1:]}, but its space has {leaf.shape}")
     if array.dtype != leaf.dtype:
         if not np.can_cast(array.dtype, leaf.dtype, "same_kind"):
-            raise Misfit(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
+            raise SpaceMismatch(f"has the dtype {array.dtype}, but its space has {leaf.dtype}")
         array = array.astype(leaf.dtype)
     # Bytes pickle fastest, but a large buffer is copied fewer times.
-    return array.tobytes() if array.nbytes < LARGE else PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]
+    return array.tobytes() if array.nbytes < _LARGE_BYTES else PickleBuffer(array)  # type: ignore[arg-type, unused-ignore]

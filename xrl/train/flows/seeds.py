@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xrl.algorithms.evolution import get_vector, set_vector
+from xrl.algorithms.evolution import get_flat_weights, set_flat_weights
 from xrl.train.config import at
 from xrl.train.flows.base import Flow
 from xrl.train.learners.base import finite
@@ -24,16 +24,16 @@ class SearchSampler(Sampler):
         net = self.nets[name]
         arena = self._new_arena([name] if net.config.normalize_obs else [])  # for the moments alone
         episodes: list[Episode] = []
-        tables, centre = self._tables["train"], get_vector(net)
+        tables, centre = self._tables["train"], get_flat_weights(net)
         try:
             for place, seed in trials:
                 direction = torch.tensor(noise[place : place + len(centre)]).to(centre)
                 step = net.config.sigma * direction
                 for vector in (centre + step, centre - step):  # the same seed makes them comparable
-                    set_vector(net, vector)
+                    set_flat_weights(net, vector)
                     episodes += self._play(arena, tables, {seed: seed}, explore=False).values()
         finally:
-            set_vector(net, centre)
+            set_flat_weights(net, centre)
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
         steps, moments = sum(e.length for e in episodes), self._moments(arena.collect([]))
         return Sample(steps, episodes, moments, returns, self.incarnation)
@@ -45,7 +45,7 @@ class Search(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         ((self._name, self._learner),) = self.learners.items()
-        self._size = len(get_vector(self._learner.net))
+        self._size = len(get_flat_weights(self._learner.net))
         length = self._learner.config.noise_size + self._size
         self._noise = np.random.default_rng(self.config.seed).standard_normal(length, np.float32)
         self._shared = self.samplers.share(self._noise)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from xrl.algorithms._batches import place
+from xrl.algorithms._batches import to_device
 from xrl.train.crew import Call, Crew
 from xrl.train.flows.asynchronous import Asynchronous
 from xrl.train.results import Stats
@@ -53,7 +53,7 @@ class ApexSampler(Sampler):
         for name, rollout in sample.data.items():
             net = self.nets[name]
             transitions = rollout.n_step(net.config.n_step, net.config.gamma)
-            obs, action, reward, next_obs, terminal, steps = place(net, *transitions)
+            obs, action, reward, next_obs, terminal, steps = to_device(net, *transitions)
             with net.acting(False):
                 following = net.config.gamma**steps * ~terminal * net(next_obs).amax(1)
                 errors = reward + following - net(obs)[torch.arange(len(obs)), action]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from xrl.algorithms import IMPALA, PPO, PolicyGradient
-from xrl.algorithms._batches import place
+from xrl.algorithms._batches import to_device
 from xrl.algorithms.a3c import A3C
 from xrl.algorithms.appo import APPO
 from xrl.train.config import at
@@ -50,7 +50,7 @@ class _OnPolicy(Learner):
         pieces = min(1 + len(rows) * rollout.obs.shape[1] // _VALUES_AT_ONCE, len(rows))
         inputs = (merge_time(rollout.inputs(p[None], after)) for p in np.array_split(rows, pieces))
         with self.net.acting(False):
-            values = torch.cat([self.net.value(*place(self.net, each)) for each in inputs])
+            values = torch.cat([self.net.value(*to_device(self.net, each)) for each in inputs])
         return np.asarray(values.cpu())
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from xrl.algorithms import NoisyLinear
-from xrl.algorithms._models import require
+from xrl.algorithms._models import require_attributes
 from xrl.core import Model
 from xrl.train.layout import Layout
 from xrl.utils._arrays import Array
@@ -38,7 +38,7 @@ class Net(Model):
         self.model = model(obs, actions) if model else self._built_in(obs, actions, config)
         if not isinstance(self.model, nn.Module):
             raise TypeError(f"model must give a torch.nn.Module, and gave {self.model!r:.80}.")
-        require(self.model, *self.METHODS)
+        require_attributes(self.model, *self.METHODS)
         mask = None if isinstance(actions, spaces.Box) else self.layout.mask
         if mask and mask.stop - mask.start != spaces.flatdim(actions):
             raise ValueError(f"action_mask needs one entry for each option of {actions}.")
