@@ -63,10 +63,12 @@ class CompatWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return [self._seed]
 
     def reset(self, **options: Any) -> Any:
+        """Reset the env, and return only its observation. `options` go to its `reset`."""
         if self._seed is not None and options.get("seed") is None:
             options["seed"] = self._seed
         self._seed = None
         return _reset(self.env, **options)
 
     def step(self, action: Any) -> Any:
+        """Returns `obs, reward, done, info`. A time limit sets `TimeLimit.truncated` in info."""
         return _step(self.env, action)

@@ -24,6 +24,7 @@ class ActionMappingWrapper(CompatWrapper):
         self.action_space = gym.spaces.Box(-1, 1, space.shape, np.float32)
 
     def step(self, action: Any) -> Any:
+        """Step with an action in [-1, 1]. Returns `obs, reward, done, info`."""
         space, action = self._bounds, np.asarray(action, np.float64)
         if action.size != space.low.size or np.isnan(action).any():
             raise ValueError(f"An action must be numbers of shape {space.shape}, not {action!r}.")

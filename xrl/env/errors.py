@@ -11,7 +11,10 @@ class EnvError(RemoteError):
 
 
 class SpaceMismatch(ValueError):
-    """A value does not fit its space. Rebuilding the env would not mend that."""
+    """An env broke Gymnasium's interface, as with a value that does not fit its space.
+
+    A rebuilt env would do the same, so this never spends a restart.
+    """
 
 
 class StepTimeout(TimeoutError):
@@ -19,6 +22,7 @@ class StepTimeout(TimeoutError):
 
 
 def to_env_error(error: RemoteError, envs: range, advice: str = "") -> EnvError:
+    """An actor's error as one that names the env at fault, or else the actor's `envs`."""
     if error.progress is not None:
         who = f"Env {error.progress} failed"
     elif not isinstance(error, ActorDiedError):

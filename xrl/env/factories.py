@@ -18,6 +18,7 @@ Factory = Callable[[], gym.Env[Any, Any]]
 
 
 def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[Factory]:
+    """A factory for each env, from an id, an `EnvSpec`, a function, or a list of those."""
     if isinstance(env, (list, tuple)):
         if not env or count not in (None, len(env)):
             raise ValueError(f"There are {len(env)} factories, for num_envs={count}.")
@@ -43,7 +44,7 @@ def _factory(env: Any, kwargs: Mapping[str, Any]) -> Factory:
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """Like `gym.make`, it takes `module:Name-v0`, and a name without a version."""
+    """An id's spec. Like `gym.make`, it takes `module:Name-v0`, and a name with no version."""
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)
@@ -66,6 +67,7 @@ def _with_picklable_entry_point(spec: EnvSpec) -> EnvSpec:
 
 
 def build_env(factory: Factory, wrappers: Sequence[Any]) -> Any:
+    """Call the factory, and apply the wrappers in order."""
     env = factory()
     for wrapper in wrappers:
         env = wrapper(env)

@@ -12,6 +12,8 @@ from xrl.env.parallel.infos import UnbatchedInfos
 
 
 class SB3VecEnv(VecEnv):  # type: ignore[misc]
+    """What `to_sb3` returns. It owns the vector env, and has the methods of SB3's `VecEnv`."""
+
     def __init__(self, envs: ActorVectorEnv) -> None:
         self._envs = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)

@@ -10,17 +10,24 @@ __all__ = ["VectorEnv"]
 
 
 class VectorEnv:
-    """Lists in and out, in the old Gym form. The envs may be of either form."""
+    """Steps a list of envs in turn, with lists in and out, in the old Gym form.
+
+    The envs may be of the old form or of Gymnasium's.
+    """
 
     def __init__(self, envs: Iterable[Any]) -> None:
         self.envs = list(envs)
         self.envs_num = len(self.envs)
 
     def reset(self) -> list[Any]:
+        """Reset every env, and return their observations."""
         return [_reset(env) for env in self.envs]
 
     def step(self, actions: Sequence[Any]) -> tuple[list[Any], list[Any], list[bool], list[Any]]:
-        """An env that ends is reset, with its last observation in `terminal_observation`."""
+        """Step each env. Returns lists of observations, rewards, dones and infos.
+
+        An env that ends is reset, with its last observation in the info's `terminal_observation`.
+        """
         if len(actions) != len(self.envs):
             raise ValueError(f"There are {len(self.envs)} envs but {len(actions)} actions.")
         observations, rewards, dones, infos = [], [], [], []

@@ -1,6 +1,5 @@
 """Any observation as one flat row, so that rollouts and memories need know no spaces."""
 
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,31 +7,17 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from xrl.env.spaces import KeyPath, get_at, leaves, unflatten
 from xrl.train.spaces import Space, describe
 from xrl.utils._arrays import Array
 
 MASK = "action_mask"
-Path = tuple[Any, ...]
 
 
 class _Part(NamedTuple):
     space: Space
     is_bytes: bool
     place: slice  # among the row's floats, or among its bytes
-
-
-def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        yield path, space
-        return
-    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-        yield from leaves(part, (*path, key))
-
-
-def pick(value: Any, path: Path) -> Any:
-    for key in path:
-        value = value[key]
-    return value
 
 
 class Layout:
@@ -44,6 +29,7 @@ class Layout:
     def __init__(self, space: Space) -> None:
         describe(space)  # refuses the spaces that we cannot store
         self.space, self.parts = space, {}
+        self._paths = [path for path, _ in leaves(space)]  # `parts` has the mask last
         ends = [0, 0]
         for path, leaf in sorted(leaves(space), key=lambda item: item[0] == (MASK,)):
             is_bytes = leaf.dtype == np.uint8 and len(leaf.shape or ()) > 1 and path != (MASK,)
@@ -84,19 +70,19 @@ class Layout:
             batch, shape = rows if self.bytes else floats, self._shape or (1,)
             return batch if len(shape) == 1 else batch.reshape(-1, *shape)
 
-        def leaf(path: Path) -> Tensor:
+        def leaf(path: KeyPath) -> Tensor:
             space, is_bytes, place = self.parts[path]
             batch = (rows[:, 4 * self.floats :] if is_bytes else floats)[:, place]
             has_shape = isinstance(space, spaces.Box | spaces.MultiBinary) and space.shape
             return batch.reshape(-1, *space.shape or ()) if has_shape else batch
 
-        return _assemble(self.space, leaf, ())
+        return unflatten(self.space, map(leaf, self._paths))
 
     def _pack_parts(self, obs: Any) -> Array:
         row = np.empty(self.size, self.dtype)
         floats = row[: 4 * self.floats].view(np.float32) if self.bytes else row
         for path, (space, is_bytes, place) in self.parts.items():
-            value = pick(obs, path)
+            value = get_at(obs, path)
             if isinstance(space, spaces.Discrete) and not 0 <= value - space.start < space.n:
                 raise ValueError(f"{value} is outside {space}")
             flat: Any = spaces.flatten(space, value)
@@ -110,11 +96,3 @@ class Layout:
 
 def _squeezed(shape: tuple[int, ...] | None) -> tuple[int, ...]:
     return tuple(n for n in shape or () if n != 1)
-
-
-def _assemble(space: Space, leaf: Callable[[Path], Tensor], path: Path) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _assemble(part, leaf, (*path, key)) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(part, leaf, (*path, i)) for i, part in enumerate(space))
-    return leaf(path)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from xrl.algorithms import DuelingHead
 from xrl.core import Model
+from xrl.env.spaces import get_at, leaves
 from xrl.train.config import ModelConfig
-from xrl.train.layout import leaves, pick
 from xrl.train.spaces import Space
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
@@ -56,13 +56,13 @@ class Encoder(nn.Module):
         super().__init__()
         self._paths = [path for path, leaf in leaves(space) if not is_image(leaf)]
         self._image_paths = [path for path, leaf in leaves(space) if is_image(leaf)]
-        self.cnns = nn.ModuleList(_CNN(pick(space, path)) for path in self._image_paths)
-        self.width = sum(spaces.flatdim(pick(space, path)) for path in self._paths)
+        self.cnns = nn.ModuleList(_CNN(get_at(space, path)) for path in self._image_paths)
+        self.width = sum(spaces.flatdim(get_at(space, path)) for path in self._paths)
         self.width += sum(cnn.width for cnn in self.cnns)
 
     def forward(self, obs: Any) -> Tensor:
-        parts = [pick(obs, path).flatten(1).float() for path in self._paths]
-        parts += [self.cnns[i](pick(obs, path)) for i, path in enumerate(self._image_paths)]
+        parts = [get_at(obs, path).flatten(1).float() for path in self._paths]
+        parts += [self.cnns[i](get_at(obs, path)) for i, path in enumerate(self._image_paths)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 

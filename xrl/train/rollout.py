@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xrl.utils._arrays import Array
+from xrl.utils._returns import discounted_sums, n_step_return
 
 
 class Rollout(NamedTuple):
@@ -36,26 +37,22 @@ class Rollout(NamedTuple):
 
     def discounted(self, values: Array, discount: float) -> Array:
         """For each row, the discounted sum of `values` to the end of its trail."""
-        sums, total = [], 0.0
-        for value, last in zip(values[::-1].tolist(), self.last[::-1].tolist(), strict=True):
-            total = value if last else value + discount * total
-            sums.append(total)
-        return np.array(sums[::-1], np.float32)
+        return discounted_sums(values, discount, self.last).astype(np.float32)
 
     def n_step(self, n: int, gamma: float) -> tuple[Array, ...]:
         """The arguments of a memory's `extend`, with returns of up to `n` steps."""
         start = np.arange(len(self.last))
-        end, reward = start.copy(), self.reward.astype(np.float32)
-        for k in range(1, n):
+        end, later = start.copy(), []
+        for _ in range(1, n):
             going = ~self.last[end]
             if not going.any():
                 break
             end += going
-            reward += going * gamma**k * self.reward[end]
+            later.append(np.multiply(going, self.reward[end], dtype=np.float64))
         return (
             self.obs,
             self.action,
-            reward,
+            n_step_return(self.reward.astype(np.float32), later, gamma),
             self.next_obs[end],
             self.terminal[end],
             end - start + 1,

@@ -7,9 +7,9 @@ import torch
 
 from xrl.core import files
 from xrl.core import state as states
+from xrl.env.spaces import leaves
 from xrl.train import catalog, names, policy
 from xrl.train.checkpoints import Checkpoint, reading
-from xrl.train.layout import leaves
 from xrl.train.models import is_image
 from xrl.train.plan import Plan
 from xrl.train.results import Episode, Round

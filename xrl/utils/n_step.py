@@ -5,9 +5,11 @@ from typing import Any
 
 from xrl._checks import count, fraction
 from xrl.utils._arrays import numeric_array
+from xrl.utils._returns import n_step_return
 
 __all__ = ["NStep"]
 
+#: `obs, act, reward, next_obs, terminal, steps`. The released API gives it as a plain tuple.
 _Transition = tuple[Any, Any, float, Any, bool, int]
 
 
@@ -28,9 +30,9 @@ class NStep:
         self._pending.append((obs, act, float(numeric_array("reward", reward).item())))
         complete = []
         while len(self._pending) >= (1 if terminated or truncated else self._n):
-            total = sum(self._gamma**k * step[2] for k, step in enumerate(self._pending))
             steps = len(self._pending)
-            obs, act, _ = self._pending.popleft()
+            obs, act, first = self._pending.popleft()
+            total = n_step_return(first, (later for _, _, later in self._pending), self._gamma)
             # A time limit ends the sum, but is not terminal: the value of next_obs still counts.
             complete.append((obs, act, total, next_obs, bool(terminated), steps))
         return complete

@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 
 from xrl.utils._arrays import Array, numeric_array
+from xrl.utils._returns import discounted_sums, gae
 
 __all__ = ["calc_discount_sum_rewards", "calc_gae"]
 
 
 def calc_discount_sum_rewards(rewards: Any, gamma: float) -> Array:
     """For each step, the discounted sum of the rewards from there on."""
-    sums = numeric_array("rewards", rewards).astype(np.float64)
-    for t in reversed(range(len(sums) - 1)):
-        sums[t] += gamma * sums[t + 1]
-    return sums
+    return discounted_sums(numeric_array("rewards", rewards), gamma)
 
 
 def calc_gae(rewards: Any, values: Any, next_value: Any, gamma: float, lam: float) -> Array:
@@ -32,4 +30,4 @@ def calc_gae(rewards: Any, values: Any, next_value: Any, gamma: float, lam: floa
     following = np.roll(values, -1, axis=0)
     last = numeric_array("next_value", next_value)
     following[-1:] = last.item() if last.size == 1 else last.reshape(values.shape[1:])
-    return calc_discount_sum_rewards(rewards + gamma * following - values, gamma * lam)
+    return gae(rewards, values, following, gamma, lam)

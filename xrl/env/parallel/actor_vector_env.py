@@ -9,46 +9,46 @@ from time import monotonic
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 import xrl
 from xrl.env.parallel import infos
-from xrl.env.parallel.env_actor import PackedStep
 from xrl.env.parallel.env_actor_proxy import EnvActorProxy, EnvCall, discard
+from xrl.env.parallel.messages import Array, BatchedStep, EnvProperties, unpack_steps
 from xrl.env.parallel.restarts import RestartPolicy
-from xrl.env.parallel.shared_memory import Array, StepBuffers
-from xrl.env.parallel.shared_step import BatchedStep, SharedStepper
-from xrl.env.parallel.space_codec import ARRAY_SPACES, SpaceCodec
+from xrl.env.parallel.shared_memory import StepBuffers
+from xrl.env.parallel.shared_step import SharedStepper
+from xrl.env.parallel.space_codec import SpaceCodec
+from xrl.env.spaces import ARRAY_SPACES
 
 
 class ActorVectorEnv(VectorEnv):
-    """Made by `xrl.make_vec`. Use it from one thread at a time."""
+    """A Gymnasium vector env whose envs run in actors. Make one with `xrl.make_vec`.
+
+    It owns the actors, and ends them when it is closed or dropped. Besides Gymnasium's interface
+    it has `send` and `recv`, to take whichever envs finish first. Use it from one thread at a time.
+    """
 
     def __init__(
         self,
         proxies: list[EnvActorProxy],
         restarts: RestartPolicy,
         mode: AutoresetMode,
-        observation_space: Space[Any],
-        action_space: Space[Any],
-        metadata: dict[str, Any],
-        render_mode: str | None,
+        properties: EnvProperties,
     ) -> None:
         self.num_envs, self.num_actors = proxies[-1].envs.stop, len(proxies)
-        self.autoreset_mode, self.render_mode = mode, render_mode
-        self.metadata = {**metadata, "autoreset_mode": mode}
+        self.autoreset_mode, self.render_mode = mode, properties.render_mode
+        self.metadata = {**properties.metadata, "autoreset_mode": mode}
+        observation_space, action_space = properties.observation_space, properties.action_space
         self.single_observation_space, self.single_action_space = observation_space, action_space
         self.observation_space = batch_space(observation_space, self.num_envs)
         self.action_space = batch_space(action_space, self.num_envs)
         self._proxies, self._restarts = proxies, restarts
         self._proxy_of = [proxy for proxy in proxies for _ in proxy.envs]
-        self._observation_codec, self._action_codec = (
-            SpaceCodec(observation_space),
-            SpaceCodec(action_space),
-        )
+        self._observation_codec = SpaceCodec(observation_space)
+        self._action_codec = SpaceCodec(action_space)
         for proxy in proxies:
             proxy.observation_codec = self._observation_codec
         self._infos = infos.InfoBatcher()
@@ -57,11 +57,12 @@ class ActorVectorEnv(VectorEnv):
         self._lane_actors: list[Any] = []
         self._in_flight: set[int] = set()
         self._resets = 0
+        #: Why a step is refused, or "". It is set during each step, so an interrupt leaves it set.
         self._needs_reset = "Call reset() before the first step."
 
     @property
     def restarts(self) -> int:
-        """How many faults have been mended."""
+        """How many of `max_restarts` have been used."""
         return self._restarts.used
 
     def _check_open(self) -> None:
@@ -80,29 +81,15 @@ class ActorVectorEnv(VectorEnv):
     def _collect(self, calls: list[EnvCall]) -> BatchedStep:
         packed_steps = [call.proxy.take(call) for call in calls]
         self._needs_reset = ""
-        return self._join(packed_steps)
-
-    def _join(self, packed_steps: list[PackedStep]) -> BatchedStep:
-        rewards, terminated, truncated, packed, *columns = (
-            zip(*packed_steps, strict=True)
-            if packed_steps
-            else [()] * (4 + self._observation_codec.num_columns)
-        )
-        join = bytearray().join  # gives new, writable memory
-        flags = np.frombuffer(join(terminated), np.bool_)
-        return (
-            self._observation_codec.decode_observations(columns, len(flags)),
-            np.frombuffer(join(rewards)),
-            flags,
-            np.frombuffer(join(truncated), np.bool_),
-            self._join_infos(packed, terminated) if any(packed) else {},
-        )
-
-    def _join_infos(self, packed: Sequence[Any], flags: Sequence[bytes]) -> Any:
-        """One batched dict, or a list of each env's own if the call asked for them unbatched."""
-        if type(packed[0]) is list:
-            return [info for part in packed for info in part]
-        return self._infos.join(packed, map(len, flags))
+        step = unpack_steps(packed_steps, self._observation_codec)
+        joined: Any
+        if not any(step.infos):
+            joined = {}
+        elif type(step.infos[0]) is list:  # the call asked for each env's own info, unbatched
+            joined = [info for part in step.infos for info in part]
+        else:
+            joined = self._infos.join(step.infos, step.sizes)
+        return step.observations, step.rewards, step.terminated, step.truncated, joined
 
     def reset(
         self,
@@ -110,7 +97,11 @@ class ActorVectorEnv(VectorEnv):
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
-        """Reset every env, or those in `options["reset_mask"]`."""
+        """Reset every env, or those in `options["reset_mask"]`. Returns observations and infos.
+
+        An int `seed` gives env `i` the seed `seed + i`, and a list has a seed for each env.
+        A full reset also rebuilds any env that has failed.
+        """
         self._check_open()
         seeds, chosen = self._seeds(seed), range(self.num_envs)
         if options is not None and "reset_mask" in options:
@@ -137,8 +128,8 @@ class ActorVectorEnv(VectorEnv):
             own = {index: seeds[index] for index in proxy.envs if index in seeds}
             arguments = own, options[proxy.rows], self._resets, batch_infos
             calls.append(proxy.submit("reset", *arguments))
-        step = self._collect(calls)
-        return step[0], step[4]
+        observations, *_, reset_infos = self._collect(calls)
+        return observations, reset_infos
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if seed is None or isinstance(seed, numbers.Integral):
@@ -160,6 +151,10 @@ class ActorVectorEnv(VectorEnv):
         return np.flatnonzero(mask).tolist()
 
     def step(self, actions: Any) -> BatchedStep:
+        """Step every env. Returns observations, rewards, terminated, truncated and infos.
+
+        Raises `EnvError` if an env fails and no restart is left. Call `reset` after that.
+        """
         if self._needs_reset or self._in_flight:
             self._check_ready()
             self._check_idle(range(self.num_envs))
@@ -188,7 +183,10 @@ class ActorVectorEnv(VectorEnv):
         return self._stepper
 
     def send(self, actions: Any, env_ids: Sequence[int] | Array | None = None) -> None:
-        """Start a step of the envs in `env_ids`, or of all, and return at once."""
+        """Start a step of the envs in `env_ids`, or of all, and return at once.
+
+        `actions` has a row for each of those envs, in that order. `recv` gives the results.
+        """
         self._send("step", actions, env_ids)
 
     def _send(self, method: str, actions: Any, env_ids: Sequence[int] | Array | None) -> None:
@@ -232,7 +230,7 @@ class ActorVectorEnv(VectorEnv):
         return *self._collect(ready), np.array(ids, np.int64)
 
     def _wait(self, min_envs: int, timeout: float | None) -> list[EnvCall]:
-        """The tickets that have their results. Shares are mended meanwhile, a stage at a time."""
+        """The calls that have their results. Rebuilds advance meanwhile, without blocking."""
         deadline = None if timeout is None else monotonic() + timeout
         calls = [call for proxy in self._proxies for call in proxy.calls]
         while True:
@@ -283,6 +281,7 @@ class ActorVectorEnv(VectorEnv):
         return tuple(self._apply(_call, dict.fromkeys(range(self.num_envs), (name, args, kwargs))))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of every env. As in Gymnasium, one that is callable is called."""
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
@@ -295,20 +294,24 @@ class ActorVectorEnv(VectorEnv):
 
     def _set(self, name: str, values: dict[int, Any]) -> None:
         self._apply(_set, {index: (name, value) for index, value in values.items()})
-        with suppress(Exception):  # a rebuilt env must not get what the caller does to them later
+        # Copied, so that a rebuilt env gets them as they are now, whatever the caller does later.
+        with suppress(Exception):
             values = deepcopy(values)
         for index, value in values.items():
             self._proxy_of[index].attributes[index][name] = value
 
     def render(self) -> tuple[Any, ...]:
+        """Each env's frame."""
         return self.call("render")
 
     @property  # type: ignore[misc]
     def np_random(self) -> Any:
+        """A copy of each env's random generator."""
         return self.get_attr("np_random")
 
     @property
     def np_random_seed(self) -> Any:
+        """The seed of each env's random generator."""
         return self.get_attr("np_random_seed")
 
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:

@@ -1,4 +1,4 @@
-"""The actor that steps a share of the envs.
+"""The actor that runs some of a vector env's envs.
 
 It calls `xrl.progress` with an env's index before it touches that env. So whether the env raises,
 crashes or hangs, the client learns which one it was.
@@ -9,62 +9,59 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 import xrl
 from xrl.env.errors import SpaceMismatch, StepTimeout
-from xrl.env.factories import Factory, build_env
+from xrl.env.factories import build_env
 from xrl.env.parallel import infos
+from xrl.env.parallel.messages import (
+    Array,
+    EnvActorConfig,
+    EnvProperties,
+    PackedStep,
+    RebuildState,
+)
 from xrl.env.parallel.shared_memory import StepBuffers
 from xrl.env.parallel.space_codec import SpaceCodec
 
 T = TypeVar("T")
-#: The observation, reward, terminated, truncated and info of one env.
+#: One env's observation, reward, terminated, truncated and info. It stays the tuple that the env
+#: returned, since naming its fields would cost an object for each env in each step.
 EnvStep = tuple[Any, Any, Any, Any, dict[Any, Any]]
-#: The same for several envs, flat so that it pickles quickly: rewards, terminated and truncated as
-#: bytes, packed infos, and then the observations' columns.
-PackedStep = tuple[Any, ...]
-_STEP = "Its step must return an observation, a number, two booleans and a dict"
-
-
-class EnvActorConfig(NamedTuple):
-    envs: range
-    num_envs: int
-    factories: list[Factory]
-    wrappers: Sequence[Any]
-    mode: AutoresetMode
-    step_timeout: float | None
-
-
-class RebuildState(NamedTuple):
-    """What a rebuilt env must know of its earlier life."""
-
-    seed: int
-    last_observation: Any
-    in_episode: bool
-    attributes: dict[str, Any]
+#: Takes the same five for several envs: it builds a reply, or writes to shared memory.
+Writer = Callable[[Sequence[Any], Array, bytes, bytes, Any], T]
+_BAD_STEP = "Its step must return an observation, a number, two booleans and a dict"
 
 
 @xrl.remote_class
 class EnvActor:
-    def build(
-        self, config: EnvActorConfig, states: dict[int, RebuildState]
-    ) -> tuple[Any, Any, dict[str, Any], Any]:
+    """Owns a range of the envs, and their autoreset state.
+
+    `make_vec` builds it, and its `EnvActorProxy` makes the later calls, except for the steps that
+    `SharedStepper` sends by lane. When one env fails, the proxy has it rebuilt and repeats the
+    call, so a step and a reset remember which envs they have already done.
+    """
+
+    def build(self, config: EnvActorConfig, states: dict[int, RebuildState]) -> EnvProperties:
+        """Build all the envs. `states` is empty, unless this actor replaces one that failed."""
         self._config = config
         self._envs: dict[int, Any] = {}
         self._observations: dict[int, Any] = dict.fromkeys(config.envs)
         self._episode_over: set[int] = set()
+        #: Rebuilt envs that have not yet reported `restarted` in an info.
         self._unreported: dict[int, RebuildState] = {}
         self._restart_seeds: dict[int, int] = {}
         #: Rebuilt envs that have never been reset.
         self._never_reset: set[int] = set()
-        #: The rows of a step that another env's fault cut short. Repeating the call resumes it.
+        #: The results so far of a step that one env's fault cut short. The repeated call uses them.
         self._finished_steps: dict[int, EnvStep] = {}
-        #: The same for a reset: its number, and the infos of the envs that it has done.
-        self._resetting: tuple[int, dict[int, Any]] = (-1, {})
+        #: The infos of the envs that the latest reset has done, and that reset's number.
+        self._finished_resets: dict[int, Any] = {}
+        self._reset_number = -1
         #: Last steps of episodes, whose same-step reset has yet to succeed.
         self._final_steps: dict[int, EnvStep] = {}
         #: False during a call that wants each env's info as it is.
@@ -73,16 +70,17 @@ class EnvActor:
             self._build(index, states.get(index))
             check_spaces(index, self._spaces(index), config.envs[0], self._spaces(config.envs[0]))
         first = self._envs[config.envs[0]]
-        self._observation_codec, self._action_codec = (
-            SpaceCodec(first.observation_space),
-            SpaceCodec(first.action_space),
+        self._observation_codec = SpaceCodec(first.observation_space)
+        self._action_codec = SpaceCodec(first.action_space)
+        return EnvProperties(
+            first.observation_space, first.action_space, dict(first.metadata), first.render_mode
         )
-        return first.observation_space, first.action_space, dict(first.metadata), first.render_mode
 
     def _spaces(self, index: int) -> tuple[Any, Any]:
         return self._envs[index].observation_space, self._envs[index].action_space
 
     def rebuild(self, states: dict[int, RebuildState]) -> None:
+        """Replace the envs in `states`, which have failed, with new ones."""
         for index, state in states.items():
             self._build(index, state)
 
@@ -106,11 +104,14 @@ class EnvActor:
     def reset(
         self, seeds: dict[int, int | None], options: Sequence[Any], number: int, batch_infos: bool
     ) -> PackedStep:
-        """Reset the envs in `seeds`. `options` and the block have a row for every env."""
+        """Reset the envs in `seeds`. `options` and the reply have a row for every env.
+
+        A call with the `number` of the one before is its repeat, and skips the envs already reset.
+        """
         self._finished_steps.clear()
-        if self._resetting[0] != number:
-            self._resetting = number, {}
-        done = self._resetting[1]
+        if self._reset_number != number:
+            self._reset_number, self._finished_resets = number, {}
+        done = self._finished_resets
         for index, seed in seeds.items():
             if index not in done:
                 xrl.progress(index, self._config.step_timeout)
@@ -140,15 +141,20 @@ class EnvActor:
         return info
 
     def open_lane(self, memory: memoryview) -> Callable[[bytes], infos.PackedInfos]:
-        """For `Express`: a step of all the envs, whose arrays are on a `Board` in `memory`."""
+        """Give `SharedStepper` a function that steps all the envs, with its arrays in `memory`.
+
+        Its request is one byte that picks the result buffer, and then the actions' dtype.
+        """
         envs = self._config.envs
         buffers = StepBuffers(self._config.num_envs, *self._spaces(envs[0]))
         own = slice(envs.start, envs.stop)
 
         @functools.cache
-        def prepare(request: bytes) -> tuple[Any, Callable[[list[EnvStep]], infos.PackedInfos]]:
-            slot, dtype = request[0], request[1:].decode()
-            return buffers.actions(memory, dtype)[own], buffers.results(memory)[slot].writer(own)
+        def prepare(request: bytes) -> tuple[Any, Writer[infos.PackedInfos]]:
+            buffer_index, dtype = request[0], request[1:].decode()
+            return buffers.actions(memory, dtype)[own], buffers.results(memory)[
+                buffer_index
+            ].writer(own)
 
         def step(request: bytes) -> infos.PackedInfos:
             actions, write = prepare(request)
@@ -157,6 +163,7 @@ class EnvActor:
         return step
 
     def step(self, indices: Sequence[int] | None, *encoded: Any) -> PackedStep:
+        """Step those envs, or all, with what `SpaceCodec.encode_actions` gave."""
         indices = indices or self._config.envs
         steps = self._step(indices, self._action_codec.decode_actions(encoded, len(indices)))
         return self._pack(indices, steps, self._to_reply)
@@ -178,16 +185,12 @@ class EnvActor:
             self._batch_infos = True
 
     def _step(self, indices: Sequence[int], actions: Any) -> list[EnvStep]:
-        config, envs, over, finished = (
-            self._config,
-            self._envs,
-            self._episode_over,
-            self._finished_steps,
-        )
-        progress, timeout, observations = xrl.progress, config.step_timeout, self._observations
+        envs, over, finished = self._envs, self._episode_over, self._finished_steps
+        progress, timeout = xrl.progress, self._config.step_timeout
+        observations = self._observations
         steps: list[EnvStep] = []
         try:
-            # Strict, it would read past the end of an array, which costs an exception.
+            # strict=True would read past the end of the array, which costs an exception.
             for index, action in zip(indices, actions, strict=False):
                 progress(index, timeout)
                 if finished and index in finished:
@@ -205,7 +208,7 @@ class EnvActor:
                             steps.append(step)
                             continue
                     except (TypeError, ValueError) as error:
-                        raise SpaceMismatch(f"{_STEP} ({error}).") from None
+                        raise SpaceMismatch(f"{_BAD_STEP} ({error}).") from None
                     step = self._end_episode(index, step)
                 steps.append(step)
         except BaseException:
@@ -217,18 +220,20 @@ class EnvActor:
         self._episode_over.add(index)
         if self._config.mode is not AutoresetMode.SAME_STEP:
             return step
+        observation, reward, terminated, truncated, info = step
         # Copied, because an env may reuse its arrays for the next episode.
-        last_info = _copy_arrays(step[4]) if self._batch_infos else _copy_whole(step[4])
-        step = self._final_steps[index] = deepcopy(step[0]), *step[1:4], last_info
-        final = {"final_obs": step[0], "final_info": step[4]}
-        xrl.progress(index, self._config.step_timeout)  # the reset has its own allowance
+        info = _copy_arrays(info) if self._batch_infos else _deep_copy(info)
+        observation = deepcopy(observation)
+        self._final_steps[index] = observation, reward, terminated, truncated, info
+        final = {"final_obs": observation, "final_info": info}
+        xrl.progress(index, self._config.step_timeout)  # the reset gets a full timeout of its own
         info = self._reset(index)
         if not self._batch_infos:
             info = {"reset_info": infos.unbatched([info])[0]}
-        return self._observations[index], step[1], step[2], step[3], {**final, **info}
+        return self._observations[index], reward, terminated, truncated, {**final, **info}
 
     def _step_after_end(self, index: int) -> EnvStep:
-        """The step of an env whose episode is over, or was lost."""
+        """The step of an env whose episode is over, or that was rebuilt."""
         state = self._unreported.get(index)
         if state is not None and state.in_episode:
             cut_short: EnvStep = state.last_observation, 0.0, False, True, {}
@@ -242,45 +247,54 @@ class EnvActor:
             step = self._observations[index], 0.0, False, False, info
         if self._unreported.pop(index, None) is None:
             return step
-        return *step[:4], {**step[4], "restarted": True}
+        observation, reward, terminated, truncated, info = step
+        return observation, reward, terminated, truncated, {**info, "restarted": True}
 
-    def _pack(
-        self, indices: Sequence[int], steps: list[EnvStep], pack: Callable[[list[EnvStep]], T]
-    ) -> T:
+    def _pack(self, indices: Sequence[int] | None, steps: list[EnvStep], write: Writer[T]) -> T:
+        """Turn the envs' steps into columns, and `write` them. Lanes and calls both end here.
+
+        If that fails, each step is packed alone, with no `indices`, to find the env at fault.
+        """
         try:
-            packed = pack(steps)
-        except (TypeError, ValueError, AttributeError):
-            for index, step in zip(indices, steps, strict=True):  # find whose fault it is
+            observations, rewards, terminated, truncated, info_list = zip(*steps, strict=True)
+            packed = write(
+                observations,
+                np.fromiter(rewards, np.float64),
+                bytes(map(bool, terminated)),
+                bytes(map(bool, truncated)),
+                infos.pack(info_list) if self._batch_infos else infos.unbatched(info_list),
+            )
+        except (TypeError, ValueError, AttributeError) as error:
+            if indices is None:
+                mismatch = SpaceMismatch(f"{_BAD_STEP} ({error}).")
+                raise error if isinstance(error, SpaceMismatch) else mismatch from None
+            for index, step in zip(indices, steps, strict=True):
                 xrl.progress(index)
-                try:
-                    self._to_reply([step])
-                except (TypeError, ValueError, AttributeError) as error:
-                    odd = f"{_STEP} ({error})."
-                    raise (
-                        error if isinstance(error, SpaceMismatch) else SpaceMismatch(odd)
-                    ) from None
+                self._pack(None, [step], self._to_reply)
             raise
-        xrl.progress(None)
+        if indices is not None:
+            xrl.progress(None)
         return packed
 
-    def _to_reply(self, steps: list[EnvStep]) -> PackedStep:
-        observations, rewards, terminated, truncated, info_list = zip(*steps, strict=True)
-        return (
-            np.fromiter(rewards, np.float64).tobytes(),
-            bytes(map(bool, terminated)),
-            bytes(map(bool, truncated)),
-            infos.pack(info_list) if self._batch_infos else infos.unbatched(info_list),
-            *self._observation_codec.encode_observations(observations),
-        )
+    def _to_reply(
+        self,
+        observations: Sequence[Any],
+        rewards: Array,
+        terminated: bytes,
+        truncated: bytes,
+        packed_infos: Any,
+    ) -> PackedStep:
+        columns = self._observation_codec.encode_observations(observations)
+        return rewards.tobytes(), terminated, truncated, packed_infos, *columns
 
     def apply(
         self, function: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]
     ) -> list[Any]:
+        """`function(env, *arguments[index])` for each env named."""
         results = []
         for index, args in arguments.items():
-            if (
-                index in self._never_reset
-            ):  # or it could not render. Its real reset repeats this one
+            if index in self._never_reset:
+                # An env cannot render before a reset. Its real reset will use the same seed.
                 self._never_reset.remove(index)
                 xrl.progress(index, self._config.step_timeout)
                 with suppress(Exception):
@@ -290,8 +304,9 @@ class EnvActor:
         return results
 
     def close_envs(self) -> None:
+        """Close every env, ignoring their errors."""
         for env in self._envs.values():
-            with suppress(Exception):  # the others still get their turn
+            with suppress(Exception):
                 env.close()
 
 
@@ -315,14 +330,15 @@ def _copy_arrays(info: dict[Any, Any]) -> dict[Any, Any]:
     }
 
 
-def _copy_whole(info: dict[Any, Any]) -> dict[Any, Any]:
+def _deep_copy(info: dict[Any, Any]) -> dict[Any, Any]:
     (own,) = infos.unbatched([info])
-    with suppress(Exception):  # it cannot be pickled either, and that error names the bad value
+    with suppress(Exception):  # then pickling fails too, with an error that names the value
         own = deepcopy(own)
     return own
 
 
 def check_spaces(index: int, found: Sequence[Any], first: int, wanted: Sequence[Any]) -> None:
+    """Raise unless env `index` has the observation and action spaces of env `first`."""
     for kind, one, other in zip(("observation", "action"), found, wanted, strict=False):
         if one != other:
             raise SpaceMismatch(

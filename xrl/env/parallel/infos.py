@@ -21,7 +21,8 @@ import numpy as np
 Columns = dict[Any, tuple[list[int], Any, Any]]
 _NESTED, _OBJECTS = "nested", "objects"
 _PLAIN = (int, float, bool)
-#: A table's form and its bytes; or columns; or None if every info is empty.
+#: A table, as `(schema, data)`; or columns; or None if every info is empty. The schema is the
+#: pickled keys and types. These are plain tuples because they are pickled in every step.
 PackedInfos = tuple[bytes, bytes] | Columns | None
 #: Each env's own info, in order.
 UnbatchedInfos = list[dict[Any, Any]]
@@ -29,6 +30,7 @@ _NUMBERS = (*_PLAIN, np.float64, np.float32, np.int64, np.int32, np.uint8)
 
 
 def pack(infos: Sequence[dict[Any, Any]]) -> PackedInfos:
+    """Pack one actor's infos for the client: as a table if they all have the same numbers."""
     if not any(infos):
         return None
     count, width = len(infos), len(infos[0])
@@ -48,12 +50,13 @@ def pack(infos: Sequence[dict[Any, Any]]) -> PackedInfos:
 
 
 def unbatched(infos: Sequence[dict[Any, Any]]) -> UnbatchedInfos:
-    """In place of `pack`. The copies keep envs that return one and the same dict apart."""
+    """Each env's own info, in place of `pack`. Copied, since envs may all return one dict."""
     return [copy(info) if isinstance(info, dict) else {**(info or {})} for info in infos]
 
 
 @functools.lru_cache(maxsize=256)
 def _table(keys: tuple[Any, ...], types: tuple[type, ...], count: int) -> tuple[bytes, Any]:
+    """The schema and the struct for `count` rows. If no table can hold them, the struct fails."""
     named = all(type(key) is str and key[:1] not in "_" and key != "final_obs" for key in keys)
     if not named or not all(kind in _NUMBERS for kind in types):
         return b"", struct.Struct("")
@@ -69,14 +72,18 @@ def _read_schema(schema: bytes) -> tuple[np.dtype[Any], list[tuple[str, str, typ
 
 
 class InfoBatcher:
-    """Makes the batched infos, from what `pack` gave each actor."""
+    """Makes the batched infos, from what `pack` gave each actor.
+
+    It owns the buffer of the latest table, to reuse. `ActorVectorEnv` and `SharedStepper` call it.
+    """
 
     def __init__(self) -> None:
-        # The latest table's form and bytes, and each entry of the infos as a view of those.
+        # The latest table's schema and bytes, and each entry of the infos as a view of those.
         self._schema, self._table = b"", bytearray()
         self._views: dict[str, Any] = {}
 
     def join(self, packed: Sequence[PackedInfos], sizes: Iterable[int]) -> dict[Any, Any]:
+        """One batched dict. `sizes` is the number of envs behind each entry of `packed`."""
         schema = packed[0][0] if type(packed[0]) is tuple else b""
         tables = []
         for part in packed:

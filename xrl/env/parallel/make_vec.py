@@ -13,8 +13,9 @@ from xrl._checks import check, integer
 from xrl.env.errors import SpaceMismatch, to_env_error
 from xrl.env.factories import make_factories
 from xrl.env.parallel.actor_vector_env import ActorVectorEnv
-from xrl.env.parallel.env_actor import EnvActor, EnvActorConfig, check_spaces
+from xrl.env.parallel.env_actor import EnvActor, check_spaces
 from xrl.env.parallel.env_actor_proxy import EnvActorProxy
+from xrl.env.parallel.messages import EnvActorConfig, EnvProperties
 from xrl.env.parallel.restarts import RestartPolicy
 
 _MAX_ENVS = 1_000_000
@@ -41,7 +42,7 @@ def make_vec(
         autoreset_mode: Gymnasium's, or "next_step", "same_step" or "disabled".
         wrappers: Applied to each env, in order.
         env_kwargs: Passed to `gymnasium.make`, or to each function.
-        max_restarts: How many faults, in all, are mended rather than raised. -1 is any number.
+        max_restarts: How many faults, in all, lead to a rebuilt env, not an error. -1 is any.
         step_timeout: The seconds that one env may take over a step or a reset.
         actor_options: Options of `remote_class` for the actors, such as n_gpu or env_vars.
     """
@@ -61,7 +62,7 @@ def make_vec(
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
     count, n_cpu = _count_actors(len(factories), num_actors, options)
-    # Without `wait`, the constructor of an actor that replaces another holds nobody up.
+    # With wait=False, starting a replacement actor does not block `recv`.
     factory = xrl.options(EnvActor, **{"n_cpu": n_cpu, "wait": False, **options})
     bounds = pairwise(len(factories) * i // count for i in range(count + 1))
     configs = [
@@ -80,17 +81,17 @@ def make_vec(
         EnvActorProxy(a, factory, config, restarts)
         for a, config in zip(actors, configs, strict=True)
     ]
-    return ActorVectorEnv(proxies, restarts, mode, *properties)
+    return ActorVectorEnv(proxies, restarts, mode, properties)
 
 
-def _build(actors: list[Any], configs: list[EnvActorConfig]) -> Any:
-    futures = [
+def _build(actors: list[Any], configs: list[EnvActorConfig]) -> EnvProperties:
+    """Have each actor build its envs, and check that all have the same spaces."""
+    futures: list[xrl.Future[EnvProperties]] = [
         actor.build.future(config, {}) for actor, config in zip(actors, configs, strict=True)
     ]
     errors = []
-    for future, config in zip(
-        futures, configs, strict=True
-    ):  # all are read, or each would be logged
+    # Read every future, because a failure that nobody reads is logged.
+    for future, config in zip(futures, configs, strict=True):
         try:
             future.get()
         except xrl.RemoteError as error:
@@ -109,12 +110,12 @@ def _build(actors: list[Any], configs: list[EnvActorConfig]) -> Any:
 def _count_actors(
     num_envs: int, num_actors: int | None, options: dict[str, Any]
 ) -> tuple[int, float]:
-    """How many actors, and the share of a core with which all of them fit."""
+    """How many actors, and the fraction of a core with which all of them fit."""
     # A value that makes no sense is refused later, by `xrl.options`.
     given = {key: value for key, value in options.items() if isinstance(value, (int, float))}
     n_cpu, n_gpu = max(1, given.get("n_cpu", 1)), given.get("n_gpu", 0)
 
-    def room(worker: dict[str, Any]) -> int:
+    def capacity(worker: dict[str, Any]) -> int:
         if options.get("host") not in (None, worker["hostname"], worker["address"]):
             return 0
         fit, gpus = int(worker["vacant_cpus"] / n_cpu), worker["vacant_gpus"]
@@ -122,7 +123,7 @@ def _count_actors(
             return min(fit, int(gpus / n_gpu), math.ceil(gpus) * max(int(1 / n_gpu), 1))
         return fit
 
-    cores = max(sum(map(room, xrl.cluster_status()["workers"])), 1)
+    cores = max(sum(map(capacity, xrl.cluster_status()["workers"])), 1)
     count = min(num_actors or cores, num_envs)
     return count, (1000 // math.ceil(count / cores)) / 1000
 

@@ -1,4 +1,4 @@
-"""Decides whether a fault is mended or raised."""
+"""Decides whether a fault is raised, or the env rebuilt."""
 
 import logging
 from collections import Counter
@@ -20,7 +20,10 @@ _MAX_TRIES = 50
 
 
 class RestartPolicy:
-    """How many restarts a vector env has left, and the seeds for them."""
+    """Owns a vector env's count of restarts, and the seeds of its rebuilt envs.
+
+    All of its `EnvActorProxy`s share one, and call `spend` on each fault.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
@@ -28,18 +31,18 @@ class RestartPolicy:
         self._seeds_drawn: Counter[int] = Counter()
 
     def reseed(self, seeds: Sequence[int | None]) -> None:
-        """Make the fresh seeds of a seeded run repeatable."""
+        """Derive restart seeds from a full reset's seeds, so that a seeded run repeats."""
         if all(isinstance(seed, int) and seed >= 0 for seed in seeds):
             self._entropy, self._seeds_drawn = [self.used, *seeds], Counter()
 
     def next_seed(self, index: int) -> int:
-        """Each env has a series of its own, so the order in which faults arrive does not count."""
+        """A seed for a rebuilt env. Each has its own series, whatever order faults come in."""
         self._seeds_drawn[index] += 1
         series = np.random.SeedSequence(self._entropy, spawn_key=(index, self._seeds_drawn[index]))
         return int(series.generate_state(1)[0] >> 1)
 
     def spend(self, error: xrl.RemoteError, envs: range, tries: int) -> None:
-        """Spend a restart on `error`, or raise it."""
+        """Spend a restart on `error`, or raise it. `tries` counts its failures in a row."""
         if isinstance(error, UNRECOVERABLE):
             advice = ""
         elif not self.limit:
@@ -47,7 +50,7 @@ class RestartPolicy:
         elif self.used == self.limit:
             advice = f"All {self.limit} restarts are used up."
         elif tries >= _MAX_TRIES:
-            advice = f"It has failed {tries} times in a row, so rebuilding does not mend it."
+            advice = f"It has failed {tries} times in a row, so rebuilding does not help."
         else:
             self.used += 1
             log.warning("%s", to_env_error(error, envs, f"Rebuilding (restart {self.used})."))

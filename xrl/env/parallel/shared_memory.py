@@ -1,76 +1,95 @@
-"""The block of shared memory in which a caller and its actors meet, for steps by lane."""
+"""Where envs share memory with their caller: the arrays of actions and results, in one block.
+
+`xrl.lane` maps the block into the caller and each actor. `SharedStepper` writes the actions and
+reads the results, and `EnvActor.open_lane` does the reverse.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrl.env.parallel import infos
+from xrl.env.parallel.messages import Array, PackedStep
 
-Array = np.ndarray[Any, Any]
 _CACHE_LINE = 64
-#: Actions keep the dtype that they were given in, so their room fits the widest.
+#: Actions keep the dtype that they were given in, so their buffer is sized for the widest.
 _WIDEST = np.dtype(np.longdouble)
 
 
 class ResultBuffer(NamedTuple):
-    """One step's results, with a row for each env."""
+    """One step's results in shared memory, with a row for each env."""
 
     observations: Array
     rewards: Array
     terminated: Array
     truncated: Array
 
-    def row_bytes(self, rows: slice) -> list[memoryview]:
-        """The bytes of those rows, for each column."""
-        return [column[rows].reshape(-1).view(np.uint8).data for column in self]
+    def as_packed_step(self, rows: slice) -> PackedStep:
+        """A view of those rows in the form of an actor's reply, without infos."""
+        observations, rewards, terminated, truncated = (_bytes(column[rows]) for column in self)
+        return rewards, terminated, truncated, None, observations
 
-    def writer(self, rows: slice) -> Callable[[list[Any]], infos.PackedInfos]:
-        """A function that writes what those envs' steps returned, and packs their infos."""
+    def writer(self, rows: slice) -> Callable[[Sequence[Any], Array, bytes, bytes, Any], Any]:
+        """A function that writes a step's results to those rows, and returns its infos."""
         out, rewards_out = self.observations[rows], self.rewards[rows]
-        *_, terminated_out, truncated_out = self.row_bytes(rows)
+        terminated_out, truncated_out = _bytes(self.terminated[rows]), _bytes(self.truncated[rows])
         # Concatenating checks every axis but the first, casts as Gymnasium does, and copies once.
         end_to_end = out.reshape(-1, *out.shape[2:]) if out.ndim > 1 and out.size else None
         lengths = [*out.shape[1:2]] * len(out)
 
-        def write(steps: list[Any]) -> infos.PackedInfos:
-            observations, rewards, terminated, truncated, info_list = zip(*steps, strict=True)
+        def write(
+            observations: Sequence[Any],
+            rewards: Array,
+            terminated: bytes,
+            truncated: bytes,
+            infos: Any,
+        ) -> Any:
             if end_to_end is not None and [*map(len, observations)] == lengths:
                 np.concatenate(observations, out=end_to_end)
             else:
                 np.concatenate([observations], out=out)
-            rewards_out[...] = np.fromiter(rewards, np.float64)
-            terminated_out[:] = bytes(map(bool, terminated))
-            truncated_out[:] = bytes(map(bool, truncated))
-            return infos.pack(info_list)
+            rewards_out[...] = rewards
+            terminated_out[:] = terminated
+            truncated_out[:] = truncated
+            return infos
 
         return write
 
 
 class StepBuffers:
-    """Says where everything lies, the same in every process.
+    """The offsets of the arrays in the block: the actions, and then two `ResultBuffer`s.
 
-    There are two sides for results. Steps write to them in turn, so that the last good
-    observations outlive a crash in mid-write.
+    It owns no memory. The caller and each actor make their own from the spaces, and so agree.
+    Steps write to the two result buffers in turn, so that the last good observations survive an
+    actor that crashes while it writes.
     """
 
-    def __init__(self, count: int, observation_space: Any, action_space: Any) -> None:
-        scalars = [((count,), np.dtype(kind)) for kind in (np.float64, np.bool_, np.bool_)]
-        slot = [((count, *observation_space.shape), observation_space.dtype), *scalars]
-        self.action_shape = count, *action_space.shape
+    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+        scalars = [((num_envs,), np.dtype(kind)) for kind in (np.float64, np.bool_, np.bool_)]
+        columns = [((num_envs, *observation_space.shape), observation_space.dtype), *scalars]
+        self.action_shape = num_envs, *action_space.shape
         self.size = _padded(self.action_shape, _WIDEST)
-        self._columns = []
-        for shape, dtype in slot * 2:
-            self._columns.append((shape, dtype, self.size))
-            self.size += _padded(shape, dtype)
+        self._results: list[list[tuple[tuple[int, ...], np.dtype[Any], int]]] = [[], []]
+        for buffer in self._results:
+            for shape, dtype in columns:
+                buffer.append((shape, dtype, self.size))
+                self.size += _padded(shape, dtype)
 
     def actions(self, memory: memoryview, dtype: Any) -> Array:
+        """A view of the actions in `memory`, as that dtype."""
         return np.ndarray(self.action_shape, dtype, memory)
 
-    def results(self, memory: memoryview) -> tuple[ResultBuffer, ResultBuffer]:
-        columns = [np.ndarray(shape, dtype, memory, at) for shape, dtype, at in self._columns]
-        return ResultBuffer(*columns[:4]), ResultBuffer(*columns[4:])
+    def results(self, memory: memoryview) -> list[ResultBuffer]:
+        """Views of the two result buffers in `memory`."""
+        return [
+            ResultBuffer(*(np.ndarray(shape, dtype, memory, at) for shape, dtype, at in buffer))
+            for buffer in self._results
+        ]
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -4,7 +4,7 @@ A space is a tree of Dicts and Tuples. A leaf of fixed size travels as the bytes
 any other leaf (Text, Sequence, Graph, OneOf, or the user's own) as a list.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pickle import PickleBuffer
 from typing import Any, NamedTuple
@@ -13,60 +13,44 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from xrl.env.errors import SpaceMismatch
+from xrl.env.spaces import ARRAY_SPACES, KeyPath, get_at, leaves, unflatten
 
 _LARGE_BYTES = 16 << 10
-ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class _Leaf(NamedTuple):
-    path: tuple[Any, ...]
+    path: KeyPath
     shape: tuple[int, ...] | None  # None: not of a fixed size
     dtype: Any
-
-    def pick(self, value: Any) -> Any:
-        for key in self.path:
-            value = value[key]
-        return value
 
     def name(self, root: str) -> str:
         return root + "".join(f"[{key!r}]" for key in self.path)
 
 
-def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[_Leaf]:
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        children = (
-            space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        )
-        for key, child in children:
-            yield from _leaves(child, (*path, key))
-    else:
-        yield _Leaf(path, space.shape if isinstance(space, ARRAY_SPACES) else None, space.dtype)
-
-
-def _nest(space: Space[Any], leaves: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nest(child, leaves) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nest(child, leaves) for child in space.spaces)
-    return next(leaves)
-
-
 class SpaceCodec:
-    def __init__(self, space: Space[Any]) -> None:
-        self._space, self._leaves = space, list(_leaves(space, ()))
-        self._flat = not isinstance(space, (spaces.Dict, spaces.Tuple))
-        self._shape = space.shape if isinstance(space, ARRAY_SPACES) else None
+    """Encodes and decodes batches of one space's values, as a column for each leaf.
 
-    def _nest(self, leaves: Sequence[Any]) -> Any:
-        return leaves[0] if self._flat else _nest(self._space, iter(leaves))
+    `ActorVectorEnv` and each `EnvActor` hold one for the observations and one for the actions.
+    It keeps nothing between calls.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._space = space
+        self._leaves = [_Leaf(path, _shape(leaf), leaf.dtype) for path, leaf in leaves(space)]
+        self._is_leaf = not isinstance(space, (spaces.Dict, spaces.Tuple))
+        self._shape = _shape(space)
+
+    def _nest(self, values: Sequence[Any]) -> Any:
+        return values[0] if self._is_leaf else unflatten(self._space, iter(values))
 
     # Observations, from an actor to the client.
 
     def encode_observations(self, values: Sequence[Any]) -> list[Any]:
+        """The columns of these envs' observations. Raises `SpaceMismatch`."""
         columns: list[Any] = []
         for leaf in self._leaves:
             try:
-                column = [leaf.pick(value) for value in values] if leaf.path else values
+                column = [get_at(value, leaf.path) for value in values] if leaf.path else values
                 columns.append(list(column) if leaf.shape is None else _stack(leaf, column))
             except (LookupError, TypeError, ValueError) as error:
                 problem = (
@@ -79,31 +63,33 @@ class SpaceCodec:
 
     def decode_observations(self, columns: Sequence[Sequence[Any]], count: int) -> Any:
         """One batch, as Gymnasium would make it. Each column has a piece from each actor."""
-        leaves = [
+        values = [
             tuple(chain(*pieces))
             if leaf.shape is None
             else np.ndarray((count, *leaf.shape), leaf.dtype, bytearray().join(pieces))
             for leaf, pieces in zip(self._leaves, columns, strict=True)
         ]
-        return self._nest(leaves)
+        return self._nest(values)
 
     @property
     def num_columns(self) -> int:
         return len(self._leaves)
 
     def row(self, batch: Any, index: int) -> Any:
-        return self._nest([leaf.pick(batch)[index] for leaf in self._leaves])
+        """One env's value, out of a batch."""
+        return self._nest([get_at(batch, leaf.path)[index] for leaf in self._leaves])
 
     # Actions, from the client to an actor. They keep the dtype that they were given in.
 
     def action_columns(self, actions: Any, count: int) -> list[Any]:
+        """A batch of `count` actions as columns. Raises `ValueError` if it does not fit."""
         plain = type(actions) is np.ndarray and actions.dtype.kind in "biuf"
         if plain and self._shape is not None and actions.shape == (count, *self._shape):
             return [actions]
         columns = []
         for leaf in self._leaves:
             try:
-                column = leaf.pick(actions)
+                column = get_at(actions, leaf.path)
                 column = list(column) if leaf.shape is None else np.asarray(column)
             except (LookupError, TypeError, ValueError) as error:
                 raise ValueError(
@@ -136,14 +122,18 @@ class SpaceCodec:
         return encoded
 
     def decode_actions(self, encoded: Sequence[Any], count: int) -> Any:
-        """Each env's action."""
+        """Each env's action, from what `encode_actions` gave."""
         columns = [
             data if dtype is None else np.ndarray((count, *leaf.shape), dtype, bytearray(data))  # type: ignore[misc]
             for leaf, dtype, data in zip(self._leaves, encoded[::2], encoded[1::2], strict=True)
         ]
-        if self._flat:
+        if self._is_leaf:
             return columns[0]
         return [self._nest([column[row] for column in columns]) for row in range(count)]
+
+
+def _shape(space: Space[Any]) -> tuple[int, ...] | None:
+    return space.shape if isinstance(space, ARRAY_SPACES) else None
 
 
 def _stack(leaf: _Leaf, column: Sequence[Any]) -> bytes | PickleBuffer:

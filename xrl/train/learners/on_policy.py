@@ -15,6 +15,7 @@ from xrl.train.learners.base import Learner, finite
 from xrl.train.results import Stats
 from xrl.train.rollout import Rollout, merge_time
 from xrl.utils._arrays import Array
+from xrl.utils._returns import gae
 
 _VALUES_AT_ONCE = 2**22  # numbers in a batch of observations that is only being valued
 
@@ -42,9 +43,10 @@ class _OnPolicy(Learner):
         values = self._values(rollout, rows, after=False)
         following = np.roll(values, -1)
         following[rollout.last] = self._values(rollout, rows[rollout.last], after=True)
-        gamma = self.config.gamma
-        errors = rollout.reward + gamma * following * ~rollout.terminal - values
-        return rollout.discounted(errors, gamma * self.config.gae_lambda), values
+        following *= ~rollout.terminal
+        gamma, lam = self.config.gamma, self.config.gae_lambda
+        advantages = gae(rollout.reward, values, following, gamma, lam, rollout.last)
+        return advantages.astype(np.float32), values
 
     def _values(self, rollout: Rollout, rows: Array, after: bool) -> Array:
         pieces = min(1 + len(rows) * rollout.obs.shape[1] // _VALUES_AT_ONCE, len(rows))
