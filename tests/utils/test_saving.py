@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tests.utils.test_memories import episode, fill
 from xrl.utils import EpisodeMemory, PrioritizedMemory, ReplayMemory
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 SAVED = Path(__file__).parent / "saved"
 EMPTY = {

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from xrl.utils._atomic_write import atomic_write
 from xrl.utils._extras import OLDEST_TORCH, install_command
-from xrl.utils.storage import atomic_write
 
 StrPath = str | os.PathLike[str]
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xrl.core import files
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 FORMAT, VERSION = "xrl.checkpoint", 1
 MANIFEST, RUN = "checkpoint.json", "run.pt"

@@ -11,7 +11,7 @@ from xrl.train.extras import need
 from xrl.train.nets.base import Net
 from xrl.train.plan import Plan
 from xrl.train.results import Result
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 _MOST_FRAMES, _WIDEST = 1000, 480
 _drawing = threading.Lock()  # matplotlib's fonts are shared by all threads

@@ -14,8 +14,8 @@ from xrl.core.files import StrPath
 from xrl.remote.system import files
 from xrl.train import checkpoints, pictures
 from xrl.train.results import Result
-from xrl.utils.events import EventFile
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
+from xrl.utils._event_file import EventFile
 
 FORMAT, VERSION = "xrl.run", 1
 _NAMES = ("config.json", "meta.json", "metrics.jsonl", "log.log", "tb", "curve.png", "checkpoints")

@@ -27,7 +27,7 @@ from xrl.train.settings import as_dict, checked, merged, nearest
 from xrl.train.signals import Signals
 from xrl.train.training import Training, prepare
 from xrl.utils import CSVLogger
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 _PARTS = {"model", "policies", "policy_for", "eval_env"}
 _MOST_TRIALS = 10_000

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xrl.utils._arrays import Array
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 FORMAT, VERSION = "xrl.memory", 1
 PathLike = str | os.PathLike[str]

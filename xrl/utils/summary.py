@@ -8,7 +8,7 @@ import numpy as np
 
 from xrl.utils import logger
 from xrl.utils._arrays import numeric_array
-from xrl.utils.events import EventFile, load_tensorboard
+from xrl.utils._event_file import EventFile, load_tensorboard
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]
 

@@ -14,7 +14,7 @@ from xrl.train.flows.asynchronous import Asynchronous
 from xrl.train.results import Stats
 from xrl.train.sampler import Moment, Sample, Sampler, Weights
 from xrl.utils._arrays import Array
-from xrl.utils.storage import atomic_write
+from xrl.utils._atomic_write import atomic_write
 
 
 class Shard:

@@ -1,4 +1,4 @@
-"""One of TensorBoard's event files. Private."""
+"""One of TensorBoard's event files."""
 
 import secrets
 import time

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash or a full disk never costs the old one. Private."""
+"""Writing a file so that a crash or a full disk never costs the old one."""
 
 import os
 import secrets
