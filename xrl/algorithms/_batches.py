@@ -52,6 +52,7 @@ class Transitions(NamedTuple):
 def make_transitions(
     model: nn.Module, obs: Any, action: Any, reward: Any, next_obs: Any, terminal: Any, gamma: Any
 ) -> Transitions:
+    """The arguments of `learn` as tensors. `gamma` is a number, or one for each sample."""
     obs, action, next_obs = to_device(model, obs, action, next_obs)
     column = next(model.parameters()).new_empty(len(action))
     if not isinstance(gamma, numbers.Real):

@@ -17,4 +17,5 @@ def action_distribution(output: Any) -> Distribution:
 
 
 def log_prob(policy: Distribution, action: Tensor) -> Tensor:
+    """The log-probability of each action, whether the actions come as [B] or as [B, 1]."""
     return policy.log_prob(action.reshape(policy.batch_shape + policy.event_shape))

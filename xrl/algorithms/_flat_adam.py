@@ -11,6 +11,11 @@ from torch import Tensor
 
 
 class FlatAdam(torch.optim.Optimizer):
+    """Owns Adam's moments for all the weights, as flat vectors.
+
+    Use `gradient` and `apply_gradient`, or `optimizer_step`, in place of `backward` and `step`.
+    """
+
     def __init__(self, weights: Iterable[Tensor], lr: float, eps: float = 1e-8) -> None:
         self._weights = [weight for weight in weights if weight.requires_grad]
         # The step is worked out here and added to the weights, which stay tensors of their own.
@@ -22,11 +27,12 @@ class FlatAdam(torch.optim.Optimizer):
         self.state[self._step] = {"count": 0, "mean": mean, "square": square}
 
     def gradient(self, loss: Tensor) -> Tensor:
+        """The gradient of `loss`, as one vector."""
         parts = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts])
 
     def apply_gradient(self, gradient: Tensor, max_norm: float | None = None) -> None:
-        """Step against the gradient, once it is clipped."""
+        """Take one Adam step with a flat gradient, clipped to `max_norm` if that is given."""
         (group,), state = self.param_groups, self.state[self._step]
         (first, second), gradient = group["betas"], gradient.to(self._step)
         scale = min(max_norm / (float(gradient.norm()) + 1e-6), 1.0) if max_norm else 1.0

@@ -12,6 +12,7 @@ from xrl.core import Algorithm
 
 
 def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
+    """Set the learning rate. None leaves it as it is."""
     if lr is not None:
         for group in optimizer.param_groups:
             group["lr"] = number("lr", lr)
@@ -20,7 +21,7 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float | None) -> None:
 def optimizer_step(
     optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None
 ) -> None:
-    """One gradient step."""
+    """One gradient step on `loss`, with the gradient clipped to `max_norm` if that is given."""
     if isinstance(optimizer, FlatAdam):
         optimizer.apply_gradient(optimizer.gradient(loss), max_norm)
         return
@@ -48,9 +49,10 @@ def seeded_rng(seed: int) -> Iterator[None]:
 
 @contextmanager
 def seeded_update(algorithm: Algorithm) -> Iterator[None]:
-    """Count one update, and seed its noise from the count.
+    """Count one update, and seed torch's random numbers from the count while it runs.
 
-    Two saved numbers then make a resumed run exact, with no claim on the program's own generator.
+    A resumed run then needs only the saved seed and count to repeat exactly, and the program's own
+    generator is left alone.
     """
     with seeded_rng(algorithm._seed + algorithm._updates):
         yield

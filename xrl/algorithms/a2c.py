@@ -25,6 +25,9 @@ class A2C(Algorithm):
 
     The model has `policy` (logits), `value` and `policy_and_value`. `config` has the keys
     `vf_loss_coeff` and `learning_rate`, and may have others.
+
+    Args:
+        max_grad_norm: Gradients are clipped to this norm. None does not clip.
     """
 
     def __init__(
@@ -85,7 +88,7 @@ class A2C(Algorithm):
     def _losses(
         self, obs: Any, actions: Any, advantages: Any, target_values: Any, entropy_coeff: float
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        # Apart from the step, so that gradients can be taken in one process and applied in another.
+        # Separate from `learn`, so that A3C can take gradients in one process for another.
         obs, actions = to_device(self.model, obs, actions)
         output, values = self.model.policy_and_value(obs)
         policy = action_distribution(output)

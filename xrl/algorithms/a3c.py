@@ -10,6 +10,8 @@ from xrl.algorithms.a2c import A2C
 
 
 class A3C(A2C):
+    """A2C whose `gradient` can be taken in one process, and given to `apply` in another."""
+
     def __init__(self, model: Any, vf_coeff: float, lr: float, max_grad_norm: float | None) -> None:
         config = {"vf_loss_coeff": vf_coeff, "learning_rate": lr}
         super().__init__(model, config, max_grad_norm=max_grad_norm)
@@ -25,5 +27,6 @@ class A3C(A2C):
         return gradient.cpu().numpy(), [part.item() / len(actions) for part in parts]
 
     def apply(self, gradient: Any, lr: float) -> None:
+        """Take one step with what `gradient` gave."""
         set_lr(self.optimizer, lr)
         self.optimizer.apply_gradient(torch.as_tensor(gradient), self.max_grad_norm)

@@ -10,6 +10,8 @@ from xrl.algorithms.ppo import clipped_surrogate_loss
 
 
 class APPO(IMPALA):
+    """IMPALA with PPO's clipped policy loss, on normalized advantages."""
+
     def __init__(self, *args: Any, clip_param: float, **options: Any) -> None:
         super().__init__(*args, **options)
         self.clip_param = number("clip_param", clip_param)

@@ -20,9 +20,13 @@ def bellman_loss(batch: Transitions, next_value: Tensor, *critics: Tensor) -> Te
 
 
 class DDPG(Algorithm):
-    """A critic learns Q, and a deterministic actor climbs it.
+    """A critic learns Q, and a deterministic actor learns to maximize it.
 
     The model has `policy(obs)`, `value(obs, action)`, `get_actor_params` and `get_critic_params`.
+
+    Args:
+        gamma: The discount, from 0 to 1.
+        tau: The fraction of the way that the target moves to the model in each update.
     """
 
     def __init__(

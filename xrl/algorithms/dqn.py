@@ -15,7 +15,15 @@ from xrl.core.model import polyak_update
 
 
 class DQN(Algorithm):
-    """Regresses Q(s, a) on r + gamma * max Q'(s', a'). `model(obs)` gives each action's Q."""
+    """Regresses Q(s, a) on r + gamma * max Q'(s', a'). `model(obs)` gives each action's Q.
+
+    The target network Q' changes only when you call `sync_target`.
+
+    Args:
+        gamma: The discount, from 0 to 1.
+        lr: Adam's learning rate.
+        max_grad_norm: Gradients are clipped to this norm. None does not clip.
+    """
 
     def __init__(
         self, model: Any, gamma: float, lr: float, *, max_grad_norm: float | None = None

@@ -17,10 +17,12 @@ from xrl.core import Algorithm
 
 
 def get_flat_weights(model: nn.Module) -> Tensor:
+    """A copy of the trainable weights, as one vector."""
     return torch.cat([weight.detach().flatten() for weight in _weights(model)])
 
 
 def set_flat_weights(model: nn.Module, vector: Tensor) -> None:
+    """Set the trainable weights from a vector like `get_flat_weights`'s."""
     weights = _weights(model)
     for weight, piece in zip(weights, vector.split([w.numel() for w in weights]), strict=True):
         weight.detach().copy_(piece.reshape(weight.shape))
@@ -42,6 +44,7 @@ class ES(Algorithm):
         self.optimizer = FlatAdam(model.parameters(), lr)
 
     def learn(self, directions: Sequence[Any], returns: Any, lr: float) -> None:
+        """One Adam step, with each direction weighted by the difference of its returns' ranks."""
         ordered = np.sort(returns, axis=None)
         # Equal returns share a rank, or ties would push the weights at random.
         ranks = ordered.searchsorted(returns) + ordered.searchsorted(returns, "right")
@@ -58,6 +61,7 @@ class ARS(Algorithm):
         self.top_fraction = top_fraction
 
     def learn(self, directions: Sequence[Any], returns: Any, lr: float) -> None:
+        """One step along the `top_fraction` of the directions with the highest returns."""
         count = max(round(len(returns) * self.top_fraction), 1)
         best = np.argsort(-returns.max(1), kind="stable")[:count]
         if spread := returns[best].std():

@@ -46,7 +46,16 @@ def vtrace(
 
 
 class IMPALA(Algorithm):
-    """The model has `value`, and `policy`, which gives logits or (mean, std)."""
+    """An actor-critic that learns from the trajectories of older policies, with V-trace.
+
+    The model has `value`, and `policy`, which gives logits or (mean, std).
+
+    Args:
+        gamma: The discount, from 0 to 1.
+        clip_rho: The cap on the importance ratios that weight each TD error and the policy loss.
+        clip_c: The cap on the ratios that carry a correction back to earlier steps.
+        max_grad_norm: Gradients are clipped to this norm. None does not clip.
+    """
 
     def __init__(
         self,
@@ -132,7 +141,7 @@ class IMPALA(Algorithm):
         return vf.item(), pi.item(), entropy.item()
 
     def _policy_loss(self, log_probs: Tensor, log_ratios: Tensor, advantages: Tensor) -> Tensor:
-        # A method of its own, so that PPO's clipped surrogate can take its place.
+        # APPO overrides this with PPO's clipped surrogate.
         rhos = log_ratios.exp().clamp(max=self.clip_rho)
         return policy_gradient_loss(log_probs, rhos * advantages)
 

@@ -26,6 +26,14 @@ class PPO(Algorithm):
 
     The model has `value`, and `policy`, which gives logits or, with `continuous_action`,
     (mean, std).
+
+    Args:
+        clip_param: How far the ratio of new to old probability may move from 1 and still gain.
+        initial_lr: Adam's learning rate, until `learn` is given another.
+        eps: Adam's epsilon.
+        max_grad_norm: Gradients are clipped to this norm. None does not clip.
+        use_clipped_value_loss: Clip the change in each value by `clip_param` too.
+        norm_adv: Normalize each minibatch's advantages.
     """
 
     def __init__(
@@ -81,7 +89,11 @@ class PPO(Algorithm):
         batch_adv: Any,
         lr: float | None = None,
     ) -> tuple[float, float, float]:
-        """One step on a minibatch. Gives the mean (value loss, action loss, entropy)."""
+        """One step on a minibatch. Gives the mean (value loss, action loss, entropy).
+
+        `batch_value` and `batch_logprob` are what `sample` gave when the actions were taken, and
+        `batch_return` is the value's target. `lr` sets the learning rate from now on.
+        """
         obs, action = to_device(self.model, batch_obs, batch_action)
         set_lr(self.optimizer, lr)
         with seeded_update(self):

@@ -26,6 +26,10 @@ class QMIX(Algorithm):
 
     `agent_model(obs [B * N, ...], hidden)` gives (q, hidden), and its `init_hidden()` one agent's
     first state. `qmixer_model(q [B, T, N], state [B, T, ...])` gives [B, T, 1], and has `n_agents`.
+
+    Args:
+        double_q: The agent model picks the next actions, and its target values them.
+        clip_grad_norm: Gradients are clipped to this norm. None does not clip.
     """
 
     def __init__(

@@ -31,7 +31,10 @@ def project_distribution(
 
 
 class Rainbow(DQN):
-    """`model(obs)` gives logits [B, actions, atoms], over atoms spread from `v_min` to `v_max`."""
+    """Double DQN that learns a distribution of returns for each action.
+
+    `model(obs)` gives logits [B, actions, atoms], over atoms spread from `v_min` to `v_max`.
+    """
 
     def __init__(
         self,

@@ -18,6 +18,10 @@ class SAC(DDPG):
     The model's `policy` gives (mean, log_std), and its `value` (q1, q2). With `learn_alpha`,
     `alpha` is only the start: it moves to hold the entropy at `target_entropy`, which by default
     is minus the number of action dimensions.
+
+    Args:
+        tau: The fraction of the way that the target moves to the model in each update.
+        alpha_lr: The learning rate of a learned `alpha`. By default, `actor_lr`.
     """
 
     def __init__(

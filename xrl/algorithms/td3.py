@@ -16,6 +16,11 @@ class TD3(DDPG):
     """DDPG with two critics, a smoothed target action, and an actor that steps less often.
 
     The model's `value` gives (q1, q2), and `Q1` the first alone. Actions lie in [-1, 1].
+
+    Args:
+        policy_noise: The standard deviation of the noise on the target's action.
+        noise_clip: The largest size of that noise.
+        policy_freq: The actor and the target step once in this many updates.
     """
 
     def __init__(
@@ -45,7 +50,7 @@ class TD3(DDPG):
 
     def _update_actor(self, obs: Any) -> Tensor:
         due = (self._updates + 1) % self.policy_freq == 0
-        with torch.set_grad_enabled(due):  # between steps, the loss is only reported
+        with torch.set_grad_enabled(due):  # when no step is due, the loss is only reported
             loss = -self.model.Q1(obs, self.model.policy(obs)).mean()
         if due:
             optimizer_step(self.actor_optimizer, loss)

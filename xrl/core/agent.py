@@ -1,4 +1,4 @@
-"""What stands between an environment and an algorithm."""
+"""The base of the object that a training loop calls, to act and to learn."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from xrl.core.algorithm import Algorithm, is_training_state
 
 
 class Agent:
-    """Subclass it to turn observations into actions, and experience into `alg.learn` calls."""
+    """Owns an `Algorithm`, as `alg`, and is what a training loop calls.
+
+    Subclass it to turn observations into actions, and experience into `alg.learn` calls.
+    """
 
     training = True
 
@@ -54,7 +57,10 @@ class Agent:
     def restore(
         self, save_path: files.StrPath, model: Any = None, map_location: Any = None
     ) -> None:
-        """Load what `save` wrote. A damaged or unfitting file raises and changes nothing."""
+        """Load what `save` wrote. A damaged or unfitting file raises and changes nothing.
+
+        `model` is as for `save`, and `map_location` as for `torch.load`.
+        """
         target = self._model_or_default(model)
         state = files.read(save_path, map_location)
         try:

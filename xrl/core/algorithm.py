@@ -12,7 +12,11 @@ _FORMAT, _VERSION = "xrl.algorithm", 1
 
 
 class Algorithm:
-    """A learning rule: it owns a model, and whatever else training it takes."""
+    """The base of every learning rule. It owns a model, its optimizers and its target networks.
+
+    An `Agent` calls it. A subclass defines `learn`, and `predict` or `sample`. `state_dict` saves
+    its modules and optimizers under their attribute names.
+    """
 
     model: Any
 
@@ -70,7 +74,8 @@ class Algorithm:
         self._updates, self._seed = state["updates"], state["seed"]
 
     def _parts(self) -> dict[str, Any]:
-        # The attributes' names are thus part of the saved format: never rename one.
+        # The attributes' names become the keys of a state dict, and so are
+        # part of the saved format: never rename one.
         kinds = nn.Module, nn.Parameter, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler
         parts = {name: part for name, part in vars(self).items() if isinstance(part, kinds)}
         modules = [part for part in parts.values() if isinstance(part, nn.Module)]
@@ -79,6 +84,7 @@ class Algorithm:
 
 
 def is_training_state(state: Any) -> bool:
+    """Whether `state` came from `Algorithm.state_dict`, as opposed to a model's."""
     return isinstance(state, Mapping) and state.get("format") == _FORMAT
 
 

@@ -16,6 +16,7 @@ StrPath = str | os.PathLike[str]
 
 
 def write(path: StrPath, state: Any) -> None:
+    """Save a state atomically. One that `read` could not load raises `TypeError`."""
     # torch's writer turns a full disk into an obscure RuntimeError, so we do the writing.
     buffer = io.BytesIO()
     torch.save(state, buffer)
@@ -32,6 +33,7 @@ def write(path: StrPath, state: Any) -> None:
 
 
 def read(path: StrPath, map_location: Any = None) -> Any:
+    """Load a state, onto the CPU by default. A damaged or unsafe file raises `ValueError`."""
     # Not a ValueError, which would mean a damaged file. torch compares this string as a version.
     if torch.__version__ < OLDEST_TORCH:
         raise ImportError(

@@ -65,6 +65,7 @@ def snapshot(part: Any) -> Any:
 
 
 def mismatch(part: Any, state: Any) -> str | None:
+    """How `state` does not fit a parameter, a module or an optimizer, or None if it does."""
     if torch.is_tensor(part):
         return tensor_mismatch({"value": part}, {"value": state})
     if isinstance(part, nn.Module):
@@ -75,6 +76,7 @@ def mismatch(part: Any, state: Any) -> str | None:
 
 
 def load(part: Any, state: Any) -> None:
+    """Load a copy of what `snapshot` gave."""
     if torch.is_tensor(part):
         part.detach().copy_(state)
     else:

@@ -19,6 +19,7 @@ class SB3VecEnv(VecEnv):  # type: ignore[misc]
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> Any:
+        """Reset every env, with the seeds and options set since the last reset."""
         self._envs._check_open()
         seeds = dict(enumerate(self._envs._seeds(self._seeds)))
         options = [self._options[index] or None for index in range(self.num_envs)]
@@ -28,9 +29,11 @@ class SB3VecEnv(VecEnv):  # type: ignore[misc]
         return observations
 
     def step_async(self, actions: Any) -> None:
+        """Start a step of every env."""
         self._envs._send("step_unbatched", actions, None)
 
     def step_wait(self) -> tuple[Any, Any, Any, UnbatchedInfos]:
+        """The step's observations, rewards, dones and infos. Envs that ended are reset."""
         observations, rewards, terminated, truncated, found, _ = self._envs.recv(self.num_envs)
         infos, done = cast(UnbatchedInfos, found), terminated | truncated
         ended = np.flatnonzero(done).tolist()
@@ -63,20 +66,25 @@ class SB3VecEnv(VecEnv):  # type: ignore[misc]
     # These functions travel by value, so that the actors need not import Stable-Baselines3.
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        """An attribute of the envs in `indices`, or of all."""
         return self._apply(lambda env: env.get_wrapper_attr(attr_name), indices)
 
     def has_attr(self, attr_name: str) -> bool:
+        """Whether every env has that attribute."""
         return all(self._apply(lambda env: env.has_wrapper_attr(attr_name), None))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        """Set an attribute of the envs in `indices`, or of all. A rebuilt env gets it too."""
         self._envs._set(attr_name, dict.fromkeys(self._chosen(indices), value))
 
     def env_method(
         self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
     ) -> list[Any]:
+        """Call a method of the envs in `indices`, or of all."""
         return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        """Whether each env has a wrapper of that class, which is matched by its name."""
         wanted = wrapper_class.__module__, wrapper_class.__qualname__
 
         def is_wrapped(env: Any) -> bool:
@@ -86,7 +94,9 @@ class SB3VecEnv(VecEnv):  # type: ignore[misc]
         return self._apply(is_wrapped, indices)
 
     def get_images(self) -> Sequence[Any]:
+        """Each env's frame."""
         return self._envs.render()
 
     def close(self) -> None:
+        """Close the envs, and end their actors."""
         self._envs.close()

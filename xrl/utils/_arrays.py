@@ -9,6 +9,7 @@ Array = NDArray[Any]
 
 
 def numeric_array(name: str, value: Any) -> Array:
+    """`value` as an array of numbers or booleans. It may be a tensor on any device."""
     if hasattr(value, "detach"):  # a tensor, on any device
         value = value.detach().cpu().numpy()
     array = np.asarray(value)
@@ -36,5 +37,5 @@ def exact_array(name: str, value: Any, shape: tuple[int, ...], dtype: DTypeLike)
 
 
 def storage_dtype(obs: Array) -> np.dtype[Any]:
-    """Images stay bytes, at a quarter of the size. The rest becomes what networks take."""
+    """The dtype to store observations in: uint8 for images, and float32 for the rest."""
     return np.dtype(np.uint8 if obs.dtype == np.uint8 else np.float32)

@@ -21,7 +21,10 @@ def load_tensorboard() -> tuple[Any, Any]:
 
 
 class EventFile:
-    """Each event is written at once, so a killed run loses none."""
+    """Owns one new event file in a folder, for `summary` or a training run.
+
+    Each event is written at once, so a killed run loses none.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._event, writer = load_tensorboard()
@@ -31,6 +34,7 @@ class EventFile:
         self._add(None, file_version="brain.Event:2")
 
     def write(self, values: list[dict[str, Any]], step: int, walltime: float | None = None) -> None:
+        """Write one event, whose `values` are the fields of TensorBoard's `Summary.Value`."""
         self._add(walltime, step=step, summary={"value": values})
 
     def purge_after(self, step: int) -> None:
@@ -38,6 +42,7 @@ class EventFile:
         self._add(None, step=step + 1, session_log={"status": "START"})
 
     def close(self) -> None:
+        """Close the file."""
         self._writer.close()
 
     def _add(self, walltime: float | None, **fields: Any) -> None:

@@ -21,4 +21,5 @@ EXTRAS["train"] = [
 
 
 def install_command(extra: str) -> str:
+    """The pip command that installs the packages of that extra."""
     return shlex.join(["pip", "install", *EXTRAS[extra]])

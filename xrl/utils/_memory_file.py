@@ -24,10 +24,13 @@ PathLike = str | os.PathLike[str]
 
 @dataclass
 class SavedMemory:
+    """A file's header and arrays. A memory makes one to save, and checks one to load."""
+
     header: dict[str, Any]
     arrays: dict[str, Array]
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """The array of that name, which has to have this shape and dtype."""
         found = self.arrays[name]
         if found.shape[1:] != shape[1:]:
             raise ValueError(f"its {name} has shape {found.shape[1:]}, this memory's {shape[1:]}")
@@ -38,19 +41,22 @@ class SavedMemory:
         return found
 
     def generator(self) -> np.random.Generator:
+        """The random generator, in the state that it was saved in."""
         bits = np.random.PCG64()
         bits.state = self.header["rng"]
         return np.random.Generator(bits)
 
 
 def new_generator(seed: int | None) -> np.random.Generator:
+    """A memory's random generator. Without a seed, it is seeded from numpy's global one."""
     if seed is None:  # so that a script which calls `np.random.seed` repeats
         seed = int.from_bytes(np.random.bytes(16), "little")
-    # Named, because the file holds its state and numpy's default may change.
+    # PCG64 by name, because the file holds its state and numpy's default may change.
     return np.random.Generator(np.random.PCG64(seed))
 
 
 def write(path: PathLike, kind: str, rng: np.random.Generator, saved: SavedMemory) -> None:
+    """Save a memory and its generator, atomically. `kind` is checked by `read`."""
     header = {"format": FORMAT, "version": VERSION, "kind": kind, "rng": rng.bit_generator.state}
     text = json.dumps(header | saved.header).encode()
     arrays: dict[str, Any] = {"header": np.frombuffer(text, np.uint8), **saved.arrays}
@@ -60,7 +66,7 @@ def write(path: PathLike, kind: str, rng: np.random.Generator, saved: SavedMemor
 
 @contextmanager
 def read(path: PathLike, kind: str) -> Iterator[SavedMemory]:
-    """Give the file's contents. What the block finds wrong with them is reported with its name."""
+    """Give the file's contents. An error raised inside the `with` gets the file's name."""
     prefix = f"Cannot load {os.fspath(path)}"
     with open(path, "rb") as file:
         try:

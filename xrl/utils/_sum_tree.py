@@ -9,6 +9,8 @@ _FANOUT = 32
 
 
 class SumTree:
+    """Owns a weight for each index, and their sums. `PrioritizedMemory` draws from it."""
+
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []  # leaves first; a row holds one node's children
         while not self._levels or size > 1:
@@ -17,9 +19,11 @@ class SumTree:
         self.total = 0.0
 
     def get(self, indices: Array) -> Array:
+        """The weights at those indices."""
         return self._levels[0].take(indices)
 
     def set(self, indices: Array, weights: Array) -> None:
+        """Set the weights at those indices, and update `total`."""
         # Sums are made afresh, not adjusted, so rounding errors never build up.
         for level in self._levels:
             level.put(indices, weights)

@@ -36,6 +36,7 @@ class CSVLogger:
         self._lock = threading.Lock()
 
     def log_dict(self, result: Mapping[Any, Any]) -> None:
+        """Write one row. It needs the same keys as the first row, in any order."""
         if not isinstance(result, Mapping):
             raise TypeError(f"log_dict takes a dict, not {result!r:.80}.")
         if not result:
@@ -52,8 +53,9 @@ class CSVLogger:
             self._file.flush()  # a killed run keeps its rows
 
     def flush(self) -> None:
-        """Nothing is ever waiting: each row is written at once."""
+        """Does nothing, because each row is written at once."""
 
     def close(self) -> None:
+        """Close the file."""
         with self._lock:
             self._file.close()

@@ -13,7 +13,8 @@ from xrl.utils._memory_file import PathLike, SavedMemory
 __all__ = ["EpisodeMemory"]
 
 _Episode = dict[str, Array]
-# In the order of `QMIX.learn`, with the rows beyond one a step: what is seen after the last one.
+# The fields, in the order of `QMIX.learn`. A 1 means one more row than there are steps, for what
+# is seen after the last step.
 _EXTRA_ROWS = {
     "state": 1,
     "actions": 0,
@@ -61,7 +62,10 @@ def _checked_episode(given: dict[str, Any], template: _Episode | None) -> _Episo
 
 
 class EpisodeMemory:
-    """The latest `max_size` episodes, of any lengths. The first one fixes the shapes."""
+    """The latest `max_size` episodes, of any lengths. The first one fixes the shapes.
+
+    `seed` seeds its sampling.
+    """
 
     def __init__(self, max_size: int, *, seed: int | None = None) -> None:
         self.max_size = count("max_size", max_size)
@@ -72,6 +76,7 @@ class EpisodeMemory:
         return len(self._episodes)
 
     def size(self) -> int:
+        """How many episodes it holds."""
         return len(self._episodes)
 
     def append(

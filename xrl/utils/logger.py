@@ -57,6 +57,7 @@ critical, exception, log, warn = _logger.critical, _logger.exception, _logger.lo
 
 
 def set_level(level: int | str) -> None:
+    """Drop messages below this level: one of `logging`'s numbers, or a name such as "info"."""
     _logger.setLevel(level.upper() if isinstance(level, str) else level)
 
 
@@ -77,6 +78,7 @@ def set_dir(dirname: str | os.PathLike[str]) -> None:
 
 
 def get_dir() -> str | None:
+    """The folder that was last given to `set_dir`, or None."""
     return _dir
 
 

@@ -21,6 +21,8 @@ class PrioritizedMemory(ReplayMemory):
     """Draws a transition in proportion to `priority ** alpha`.
 
     A new transition gets the highest priority so far.
+
+    Its other arguments are `ReplayMemory`'s. Call `update_priorities` after learning from a batch.
     """
 
     _KIND = "prioritized"
@@ -42,11 +44,11 @@ class PrioritizedMemory(ReplayMemory):
         self._max_priority = 1.0
 
     def make_index(self, batch_size: int) -> Array:
-        """One index from each of `batch_size` equal shares of the total priority."""
+        """One index from each of `batch_size` equal segments of the total priority."""
         n = self._checked_batch_size(batch_size)
         # Shuffled, so that any slice of a batch is a fair sample too.
-        shares = self._rng.permutation(n) + self._rng.random(n)
-        return self._tree.find(shares * (self._tree.total / n))
+        segments = self._rng.permutation(n) + self._rng.random(n)
+        return self._tree.find(segments * (self._tree.total / n))
 
     def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
         """A batch whose largest importance weight is 1. `beta=1` undoes all of the bias."""
@@ -70,7 +72,7 @@ class PrioritizedMemory(ReplayMemory):
 
     def _set(self, indices: Array, priorities: Array | float) -> None:
         self._priorities[indices] = priorities
-        # Read back, so that both agree on an index that was given twice.
+        # Read back, so that the tree and the array agree on an index that was given twice.
         self._tree.set(indices, self._priorities[indices] ** self._alpha)
 
     def _store(self, rows: tuple[int, ...], values: tuple[Any, ...]) -> Array:

@@ -15,6 +15,8 @@ __all__ = ["Batch", "ReplayMemory"]
 
 
 class Batch(NamedTuple):
+    """Sampled transitions, with a row for each."""
+
     obs: Array
     action: Array
     reward: Array
@@ -34,6 +36,8 @@ class ReplayMemory:
 
     `obs_dim` and `act_dim` are lengths or shapes, and `act_dim=0` means one discrete action.
     Without `obs_dtype`, the first observation decides: `uint8` stays, and the rest is `float32`.
+
+    `seed` seeds its sampling.
     """
 
     _KIND = "uniform"
@@ -62,12 +66,16 @@ class ReplayMemory:
         return self._size
 
     def size(self) -> int:
+        """How many transitions it holds."""
         return self._size
 
     def append(
         self, obs: Any, act: Any, reward: Any, next_obs: Any, terminal: Any, steps: int = 1
     ) -> None:
-        """Store a copy of one transition. At a time limit, `terminal` should be false."""
+        """Store a copy of one transition. At a time limit, `terminal` should be false.
+
+        `steps` is how many env steps lie between `obs` and `next_obs`, as `NStep` gives it.
+        """
         self._store((), (obs, act, reward, next_obs, terminal, steps))
 
     def extend(
@@ -196,5 +204,5 @@ class ReplayMemory:
         return bool(saved.header["max_size"] == self.max_size)
 
     def _in_ring_order(self, saved: SavedMemory, rows: Array) -> Array:
-        """A ring of another length wraps elsewhere, so there the oldest row goes first."""
+        """Saved rows as this memory stores them: oldest first, if its `max_size` differs."""
         return rows if self._same_max_size(saved) else np.roll(rows, -saved.header["next"], axis=0)

@@ -20,6 +20,7 @@ _owner: object = None  # the process and folder that the writer is for
 def add_scalar(
     tag: str, scalar_value: Any, global_step: int | None = None, walltime: float | None = None
 ) -> None:
+    """Record one number under `tag`. `walltime` is in seconds since the epoch, by default now."""
     value = numeric_array(tag, scalar_value)
     if value.size != 1:
         raise ValueError(f"{tag} must be one number, but has shape {value.shape}.")
@@ -53,7 +54,7 @@ def add_histogram(
 
 
 def flush() -> None:
-    """Nothing is ever waiting: each event is written at once, so a killed run loses none."""
+    """Does nothing, because each event is written at once."""
 
 
 def close() -> None:

@@ -73,6 +73,7 @@ class SpaceCodec:
 
     @property
     def num_columns(self) -> int:
+        """How many columns a batch has: one for each leaf of the space."""
         return len(self._leaves)
 
     def row(self, batch: Any, index: int) -> Any:
