@@ -52,7 +52,8 @@ CONDA_TESTS = tests/actors tests/envs tests/test_examples.py tests/cluster/test_
 	tests/cluster/test_processes.py tests/test_training_command.py
 test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
-		$$python --version && $$python -m pytest -q -n 4 --dist loadfile $(CONDA_TESTS) $(ARGS) || exit; \
+		$$python --version && $$python -m pytest -q -n 4 --dist loadfile $(CONDA_TESTS) $(ARGS) && \
+		$$python -m pytest -q -n 2 tests/learning/test_policy_examples.py $(ARGS) || exit; \
 	done
 
 # Needs a CUDA GPU to itself.
