@@ -2,6 +2,7 @@
 
 Each round injects a fault or two, lets the load run into them, mends them, and checks the promises.
 The seed fixes the faults and their lengths, though not the scheduling of processes.
+`--only "path drop"`, which may be repeated, leaves the other faults out.
 """
 
 import argparse
@@ -32,7 +33,8 @@ _OWNER_LOST = {("client", "SIGSTOP"), ("client", "drop"), ("master", "drop")}
 
 
 class Chaos:
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, choices):
+        self._choices = choices
         self.cluster, self.seed, self.random = cluster, seed, random.Random(seed)
         self.calls, self.faults, self.broken = Counter(), Counter(), []
         self._clients = itertools.count()
@@ -61,6 +63,8 @@ class Chaos:
         }.get(victim, host.pids)()
         if not pids:
             return
+        if victim == "neighbour":  # a result that fills the connection while it is paused
+            self.neighbour(f"large = work.slots[0].actor.apply(late_bytes, {16 << 20})")
         if how == "loss":
             host.firewall("numgen random mod 100 < 5 drop")
         elif how == "drop" and victim == "actor":
@@ -82,7 +86,8 @@ class Chaos:
 
     def round(self):
         cluster, random = self.cluster, self.random
-        faults = random.sample(FAULTS, random.choice([1, 1, 2]))
+        faults = random.sample(self._choices, min(random.choice([1, 1, 2]), len(self._choices)))
+        restarts = self._restarts()
         self._leaving, self._what = [], " + ".join(map(" ".join, faults))
         for fault in faults:
             time.sleep(random.uniform(0.2, 1.5))
@@ -96,7 +101,25 @@ class Chaos:
             self.neighbour.close()  # so that nothing at all should be left
             cluster.assert_clean(LIVENESS + CLEAN_UP)
             self.client, self.neighbour = map(self._start_client, (cluster.laptop, cluster.head))
-        return self.check(owner_may_be_lost=bool(_OWNER_LOST.intersection(faults)))
+        broken = self.check(owner_may_be_lost=bool(_OWNER_LOST.intersection(faults)))
+        if faults == [("neighbour", "SIGSTOP")] and (
+            error := self.neighbour("outcome(large)['error']")
+        ):
+            broken.append(f"a pause cost a result: {error}")
+        if faults == [("workers", "drop")]:
+            broken += [
+                f"one outage cost actor {number} {count - restarts[number]} restarts"
+                for number, count in self._restarts().items()
+                if count > restarts.get(number, count) + 1
+            ]
+        for client in (self.client, self.neighbour):
+            broken += client(f"work.restore_idle({3 * LIVENESS})", timeout=100)
+            client("work.resume()")
+        return broken
+
+    def _restarts(self):
+        actors = eventually(self.cluster.status)["actors"]
+        return {actor["number"]: actor["restarts"] for actor in actors}
 
     def check(self, owner_may_be_lost):
         cluster, broken = self.cluster, []
@@ -122,8 +145,6 @@ class Chaos:
             broken.append(f"the actors are at {places}, but processes run at {cluster.jobs()}")
         broken += [f"a restartable actor was lost: {story}" for story in lost]
         broken += self._audit(succeeded)
-        for client in clients:
-            client("work.resume()")
         return broken
 
     def _audit(self, succeeded):
@@ -165,12 +186,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--seconds", type=float, default=600)
+    names = {" ".join(fault): fault for fault in FAULTS}
+    parser.add_argument("--only", action="append", choices=names, metavar="FAULT")
     options = parser.parse_args()
     if lacking():
         sys.exit(f"This needs {lacking()}.")
     print(f"Seed {options.seed}, for {options.seconds:g} s", flush=True)
     with Lab() as lab:
-        chaos = Chaos(Cluster(lab), options.seed)
+        chaos = Chaos(Cluster(lab), options.seed, [names[name] for name in options.only or names])
         chaos.run(options.seconds)
     print(f"\nCalls made: {chaos.calls['calls']}, of which {chaos.calls['failed']} failed")
     print(f"Checkpoints acknowledged: {chaos.calls['checkpoints']}")

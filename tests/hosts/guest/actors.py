@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 import zlib
 
@@ -76,6 +77,15 @@ def read(actor, attribute):
 
 def place_of(actor):
     return actor.where().get()
+
+
+def crash(actor):
+    actor.apply(signal.raise_signal, signal.SIGKILL).get()
+
+
+def late_bytes(size):
+    time.sleep(0.5)
+    return bytes(size)
 
 
 def checkpoint_of(actor, call):

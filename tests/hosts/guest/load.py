@@ -6,8 +6,9 @@ import threading
 import time
 import zlib
 from collections import Counter
+from contextlib import suppress
 
-from actors import Phoenix, Probe, Untimed, checkpoint_of, place_of
+from actors import Phoenix, Probe, Untimed, checkpoint_of, crash, place_of
 
 import xrl
 
@@ -166,13 +167,25 @@ class Load:
                 else:
                     slot.answered = True
                     places.append(place[:2])
-            errors = (self._checkpoint(self.slots[-1], patience) for _ in range(3))
-            if all(errors):
-                self.broken.append("the idle actor can no longer be saved")
             report = {"places": places, "lost": ended, "counts": self.counts}
             report.update(succeeded=self.succeeded, broken=self.broken)
             self.counts, self.succeeded, self.broken = Counter(), [], []
             return report
+
+    def restore_idle(self, patience):
+        """After `settle`: save the idle actor, and crash it to see what was stored."""
+        keeper, idle = self.slots[-2:]
+
+        def save():
+            if all(self._checkpoint(idle, patience) for _ in range(3)):
+                self.broken.append("the idle actor can no longer be saved")
+
+        save()
+        with suppress(xrl.ActorDiedError):
+            keeper.actor.apply(crash, idle.actor).get(timeout=patience)
+        save()
+        broken, self.broken = self.broken, []
+        return broken
 
     def resume(self):
         self._running.set()
