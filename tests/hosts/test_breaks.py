@@ -161,3 +161,22 @@ table ip lab {{
     }}
 }}
 """
+
+
+@pytest.mark.parametrize(
+    "delay", [0, pytest.param(LIVENESS, marks=pytest.mark.matrix)], ids=["at once", "later"]
+)
+def test_checkpoint_that_cannot_reach_the_owner_fails_and_works_after_the_heal(
+    hosts, client, delay
+):
+    lend(client, counter="Untimed")
+    client("friend.relay(counter, 'first').get()")
+    sleep_until(cut(hosts, "owner to actor") + delay)
+    asked_at = time.monotonic()
+    outcome = client("outcome(friend.apply(xrl.checkpoint, counter))")
+    assert "ClusterConnectionError" in (outcome["error"] or "no error"), outcome
+    assert "was not stored" in outcome["error"]
+    assert outcome["at"] - asked_at < LIVENESS
+    hosts.lab.heal()
+    client("friend.apply(xrl.checkpoint, counter).get(timeout=20)")
+    assert count_after_a_crash(hosts, client, "counter") == [1]

@@ -86,6 +86,30 @@ def test_checkpoint_waits_for_a_paused_owner(hosts, neighbour, size):
 
 
 @pytest.mark.matrix
+def test_worker_notices_a_client_that_is_cut_off_with_data_in_flight(hosts, client):
+    def values_kept():
+        return sum("memfd:" in name for name in hosts.a.open_files(hosts.worker_pid(hosts.a)))
+
+    client("""
+        def chatter():
+            while not gate_is_open():
+                print("." * 200, flush=True)
+                time.sleep(0.01)
+
+        probe = Probe("probe")
+        probe.where().get()
+    """)
+    before = values_kept()
+    client("ref = xrl.put(bytes(1 << 20)); probe.add('first', ref).get(); probe.apply(chatter)")
+    assert values_kept() > before
+    eventually(lambda: "...." in client.output())
+    hosts.lab.cut(hosts.a, peer=hosts.laptop)  # the master still sees both, and so cannot help
+    eventually(lambda: values_kept() < before, LIVENESS)
+    hosts.open_gates()
+    hosts.lab.heal()
+
+
+@pytest.mark.matrix
 def test_actors_end_if_their_busy_owner_and_the_master_are_both_cut_off(hosts, client):
     client(f"""
         probe = Probe("probe")

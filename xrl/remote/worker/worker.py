@@ -54,6 +54,7 @@ class Worker:
         self._master = MasterLink(
             hub, config.master, config.token, self._id, self._enlist, self._from_master
         )
+        self._master.on_change = self._adopt_liveness
         self._master.await_welcome()
         hub.every(self._master.liveness / 10, self._beat)
         hub.every(_INSPECT_EVERY, self._inspect)
@@ -85,6 +86,11 @@ class Worker:
             self._memory.total,
             elastic=bool(config.session) and not config.cpus,
         )
+
+    def _adopt_liveness(self) -> None:
+        """We began to listen before the master had said what the cluster's timeout is."""
+        if self._info is not None and self._network is not None:
+            self._network.liveness = self._master.liveness
 
     def _enlist(self) -> None:
         self._info = self._info or self._open()
