@@ -33,6 +33,7 @@ class DQN(Algorithm):
         self.gamma = number("gamma", gamma, high=1)
         self.max_grad_norm = max_grad_norm
         self.optimizer = torch.optim.Adam(model.parameters(), lr=number("lr", lr))
+        #: Each sample's new priority, from the latest `learn`.
         self.td_errors: Any = np.zeros(0, np.float32)
 
     @torch.no_grad()

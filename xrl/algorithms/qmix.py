@@ -54,6 +54,7 @@ class QMIX(Algorithm):
         self.optimizer = torch.optim.RMSprop(
             self.model.parameters(), number("lr", lr), alpha=0.99, eps=1e-5
         )
+        #: The agents' recurrent states, which `_init_hidden_states` starts.
         self.hidden_states: Any = None
         self.target_hidden_states: Any = None
 

@@ -80,6 +80,7 @@ class Agent:
         return target
 
     def _set_training(self, training: bool) -> None:
+        #: Whether the agent is in training mode. `train` and `eval` set it.
         self.training = training
         for part in vars(self.alg).values():
             if isinstance(part, nn.Module):

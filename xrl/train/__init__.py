@@ -1,8 +1,7 @@
-"""Training in one line, on xrl's actors. Only the names listed here are public.
+"""Training in one line, on xrl's actors. Only the names listed here are public."""
 
-`learners` feed the learning rules of `xrl.algorithms`, `flows` distribute the work, and `run`
-evaluates, checkpoints and keeps the metrics. `catalog` says which of each an algorithm uses.
-"""
+# `learners` feed the learning rules of `xrl.algorithms`, `flows` distribute the work, and `run`
+# evaluates, checkpoints and keeps the metrics. `catalog` says which of each an algorithm uses.
 
 import xrl.core  # noqa: F401  (first, for its error when torch is missing)
 from xrl.train.agents import train_agent

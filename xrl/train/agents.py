@@ -49,6 +49,17 @@ def train_agent(
     For one env, the agent has `act(obs)` and `observe(obs, reward, done, reset)`. For a vector
     env it has `batch_act` and `batch_observe`. `done` means that no value follows, and `reset`
     that the episode was cut short. Without `eval_env`, evaluations use `env`, and cut its episodes.
+
+    Args:
+        run_dir: A folder for metrics and checkpoints.
+        eval_every: Steps between evaluations. None turns them off.
+        eval_episodes: Episodes in each evaluation.
+        max_episode_len: Cut episodes at this many steps.
+        step_offset: The step to count from.
+        checkpoint_freq: Steps between checkpoints.
+        step_hooks: Functions of `(env, agent, step)`.
+        evaluation_hooks: Functions of `(env, agent, step, result)`.
+        resume: Go on from the latest checkpoint in `run_dir`, if there is one.
     """
     settings = {"eval_every": eval_every, "eval_episodes": eval_episodes, "seed": seed}
     config = make_config(RunConfig, {**settings, "max_episode_len": max_episode_len})

@@ -1,4 +1,9 @@
-"""A ready-made log for training scripts: the terminal, and `log.log` once it has a folder."""
+"""A ready-made log for training scripts: the terminal, and `log.log` once it has a folder.
+
+`debug`, `info`, `warning` (or `warn`), `error`, `critical`, `exception` and `log` take the same
+arguments as `logging`'s functions. The levels `NOTSET`, `DEBUG`, `INFO`, `WARNING` (or `WARN`),
+`ERROR` and `CRITICAL` are `logging`'s.
+"""
 
 import logging
 import os

@@ -15,7 +15,10 @@ __all__ = ["Batch", "ReplayMemory"]
 
 
 class Batch(NamedTuple):
-    """Sampled transitions, with a row for each."""
+    """A named tuple of sampled transitions, with a row for each.
+
+    It has `obs`, `action`, `reward`, `next_obs`, `terminal`, `steps`, `weights` and `indices`.
+    """
 
     obs: Array
     action: Array

@@ -315,7 +315,7 @@ class ActorVectorEnv(VectorEnv):
         return self.get_attr("np_random_seed")
 
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
-        """Give the envs `timeout` seconds to close, then end their actors."""
+        """What `close(timeout=...)` does: give the envs that many seconds, then end the actors."""
         self._needs_reset, self._stepper = "closed", None
         closing = [proxy.actor.close_envs.future() for proxy in self._proxies]
         try:
