@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo conda test test-slow test-conda test-gpu matrix chaos lint bench bench-learning
+.PHONY: demo conda test test-slow test-conda test-gpu matrix chaos lint api bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -73,6 +73,9 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+api: .venv/installed
+	.venv/bin/python docs/make_api.py
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m compileall -q xrl benchmarks
