@@ -64,7 +64,7 @@ test-gpu: .venv/installed
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed
 	.venv/bin/python -m pytest -q -n 4 -m "matrix or not matrix" -rfEsP \
-		tests/hosts/test_matrix.py tests/hosts/test_detection.py $(ARGS)
+		$(patsubst %,tests/hosts/test_%.py,matrix detection breaks pauses moves outages) $(ARGS)
 
 chaos: .venv/installed
 	.venv/bin/python -m tests.hosts.chaos $(if $(SEED),--seed $(SEED)) $(if $(SECONDS),--seconds $(SECONDS))

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import inspect
 import os
+import sys
 import time
 import typing
 
@@ -269,3 +270,12 @@ def test_generic_class_is_spawned_with_its_parameters(cluster):
         pass
 
     assert [holder.value for holder in xrl.spawn(Holder[int], 2, 5)] == [5, 5]
+
+
+def test_signature_of_a_remote_class_may_name_what_only_a_type_checker_imports(cluster):
+    quote = "'" * (sys.version_info < (3, 14))
+    source = (
+        f"@xrl.remote_class\nclass Sim:\n    def __init__(self, env: {quote}Unknown{quote}): ..."
+    )
+    exec(source, scope := {"xrl": xrl})
+    assert list(inspect.signature(scope["Sim"]).parameters) == ["env"]

@@ -143,6 +143,10 @@ class _Signature:
             raise AttributeError("__signature__")
         if cls.__init__ is object.__init__:
             return inspect.Signature()
+        if sys.version_info >= (3, 14):  # an annotation may name what only a type checker imports
+            from annotationlib import Format
+
+            return inspect.signature(cls.__init__.__get__(cls), annotation_format=Format.FORWARDREF)
         return inspect.signature(cls.__init__.__get__(cls))
 
 
