@@ -17,11 +17,11 @@ from benchmarks.actor_workloads import Samples, Worker, expect, sample, start_ac
 from benchmarks.frameworks import Xrl
 from benchmarks.isolation import deliver
 from benchmarks.scale_workloads import ADDRESS, peak_memory
-from xrl.remote import hosting
+from xrl.remote import actor_host, settings
 from xrl.remote.daemon import Daemon
-from xrl.remote.wire import channel, settings
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.messages import Phase
+from xrl.remote.protocol.master_messages import Phase
+from xrl.remote.transport import channel
+from xrl.remote.transport.event_loop import Hub
 
 ACTORS = 5000
 PAGES = ["/", "/workers", "/clients", "/actors?sort=-cpu_percent&q=rollout", "/metrics"]
@@ -59,20 +59,20 @@ def pages() -> Samples:
 
 def overhead() -> Samples:
     """A job's handling of a call, with and without the lines that count it."""
-    source = textwrap.dedent(inspect.getsource(hosting.Host.handle))
+    source = textwrap.dedent(inspect.getsource(actor_host.Host.handle))
     counting = r"(?m)^( +)(slot = self\._slots|page\[SINCE\]|page\[RUNNING\] = slot|page\[slot).*"
     bare, removed = re.subn(counting, r"\1pass", source)
     expect(removed, 5)
-    scope = dict(vars(hosting))
+    scope = dict(vars(actor_host))
     exec(bare, scope)
-    host = hosting.Host("here", lambda: None)
+    host = actor_host.Host("here", lambda: None)
     host.instance = Worker()
     request = host, channel.CALL, pickle.dumps(("echo", (7,), {}, None)), ()
 
     def cost(handle: object) -> float:
         return min(timeit.repeat(partial(handle, *request), number=20_000, repeat=5)) / 20_000  # type: ignore[arg-type]
 
-    extra = [cost(hosting.Host.handle) - cost(scope["handle"]) for _ in range(7)]
+    extra = [cost(actor_host.Host.handle) - cost(scope["handle"]) for _ in range(7)]
     framework = Xrl()
     echo = framework.method(start_actors(framework, Worker, 1)[0][0], "echo")
     return {"counting": extra, "call": sample(lambda: expect(framework.get(echo(7)), 7))}

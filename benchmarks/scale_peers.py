@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from xrl.remote.wire import messages as m
-from xrl.remote.wire import settings
-from xrl.remote.wire.control import MasterLink
-from xrl.remote.wire.hub import Hub
+from xrl.remote import settings
+from xrl.remote.master_connection import MasterLink
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.transport.event_loop import Hub
 
 CPUS = 25
 _PYTHON = settings.python_version()

@@ -16,11 +16,12 @@ from benchmarks import actor_workloads, scale_peers
 from benchmarks.actor_workloads import expect
 from benchmarks.frameworks import Xrl
 from benchmarks.isolation import deliver
+from xrl.remote import settings
 from xrl.remote.daemon import Daemon
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol import status_rows
 from xrl.remote.system import files
-from xrl.remote.wire import messages as m
-from xrl.remote.wire import reports, settings
-from xrl.remote.wire.hub import Hub
+from xrl.remote.transport.event_loop import Hub
 
 Figures = dict[str, float]
 #: The network namespace is ours alone, so any port is free.
@@ -84,7 +85,9 @@ def simulated(count: int) -> Figures:
         figures["status"], figures["status_cpu"] = timed(lambda: clients[0].answers)
         status = clients[0].answers.pop()
         figures["status_size"] = len(msgspec.msgpack.encode(status))
-        running = sum(actor["state"] == "running" for actor in reports.expand("", status)["actors"])
+        running = sum(
+            actor["state"] == "running" for actor in status_rows.expand("", status)["actors"]
+        )
         missing = count - len(status["workers"]) + total - running + heard[m.Phase.DEAD]
         figures["false_deaths"] = figures.get("false_deaths", 0) + missing
 

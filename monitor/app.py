@@ -12,8 +12,8 @@ from markupsafe import Markup
 from prometheus_client import CollectorRegistry, generate_latest
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-from xrl.remote.wire.inquiry import Report, Unavailable, visible
-from xrl.remote.wire.settings import format_size
+from xrl.remote.cluster_query import Report, Unavailable, visible
+from xrl.remote.settings import format_size
 
 from . import views
 from .feed import Feed

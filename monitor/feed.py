@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
-from xrl.remote.wire.inquiry import Inquiry, Report
+from xrl.remote.cluster_query import Inquiry, Report
 
 _STEP, _HISTORY = 5.0, 3600.0
 _EMPTY: Report = {

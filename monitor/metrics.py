@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from xrl.remote.wire.inquiry import visible
+from xrl.remote.cluster_query import visible
 
 from .feed import Feed
 

@@ -9,7 +9,7 @@ import threading
 from waitress.server import create_server
 
 from xrl.remote import daemon
-from xrl.remote.wire.inquiry import Inquiry
+from xrl.remote.cluster_query import Inquiry
 
 from .app import create_app
 from .feed import Feed

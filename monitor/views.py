@@ -8,8 +8,8 @@ from typing import Any
 
 from flask import abort
 
-from xrl.remote.wire import notes
-from xrl.remote.wire.inquiry import Report, Unavailable, visible, worker_of
+from xrl.remote.cluster_query import Report, Unavailable, visible, worker_of
+from xrl.remote.protocol import worker_messages
 
 from .feed import Feed, totals
 
@@ -106,7 +106,9 @@ def actor(feed: Feed, number: int) -> Report:
     found, worker = find(feed, number)
     shown: Report = {**public(found), "methods": [], "unavailable": None}
     try:
-        profile = feed.inquiry.ask(worker, notes.AskProfile(found["id"]), notes.Profile)
+        profile = feed.inquiry.ask(
+            worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
+        )
     except Unavailable as error:
         return {**shown, "unavailable": str(error)}
     methods = sorted(profile.methods, key=lambda method: -method[2])
@@ -125,7 +127,9 @@ def _text(data: bytes, final: bool) -> tuple[str, int]:
 
 def log(feed: Feed, number: int, offset: int | None) -> Report:
     found, worker = find(feed, number)
-    chunk = feed.inquiry.ask(worker, notes.AskLog(found["id"], -_LOG_TAIL), notes.LogChunk)
+    chunk = feed.inquiry.ask(
+        worker, worker_messages.AskLog(found["id"], -_LOG_TAIL), worker_messages.LogChunk
+    )
     # A reader that has fallen behind skips ahead, so that no log can swamp a browser.
     skip = min(max((offset or 0) - chunk.start, 0), len(chunk.data))
     text, used = _text(chunk.data[skip:], final=found["state"] == "dead")

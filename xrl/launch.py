@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any
 from xrl.remote.client.options import NONE, check
 from xrl.remote.launch import checks
 from xrl.remote.launch.backend import LaunchError
+from xrl.remote.launch.backends.ray import Ray
+from xrl.remote.launch.backends.slurm import Slurm
+from xrl.remote.launch.backends.srun import Srun
+from xrl.remote.launch.backends.ssh import Ssh
 from xrl.remote.launch.cluster import Cluster, Shared
 from xrl.remote.launch.hostfile import read_hosts
-from xrl.remote.launch.ray import Ray
-from xrl.remote.launch.slurm import Slurm
-from xrl.remote.launch.srun import Srun
-from xrl.remote.launch.ssh import Ssh
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

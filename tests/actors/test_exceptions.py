@@ -30,7 +30,7 @@ def test_error_has_its_own_type_the_remote_traceback_and_the_original(probe):
     assert type(error.cause) is ValueError
     assert error.args == error.cause.args == ("bad action",)
     assert "fail of Probe" in str(error) and "raise ValueError(message)" in str(error)
-    assert "hosting.py" not in str(error)
+    assert "actor_host.py" not in str(error)
 
 
 def test_exception_with_three_required_arguments_keeps_type_fields_and_traceback(probe):

@@ -7,7 +7,7 @@ import pytest
 
 import xrl
 from tests.cluster.probes import Probe, run, write
-from xrl.remote.wire import settings
+from xrl.remote import settings
 
 
 def test_connecting_again_returns_the_connection_and_another_address_is_an_error(box):

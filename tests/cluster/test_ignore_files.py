@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from xrl.remote.client import walk
+from xrl.remote.client import ignore_rules
 from xrl.remote.exceptions import ResourceError
 
 RULES = "runs/\n# scratch\n\nold_*.py  \n!old_but_used.py\nmes données/\n"
@@ -18,7 +18,7 @@ def make(root, names):
 
 
 def shipped(root):
-    found = walk.walk(str(root), ignoring=True)
+    found = ignore_rules.walk(str(root), ignoring=True)
     return sorted(os.path.relpath(path, root) for _, paths in found for path in paths)
 
 
@@ -33,7 +33,7 @@ def test_encoding_and_line_ends_do_not_change_what_is_ignored(tmp_path, encoding
 def test_accented_rule_applies_in_an_ascii_locale(box):
     make(box.project, FILES)
     (box.project / ".xrlignore").write_bytes(RULES.encode())
-    code = "from xrl.remote.client.walk import walk; print(sum(len(f) for _, f in walk('.', True)))"
+    code = "from xrl.remote.client.ignore_rules import walk; print(sum(len(f) for _, f in walk('.', True)))"
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert box.python("-c", code, env=env).stdout == "2\n"
 
@@ -53,7 +53,7 @@ def test_rules_of_the_repository_apply_unless_they_ignore_the_project_itself(tmp
 
 
 def test_folder_with_too_many_files_is_named_and_can_be_ignored(tmp_path, monkeypatch):
-    monkeypatch.setattr(walk, "ENTRY_LIMIT", 10)
+    monkeypatch.setattr(ignore_rules, "ENTRY_LIMIT", 10)
     make(tmp_path, ["main.py", *(f"frames/{i}.png" for i in range(20))])
     with pytest.raises(ResourceError, match=r"Most are in frames: list it in \.xrlignore"):
         shipped(tmp_path)

@@ -15,9 +15,9 @@ import pytest
 from tests.cluster.disks import fill, small_disk
 from tests.cluster.probes import all_gone, begin, run, write
 from tests.support import eventually, need
+from xrl.remote.protocol import snapshot
 from xrl.remote.system import memory
-from xrl.remote.wire import snapshot
-from xrl.remote.worker import guardian, kept, logs
+from xrl.remote.worker import kept_files, logs, reaper
 
 HOST = socket.gethostname()
 SAVE = """
@@ -68,7 +68,9 @@ def far_home(box, monkeypatch):
 @pytest.fixture
 def job(box):
     """A job's folder with one shipped file, and its working directory."""
-    folder = Path(kept.job_folder(str(box.tmp / "worker"), Path("20260101-000000-abcdef-7.0")))
+    folder = Path(
+        kept_files.job_folder(str(box.tmp / "worker"), Path("20260101-000000-abcdef-7.0"))
+    )
     shipped = [(b"/home/project/model.py", False, b"shipped")]
     blob = snapshot.pack(snapshot.Snapshot([], shipped))
     root = snapshot.unpack(memory.open_blob(blob), str(folder), "/home/project")
@@ -179,10 +181,10 @@ def test_sweep_copies_nothing_and_each_command_reminds_until_they_are_fetched(bo
 
 def test_jobs_run_where_a_reboot_leaves_files_unless_tmpdir_is_set(box, monkeypatch):
     need(os.access("/var/tmp", os.W_OK), "/var/tmp")
-    assert Path(guardian.new_folder_path()).parent == box.tmp
+    assert Path(reaper.new_folder_path()).parent == box.tmp
     monkeypatch.delenv("TMPDIR")
-    folders = guardian.new_folder_path(), guardian.new_folder_path(private=True)
-    assert [*map(os.path.dirname, folders)] == guardian.bases() == ["/var/tmp", "/tmp"]
+    folders = reaper.new_folder_path(), reaper.new_folder_path(private=True)
+    assert [*map(os.path.dirname, folders)] == reaper.bases() == ["/var/tmp", "/tmp"]
 
 
 @pytest.mark.slow
@@ -227,7 +229,7 @@ def test_all_that_the_job_made_is_kept_and_nothing_else(job, far_home):
     (cwd / "latest").symlink_to("root/mine")
     os.mkfifo(cwd / "pipe")
     news = []
-    kept.set_aside(folder, news.append)()
+    kept_files.set_aside(folder, news.append)()
     goal = place(news[0] + "\n", "on their way to")
     assert contents(goal) == {
         "root/mine": "root/mine",
@@ -247,7 +249,7 @@ def test_copy_that_fails_midway_leaves_every_file_and_says_so(job, far_home, mon
     (cwd / "a").write_text("1"), (cwd / "b").write_text("2")
     monkeypatch.setattr(os, "fsync", over_quota)
     news = []
-    kept.set_aside(folder, news.append)()
+    kept_files.set_aside(folder, news.append)()
     left = place(news[-1], "stay in")
     assert "ran out of disk quota" in news[-1] and contents(left) == {"a": "1", "b": "2"}
     assert os.listdir(logs.root()) == ["daemons.log"]
@@ -258,7 +260,7 @@ def test_folder_that_was_never_filled_goes_without_a_notice(job):
     folder, _ = job
     (folder / snapshot.CWD_LINK).unlink()
     news = []
-    kept.set_aside(folder, news.append)
+    kept_files.set_aside(folder, news.append)
     assert not news and not folder.exists()
 
 

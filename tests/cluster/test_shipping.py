@@ -225,7 +225,7 @@ def test_package_that_the_worker_lacks_is_named_with_the_host(started):
 
 def test_other_python_version_is_named_with_the_host(started):
     source = """
-        from xrl.remote.wire import settings
+        from xrl.remote import settings
         real, settings.python_version = settings.python_version(), lambda: "3.99"
         try:
             Probe()

@@ -11,7 +11,8 @@ import zmq
 import xrl
 from tests.cluster.probes import Probe
 from tests.conftest import sandboxed
-from xrl.remote.wire import messages, sockets
+from xrl.remote.protocol import master_messages
+from xrl.remote.transport import zmq_socket
 
 
 class _Touch:
@@ -57,10 +58,10 @@ def target():
         xrl.connect(address)
         actor = Probe()
         pid = actor.eval("os.getpid()")
-        key = actor.eval("__import__('xrl').remote.hosting.job.setup.assignment.spec.id")
+        key = actor.eval("__import__('xrl').remote.actor_host.job.setup.assignment.spec.id")
         (worker,) = xrl.cluster_status()["workers"]
         ports = {"master": int(address.split(":")[1]), "worker": _port(worker["pid"])}
-        names = {"worker": worker["id"].encode(), "job": messages.job_key(key, 0).encode()}
+        names = {"worker": worker["id"].encode(), "job": master_messages.job_key(key, 0).encode()}
         token = (box.home / "token").read_text().strip()
         yield Target(box.root, token, actor, pid, {**ports, "job": _port(pid)}, names)
         assert Probe().eval("1") == 1
@@ -72,7 +73,7 @@ class Caller:
     def __init__(self, sock, port, token):
         self._sock = sock
         if token is not None:
-            sock.curve_serverkey = sockets._server_keys(token)[0]
+            sock.curve_serverkey = zmq_socket._server_keys(token)[0]
             sock.curve_publickey, sock.curve_secretkey = zmq.curve_keypair()
         sock.rcvtimeo = 20_000
         self.monitor = sock.get_monitor_socket(zmq.EVENT_DISCONNECTED)

@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from xrl.remote.protocol import worker_messages
 from xrl.remote.system import memory
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import local, network, notes
-from xrl.remote.wire.hub import Hub
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport import unix_channel, zmq_channel
+from xrl.remote.transport.event_loop import Hub
 
 REFUSALS = (ValueError, struct.error)
 thorough = settings(max_examples=150)
@@ -45,17 +46,17 @@ def block_of(pieces):
 
 @given(st.integers(0, 255), st.integers(0, 2**64 - 1), parts, keys)
 def test_network_message_arrives_as_it_was_sent(kind, number, pieces, blobs):
-    got = network.decode(network.encode(kind, number, pieces[0], pieces[1:], blobs))
+    got = zmq_channel.decode(zmq_channel.encode(kind, number, pieces[0], pieces[1:], blobs))
     assert (got[0], got[1], [got[2], *got[3]], got[4]) == (kind, number, pieces, blobs)
 
 
 @thorough
 @given(parts, keys, edits, st.integers(0, 3))
 def test_damaged_network_message_never_yields_more_than_arrived(pieces, blobs, edit, which):
-    frames = network.encode(kinds.CALL, 1, pieces[0], pieces[1:], blobs)
+    frames = zmq_channel.encode(kinds.CALL, 1, pieces[0], pieces[1:], blobs)
     frames[which % len(frames)] = damage(frames[which % len(frames)], edit)
     try:
-        _, _, body, buffers, got_keys = network.decode(frames)
+        _, _, body, buffers, got_keys = zmq_channel.decode(frames)
     except REFUSALS:
         return
     assert sum(map(len, (body, *buffers, *got_keys))) < sum(map(len, frames))
@@ -79,23 +80,27 @@ def test_damaged_block_never_yields_a_part_cut_short(pieces, edit):
     assert table == (len(found), *map(len, found))
 
 
-_NOTES = [notes.Introduce("client", "session"), notes.Output("label", 1, b"text"), notes.Flush()]
+_NOTES = [
+    worker_messages.Introduce("client", "session"),
+    worker_messages.Output("label", 1, b"text"),
+    worker_messages.Flush(),
+]
 
 
 @thorough
 @given(st.sampled_from(_NOTES), edits)
 def test_damaged_note_is_refused_or_is_a_whole_note(note, edit):
     try:
-        found = notes.read(damage(notes.encode(note), edit))
+        found = worker_messages.read(damage(worker_messages.encode(note), edit))
     except ValueError:
         return
-    assert notes.read(notes.encode(found)) == found
+    assert worker_messages.read(worker_messages.encode(found)) == found
 
 
 def test_deeply_nested_note_is_refused():
     extra_field = b"\x92" + msgspec.msgpack.encode("Flush") + b"\x91" * 1_000_000
     with pytest.raises(ValueError):
-        notes.read(extra_field)
+        worker_messages.read(extra_field)
 
 
 _headers = st.builds(
@@ -120,7 +125,7 @@ def test_any_local_packet_is_delivered_or_breaks_its_channel(header, length, con
     for file, data in zip(files, contents, strict=True):
         os.write(file.fd, data)
     outcomes = []
-    with theirs, closing(Hub()) as hub, closing(local.LocalChannel(hub, ours)) as channel:
+    with theirs, closing(Hub()) as hub, closing(unix_channel.LocalChannel(hub, ours)) as channel:
         channel.on_message = lambda *message: outcomes.append("delivered")
         channel.on_break = lambda reason: outcomes.append("broke")
         socket.send_fds(theirs, [header + bytes(length)], [file.fd for file in files])

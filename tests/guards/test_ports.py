@@ -7,15 +7,17 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import control, network, notes
-from xrl.remote.wire import messages as m
+from xrl.remote import master_connection
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol import worker_messages
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport import zmq_channel
 
 ROLES = ["master", "worker", "job"]
 
 
 def frames(kind, body=b"", buffers=()):
-    return network.encode(kind, 1, body, buffers, ())
+    return zmq_channel.encode(kind, 1, body, buffers, ())
 
 
 def hello(target, role):
@@ -23,7 +25,7 @@ def hello(target, role):
 
 
 def kind_of(message):
-    return network.decode(message)[0]
+    return zmq_channel.decode(message)[0]
 
 
 def bait(target, role, canary):
@@ -32,18 +34,24 @@ def bait(target, role, canary):
         demand = m.Demand(0, 1_000_000, None, "3")  # never placed, so no job is involved
         spec = m.ActorSpec("bait", "s", "bait", "Sim", demand, interface=canary)
         join = m.Join(m.ClientInfo("h", "s", "m", 1, 1), [m.Claim(spec, 0, False, 0, 0)], [], [])
-        return [[canary], [control.PREFIX + canary], [control.encode(join), canary]]
+        return [
+            [canary],
+            [master_connection.PREFIX + canary],
+            [master_connection.encode(join), canary],
+        ]
     if role == "worker":
-        upload = frames(kinds.NOTE, notes.encode(notes.Upload(bytes(16))), [canary])
+        upload = frames(
+            kinds.NOTE, worker_messages.encode(worker_messages.Upload(bytes(16))), [canary]
+        )
         return [hello(target, role), upload, frames(kinds.CALL, canary)]
     return [hello(target, role), frames(kinds.CALL, canary)]
 
 
 def read_status(caller):
     """Messages are handled in order, so the answer shows that all before it were."""
-    caller.send([control.encode(m.Status(7))])
+    caller.send([master_connection.encode(m.Status(7))])
     while True:
-        data = caller.receive()[0].removeprefix(control.PREFIX)
+        data = caller.receive()[0].removeprefix(master_connection.PREFIX)
         message = data and msgspec.msgpack.decode(data, type=m.FromMaster)
         if isinstance(message, m.Answer):
             return message.value
@@ -62,7 +70,7 @@ def test_canary_fires_on_a_job_for_a_caller_with_the_token(target, call):
 def test_peer_without_the_token_gets_nothing_unpickled(target, call, role, token):
     canary, path = target.canary(f"stranger-{role}-{token}")
     caller = call(role, token)
-    caller.send(*bait(target, role, canary), [control.encode(m.Status(0))])
+    caller.send(*bait(target, role, canary), [master_connection.encode(m.Status(0))])
     assert caller.is_hung_up_on()
     target.check_unharmed()
     assert not caller.has_mail()
@@ -104,10 +112,12 @@ def test_worker_never_unpickles(target, call):
     canary, path = target.canary("worker")
     caller = call("worker", target.token)
     caller.send(*bait(target, "worker", canary))
-    replies = [network.decode(caller.receive())]
+    replies = [zmq_channel.decode(caller.receive())]
     while replies[-1][0] != kinds.BYE:
-        replies.append(network.decode(caller.receive()))
-    assert notes.Stored(bytes(16)) in [notes.read(r[2]) for r in replies if r[0] == kinds.NOTE]
+        replies.append(zmq_channel.decode(caller.receive()))
+    assert worker_messages.Stored(bytes(16)) in [
+        worker_messages.read(r[2]) for r in replies if r[0] == kinds.NOTE
+    ]
     assert not path.exists()
 
 
@@ -138,11 +148,11 @@ def test_damaged_message_costs_a_token_holder_its_channel(target, call, role, gr
 
 
 def test_master_discards_damaged_messages(target, call):
-    whole = control.encode(m.Status(1))
-    nested = control.PREFIX + b"\x91" * 100_000
+    whole = master_connection.encode(m.Status(1))
+    nested = master_connection.PREFIX + b"\x91" * 100_000
     caller = call("master", target.token)
     caller.send(*DAMAGED.values(), [nested], *([whole[:end]] for end in range(4, len(whole))))
-    caller.send([control.encode(m.Status(2))])
+    caller.send([master_connection.encode(m.Status(2))])
     answer = msgspec.msgpack.decode(caller.receive()[0][4:], type=m.FromMaster)
     assert answer.request == 2
     target.check_unharmed()
@@ -151,6 +161,8 @@ def test_master_discards_damaged_messages(target, call):
 @pytest.mark.parametrize("role", ROLES)
 def test_oversized_frame_costs_a_token_holder_its_connection(target, call, role):
     caller = call(role, target.token)
-    caller.send([bytes(1 + (control.MAX_MESSAGE if role == "master" else network.MAX_FRAME))])
+    caller.send(
+        [bytes(1 + (master_connection.MAX_MESSAGE if role == "master" else zmq_channel.MAX_FRAME))]
+    )
     assert caller.is_hung_up_on()
     target.check_unharmed()

@@ -11,7 +11,7 @@ from msgspec import inspect
 from tests.guards.test_parsers import damage, edits
 from tests.unit.simulation.invariants import check_books
 from xrl.remote.master.state import Bounced, Master
-from xrl.remote.wire import messages as m
+from xrl.remote.protocol import master_messages as m
 
 _TO_MASTER, _FROM_MASTER = map(msgspec.msgpack.Decoder, (m.ToMaster, m.FromMaster))
 _KINDS = [inspect.type_info(kind) for kind in typing.get_args(m.ToMaster)]

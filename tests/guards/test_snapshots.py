@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xrl.remote.wire.snapshot import Snapshot, unpack
+from xrl.remote.protocol.snapshot import Snapshot, unpack
 
 #: Deeper than any path here climbs, so that even an escape would stay in the temporary folder.
 DEEP = Path(*"abcdefg")

@@ -54,7 +54,9 @@ class Cluster:
         return [
             pid
             for pid, (parent, command) in host.processes().items()
-            if parent == worker and "job.template" in command and not host.has_mapped(pid, "pulse")
+            if parent == worker
+            and "job.fork_server" in command
+            and not host.has_mapped(pid, "pulse")
         ]
 
     def jobs(self):

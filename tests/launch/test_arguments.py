@@ -7,7 +7,7 @@ import pytest
 
 import xrl
 from tests.support import ROOT
-from xrl.remote.launch import sbatch
+from xrl.remote.launch.backends import sbatch
 from xrl.remote.launch.hostfile import read_hosts
 
 HOSTS = "# rack 1\nnode-1\n\n  me@node-2\t# the big one\nnode-1\nssh://node-3:22"

@@ -140,7 +140,7 @@ def test_host_with_another_python_says_so(site):
     # Only one Python need be installed, so this one reports another version.
     site.b.write(
         "home/sitecustomize.py",
-        "import xrl.remote.wire.settings as s\ns.python_version = lambda: '3.99'\n",
+        "import xrl.remote.settings as s\ns.python_version = lambda: '3.99'\n",
     )
     site.b.write("home/python", f'#!/bin/sh\nPYTHONPATH={DISK}/home exec {sys.executable} "$@"\n')
     (site.b.disk / "home/python").chmod(0o700)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from xrl.remote.master.agenda import TICK
 from xrl.remote.master.state import Bounced, Master
-from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Phase
+from xrl.remote.master.timers import TICK
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Phase
 
 LIVENESS = 10.0
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.unit.test_master import LIVENESS, Cluster, client_info, spec, worker_info
-from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Phase
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Phase
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from collections import deque
 from contextlib import closing
 
 from tests.unit.test_master import LIVENESS, spec
-from xrl.remote.job.saver import Saver
-from xrl.remote.wire.channel import STATE, Channel
-from xrl.remote.wire.hub import Hub
+from xrl.remote.job.checkpointer import Saver
+from xrl.remote.transport.channel import STATE, Channel
+from xrl.remote.transport.event_loop import Hub
 
 
 class Recorder(Channel):

@@ -8,11 +8,11 @@ import xrl
 from xrl.cli.cluster import connect, start, stop
 from xrl.cli.doctor import doctor
 from xrl.cli.launch import launch
-from xrl.cli.peek import logs, stack
+from xrl.cli.logs import logs, stack
 from xrl.cli.status import status
 from xrl.cli.train import evaluate, train
+from xrl.remote import settings
 from xrl.remote.system import shortage
-from xrl.remote.wire import settings
 
 
 class _Group(click.Group):

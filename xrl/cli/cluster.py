@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 from xrl.cli import params, records, target
+from xrl.remote import settings
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.launch import lifeline
+from xrl.remote.launch import stdin_watch
 from xrl.remote.system.shortage import ShortageError
-from xrl.remote.wire import settings
-from xrl.remote.worker import guardian, kept, logs
+from xrl.remote.worker import kept_files, logs, reaper
 from xrl.remote.worker.config import WorkerConfig
 
 _DAEMON_LOG_LIMIT = 1 << 20
@@ -64,7 +64,7 @@ class _Launch:
         config = WorkerConfig(
             address,
             self._token,
-            guardian.new_folder_path(),
+            reaper.new_folder_path(),
             cpus,
             flags["gpu"],
             flags["bind"],
@@ -92,9 +92,9 @@ class _Launch:
 
 def _sweep() -> None:
     """Done by the command, so that its user sees where any actors' files are."""
-    for reminder in kept.reminders(guardian.bases()):
+    for reminder in kept_files.reminders(reaper.bases()):
         click.echo(f"xrl: {reminder}", err=True)
-    guardian.sweep()
+    reaper.sweep()
 
 
 @contextmanager
@@ -234,8 +234,8 @@ def connect(
             launch.start_worker(address, cpu_num, flags, **more)
             click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
         return
-    with _launch(lifeline.accept(python=launched[1]), block) as launch:
-        lifeline.watch()
+    with _launch(stdin_watch.accept(python=launched[1]), block) as launch:
+        stdin_watch.watch()
         try:
             launch.start_worker(address, cpu_num, flags, launch_id=launched[0], **more)
         except ShortageError:

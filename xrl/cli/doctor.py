@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from xrl.cli import target
-from xrl.remote.wire import settings
+from xrl.remote import settings
 
 if TYPE_CHECKING:
-    from xrl.remote.wire.inquiry import Inquiry, Report
+    from xrl.remote.cluster_query import Inquiry, Report
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"
 Finding = tuple[str, str]
@@ -26,7 +26,7 @@ _CURE = (
 @target.flags
 def doctor(address: str | None, port: int | None) -> None:
     """Check the token, versions, and that every worker's ports can be reached from here."""
-    from xrl.remote.wire.inquiry import visible
+    from xrl.remote.cluster_query import visible
 
     failures = 0
     for verdict, text in _examine(target.choose(address, port)):
@@ -81,8 +81,8 @@ def _versions(worker: "Report", ours: dict[str, str]) -> Iterator[Finding]:
 
 
 def _ports(inquiry: "Inquiry", report: "Report", worker: "Report") -> Iterator[Finding]:
-    from xrl.remote.wire import notes
-    from xrl.remote.wire.inquiry import Unavailable
+    from xrl.remote.cluster_query import Unavailable
+    from xrl.remote.protocol import worker_messages
 
     name = worker["hostname"]
     if not _over_tcp(worker["routes"]):
@@ -94,7 +94,9 @@ def _ports(inquiry: "Inquiry", report: "Report", worker: "Report") -> Iterator[F
     actors = [actor for actor in report["actors"] if actor["worker"] == worker["id"]]
     routes = [route for actor in actors[:_ACTORS_TRIED] for route in _over_tcp(actor["routes"])]
     try:
-        routes.append(inquiry.ask(worker, notes.OpenPort(), notes.PortOpen).route)
+        routes.append(
+            inquiry.ask(worker, worker_messages.OpenPort(), worker_messages.PortOpen).route
+        )
     except Unavailable as error:
         yield FAILED, f"A new actor on {name} would get no port: {error}"
     if closed := _unreachable(inquiry, routes):
@@ -108,7 +110,7 @@ def _over_tcp(routes: list[str]) -> list[str]:
 
 
 def _unreachable(inquiry: "Inquiry", routes: list[str]) -> list[str]:
-    from xrl.remote.wire.network import Dialed
+    from xrl.remote.transport.zmq_channel import Dialed
 
     with inquiry.hub.changing():
         channels = []

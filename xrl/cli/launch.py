@@ -13,8 +13,8 @@ import click
 
 import xrl
 from xrl.cli import params, records
+from xrl.remote import settings
 from xrl.remote.system import processes
-from xrl.remote.wire import settings
 
 if TYPE_CHECKING:
     from xrl.launch import Cluster

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from xrl.remote.wire import settings
+from xrl.remote import settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 PORT = click.IntRange(1, 65535)

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from xrl.remote import daemon
+from xrl.remote import daemon, settings
 from xrl.remote.system import processes
-from xrl.remote.wire import settings
 
 
 class Record(NamedTuple):

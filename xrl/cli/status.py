@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from xrl.cli import records, target
-from xrl.remote.wire import settings
+from xrl.remote import settings
 
 
 @click.command()

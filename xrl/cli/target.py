@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from xrl.cli import params, records
+from xrl.remote import settings
 from xrl.remote.system import shortage
-from xrl.remote.wire import settings
-from xrl.remote.worker import guardian
+from xrl.remote.worker import reaper
 
 if TYPE_CHECKING:
-    from xrl.remote.wire.inquiry import Inquiry
+    from xrl.remote.cluster_query import Inquiry
 
 
 def flags(command: params.F) -> params.F:
@@ -26,7 +26,7 @@ def flags(command: params.F) -> params.F:
 
 
 def inquiry(address: str | None, port: int | None) -> "Inquiry":
-    from xrl.remote.wire.inquiry import Inquiry
+    from xrl.remote.cluster_query import Inquiry
 
     shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort the command
     return Inquiry(choose(address, port))
@@ -70,5 +70,5 @@ def is_local(address: str, ports: set[int]) -> bool:
 
 def _private() -> list[str]:
     """The private clusters of this user's running programs."""
-    sockets = (os.path.join(folder, "master") for folder in guardian.folders_in_use())
+    sockets = (os.path.join(folder, "master") for folder in reaper.folders_in_use())
     return sorted(f"ipc://{path}" for path in sockets if os.path.exists(path))

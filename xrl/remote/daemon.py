@@ -11,9 +11,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.settings import LEAVING, LIVENESS
 from xrl.remote.system import files, processes, shortage
-from xrl.remote.wire.settings import LEAVING, LIVENESS
-from xrl.remote.worker import guardian
+from xrl.remote.worker import reaper
 from xrl.remote.worker.config import WorkerConfig
 
 _READY = 3
@@ -49,7 +49,7 @@ class Daemon:
             json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
             file.seek(0)
             module = "xrl.monitor.server" if monitor else __name__
-            env = {key: value for key, value in os.environ.items() if key != guardian.MARK}
+            env = {key: value for key, value in os.environ.items() if key != reaper.MARK}
             fds = [file.fileno(), log, log, theirs]
             self.pid = processes.spawn(module, fds, env, f"xrl-{role}")
             on_failure.pop_all()
@@ -134,21 +134,21 @@ def main() -> None:
     config = WorkerConfig(**plan["worker"]) if plan["worker"] else None
     code = 1
     try:
-        lifeline = guardian.guard(config.folder, _READY) if config else None
+        lifeline = reaper.guard(config.folder, _READY) if config else None
         _serve(plan, config, lifeline)
         code = 0
     except BaseException as error:
         report_failure(error, os.path.dirname(config.folder) if config else "")
     finally:
         if config:
-            guardian.clean_up(config.folder)
+            reaper.clean_up(config.folder)
         os._exit(code)
 
 
 def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | None) -> None:
     # Imports wait until here, so that the guardian stays small and the template starts early.
-    from xrl.remote.wire.hub import Hub
-    from xrl.remote.worker.starter import Starter
+    from xrl.remote.transport.event_loop import Hub
+    from xrl.remote.worker.spawner import Starter
 
     files.raise_limit()
     hub, endings = Hub(), []
@@ -162,7 +162,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
 
     from xrl.remote.master.server import MasterServer
     from xrl.remote.system import interrupts
-    from xrl.remote.wire import sockets
+    from xrl.remote.transport import zmq_socket
 
     interrupts.disable()
     port = None
@@ -172,7 +172,7 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     if config and lifeline is not None:
         from xrl.remote.worker.worker import Worker
 
-        guardian.sweep()
+        reaper.sweep()
         worker = Worker(hub, config, starter)
         hub.watch(lifeline, lambda: endings.append("lost its guardian process"))
 
@@ -209,4 +209,4 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
             worker.leave()
         worker.close(endings[0])
         if not plan["listen"]:
-            sockets.flush_context()
+            zmq_socket.flush_context()

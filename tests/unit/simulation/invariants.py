@@ -1,6 +1,6 @@
 """What must hold after every event, and what must hold once the faults have stopped."""
 
-from xrl.remote.wire.messages import UNIT, Phase, job_key
+from xrl.remote.protocol.master_messages import UNIT, Phase, job_key
 
 _PLACED = (Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
 

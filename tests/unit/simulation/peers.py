@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tests.unit.test_master import client_info, worker_info
-from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Phase
-from xrl.remote.wire.settings import LEAVING
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Phase
+from xrl.remote.settings import LEAVING
 
 
 class Peer:

@@ -10,7 +10,7 @@ from tests.unit.simulation import invariants
 from tests.unit.simulation.peers import Client, Worker
 from tests.unit.simulation.world import World
 from tests.unit.test_master import spec
-from xrl.remote.wire.messages import Cause
+from xrl.remote.protocol.master_messages import Cause
 
 
 class Scenario:

@@ -10,9 +10,9 @@ import msgspec
 from tests.unit.simulation import invariants
 from tests.unit.simulation.peers import Client, Worker
 from tests.unit.test_master import LIVENESS
-from xrl.remote.master.agenda import TICK
 from xrl.remote.master.state import Bounced, Master
-from xrl.remote.wire import messages as m
+from xrl.remote.master.timers import TICK
+from xrl.remote.protocol import master_messages as m
 
 _TO_MASTER, _FROM_MASTER = map(msgspec.msgpack.Decoder, (m.ToMaster, m.FromMaster))
 

@@ -7,10 +7,10 @@ import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
-from xrl.remote.client.walk import compiled_part
+from xrl.remote.client.ignore_rules import compiled_part
 from xrl.remote.program.modules import is_installed, place_of
-from xrl.remote.wire.failures import Report
-from xrl.remote.wire.missing import Missing
+from xrl.remote.serialize.error_report import Report
+from xrl.remote.serialize.missing import Missing
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
 

@@ -8,7 +8,7 @@ from xrl.remote.client.future import Failure, Future
 from xrl.remote.client.ref import Request
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.wire.channel import CALL_OVERHEAD, CANCEL, Channel
+from xrl.remote.transport.channel import CALL_OVERHEAD, CANCEL, Channel
 
 #: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
 WINDOW = 128 << 20

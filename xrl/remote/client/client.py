@@ -9,29 +9,30 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote import hosting
+from xrl.remote import actor_host, settings
 from xrl.remote.client import descriptors
 from xrl.remote.client.future import Future
-from xrl.remote.client.hosts import HostLink
 from xrl.remote.client.link import Link
+from xrl.remote.client.output import Errands, log
 from xrl.remote.client.owner import OwnerLink
 from xrl.remote.client.project import Project, find_declared, find_package
 from xrl.remote.client.ref import Request
 from xrl.remote.client.session import Connection, is_private
-from xrl.remote.client.terminal import Errands, log
+from xrl.remote.client.worker_link import HostLink
 from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.master_connection import MasterLink
 from xrl.remote.program import capture
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol import status_rows
+from xrl.remote.protocol.master_messages import Cause
+from xrl.remote.session_info import Ticket
 from xrl.remote.system import processes, shortage
-from xrl.remote.wire import messages as m
-from xrl.remote.wire import reports, routes, settings, sockets
-from xrl.remote.wire.channel import Channel
-from xrl.remote.wire.control import MasterLink
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.messages import Cause
-from xrl.remote.wire.ticket import Ticket
+from xrl.remote.transport import routes, zmq_socket
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.event_loop import Hub
 
 if TYPE_CHECKING:
-    from xrl.remote.client.private import PrivateCluster
+    from xrl.remote.client.local_cluster import PrivateCluster
 
 #: How long a caller polls for a reply before it sleeps.
 _PATIENCE = 0.0003
@@ -49,7 +50,7 @@ class Client:
         self.address, self.session = ticket.address, ticket.session or self.id
         self.connection = Connection(ticket.address)
         self.abandoned = False
-        self._job, self.cluster = hosting.job, cluster
+        self._job, self.cluster = actor_host.job, cluster
         self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = capture.script_source()
@@ -98,7 +99,7 @@ class Client:
                 master.close()
             if self._job is None:
                 self.hub.close()
-                sockets.flush_context()
+                zmq_socket.flush_context()
             raise
 
     @property
@@ -199,7 +200,7 @@ class Client:
 
     def status(self) -> dict[str, Any]:
         self._run_finalizers()
-        return reports.expand(self.address, self._ask(m.Status))
+        return status_rows.expand(self.address, self._ask(m.Status))
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
         found = self._ask(lambda number: m.Lookup(number, self.session, name))
@@ -330,7 +331,7 @@ class Client:
                 self.master.send(m.Goodbye("disconnected"))
                 self.master.close()
             hub.close()
-            sockets.flush_context()
+            zmq_socket.flush_context()
             if self.cluster is not None:
                 self.cluster.stop(patience=1)
             self.printing.finish(0.5)

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from xrl.remote import hosting
-from xrl.remote.client import interface, waiting
+from xrl.remote import actor_host, settings
+from xrl.remote.client import class_info, waiting
 from xrl.remote.client.future import Failure
 from xrl.remote.client.handle import handle_class
 from xrl.remote.client.options import Options
 from xrl.remote.client.ref import pack
 from xrl.remote.client.session import Backend, heavy_libraries
 from xrl.remote.program.modules import importing_frame, own_modules
+from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand
+from xrl.remote.serialize import codec
 from xrl.remote.system import memory
-from xrl.remote.wire import codec, settings
-from xrl.remote.wire.messages import UNIT, ActorSpec, Demand
 
 
 def start(
@@ -25,13 +25,13 @@ def start(
     kwargs: dict[str, Any],
     wait: bool,
 ) -> list[Any]:
-    if hosting.job is not None:
+    if actor_host.job is not None:
         _refuse_during_import(cls)
     if options.checkpoint_every and not options.max_restarts:
         raise ValueError("checkpoint_every saves a state for restarts, so set max_restarts too.")
-    described = interface.describe(cls, options.wait)
+    described = class_info.describe(cls, options.wait)
     encoded = described.encode()
-    parameters = interface.parameters(cls.__init__)  # type: ignore[misc]
+    parameters = class_info.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
     own_modules()  # first, since it decides which modules travel by value
     body, buffers, blobs = pack(target, args, kwargs, parameters, codec.dumps_afresh)

@@ -2,7 +2,7 @@
 
 import os
 
-from xrl.remote.client.terminal import inform
+from xrl.remote.client.output import inform
 from xrl.remote.system import files
 
 

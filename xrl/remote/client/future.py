@@ -7,13 +7,13 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from xrl.remote.actor_host import undecodable
 from xrl.remote.client import advice
 from xrl.remote.client.options import check_timeout
-from xrl.remote.client.terminal import log, run_logged
+from xrl.remote.client.output import log, run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
-from xrl.remote.hosting import undecodable
+from xrl.remote.serialize import error_report
 from xrl.remote.system.memory import Bytes
-from xrl.remote.wire import failures
 
 if TYPE_CHECKING:
     from xrl.remote.client.link import Link
@@ -51,12 +51,12 @@ class Raised(Failure):
     """An exception from the actor's own code."""
 
     def __init__(self, body: Bytes, where: str) -> None:
-        self._report, self._where = advice.complete(failures.read(body)), where
+        self._report, self._where = advice.complete(error_report.read(body)), where
         super().__init__(Exception, self._report.message(where))
 
     def error(self) -> BaseException:
         self.read = True
-        return failures.rebuild(self._report, self._where)
+        return error_report.rebuild(self._report, self._where)
 
 
 #: Still pickled, already read, or failed.

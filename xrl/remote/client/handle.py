@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xrl.remote.client import session
+from xrl.remote.client.class_info import FORWARDED, Interface
 from xrl.remote.client.future import Future
-from xrl.remote.client.interface import FORWARDED, Interface
 from xrl.remote.client.link import IS_METHOD
 from xrl.remote.client.ref import pack
 from xrl.remote.exceptions import ActorDiedError
-from xrl.remote.wire.channel import CALL, GET, SAVE
+from xrl.remote.transport.channel import CALL, GET, SAVE
 
 if TYPE_CHECKING:
     from xrl.remote.client.link import Link

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from xrl.remote import hosting
-from xrl.remote.client import obituary
+from xrl.remote import actor_host
+from xrl.remote.client import failure
 from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.link import IS_METHOD
+from xrl.remote.client.output import run_logged
 from xrl.remote.client.ref import Request
 from xrl.remote.client.session import INLINE, Connection
-from xrl.remote.client.terminal import run_logged
 from xrl.remote.exceptions import CallCancelledError, RemoteError
+from xrl.remote.protocol import master_messages
+from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
 from xrl.remote.system import memory
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import messages
-from xrl.remote.wire.messages import ActorSpec, Cause, Death
+from xrl.remote.transport import channel as kinds
 
 
 class InlineLink:
@@ -31,13 +31,13 @@ class InlineLink:
     def __init__(self, client: "InlineClient", spec: ActorSpec, number: int) -> None:
         self.client, self.spec, self.number = client, spec, number
         self.id, self.name, self.shared = spec.id, spec.name, spec.name is not None
-        self.label = messages.label(spec.class_name, spec.name, number)
+        self.label = master_messages.label(spec.class_name, spec.name, number)
         self.shadowed: set[str] = set()
         self.borrowers = 0
         self.failure: Failure | None = None
         self.created: Future[Any]
-        self._context = hosting.Context(spec.name, socket.gethostname(), spec.index, 0)
-        self._host = hosting.Host(self._context.host, self._on_shadow)
+        self._context = actor_host.Context(spec.name, socket.gethostname(), spec.index, 0)
+        self._host = actor_host.Host(self._context.host, self._on_shadow)
         self._turn = threading.RLock()
         self.hub = SimpleNamespace(lock=self._turn)
         self._running_in: int | None = None
@@ -97,7 +97,10 @@ class InlineLink:
 
     def _run(self, kind: int, name: str, request: Request) -> Any:
         body, buffers, blobs = request
-        self._running_in, outer = threading.get_ident(), hosting.inline_context.set(self._context)
+        self._running_in, outer = (
+            threading.get_ident(),
+            actor_host.inline_context.set(self._context),
+        )
         try:
             kind, body, buffers = self._host.handle(kind, body, buffers, blobs.__getitem__)
         except SystemExit as error:
@@ -105,7 +108,7 @@ class InlineLink:
             return self.failure
         finally:
             self._running_in = None
-            hosting.inline_context.reset(outer)
+            actor_host.inline_context.reset(outer)
         if kind == kinds.ERROR:
             return Raised(body, f"{name} of {self.label}")
         if kind == kinds.METHOD:
@@ -119,7 +122,7 @@ class InlineLink:
         pass
 
     def _finish(self, death: Death) -> None:
-        self.failure = self.failure or obituary.write(self.label, death)
+        self.failure = self.failure or failure.write(self.label, death)
         self._host.instance = None
         self.client.links.pop(self.id, None)
 
@@ -157,7 +160,7 @@ class InlineClient:
         self._count += 1
         link = InlineLink(self, spec, self._count)
         if spec.name is not None and self.look_up(spec.name):
-            raise obituary.write(
+            raise failure.write(
                 link.label, Death("has a name that is in use", Cause.NAME_IN_USE)
             ).error()
         self.links[spec.id] = link
@@ -178,7 +181,7 @@ class InlineClient:
     def borrow(self, actor: str, class_name: str, name: str | None) -> Any:
         if actor in self.links:
             return self.links[actor]
-        demand = messages.Demand(0, 0, None, "")
+        demand = master_messages.Demand(0, 0, None, "")
         gone = InlineLink(self, ActorSpec(actor, INLINE, INLINE, class_name, demand, name), 0)
         gone.end("has ended")
         return gone

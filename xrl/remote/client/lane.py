@@ -15,13 +15,13 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.client import obituary
+from xrl.remote.client import failure
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.options import check
 from xrl.remote.system import files, memory
-from xrl.remote.wire import local
-from xrl.remote.wire.channel import COLLECT, INLINE, OPEN_LANE
+from xrl.remote.transport import unix_channel
+from xrl.remote.transport.channel import COLLECT, INLINE, OPEN_LANE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller looks whether the actor has been given up. A death closes the socket
@@ -44,8 +44,8 @@ class Lane:
         self._file: memory.Descriptor = file
         #: Shared with the actor, which may use it only between `start` and `get`.
         self.memory: memoryview = shared
-        self._sock, theirs = local.socket_pair()
-        local.keep_from_forks(self._sock).setblocking(True)
+        self._sock, theirs = unix_channel.socket_pair()
+        unix_channel.keep_from_forks(self._sock).setblocking(True)
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LOOK_UP)
         weakref.finalize(self, self._sock.close)
         # The result in a list; else the call that collects it; else whether a reply is due.
@@ -112,7 +112,7 @@ class Lane:
         link = self._link
         if key and link.view.incarnation > self._incarnation and link.view.death:
             lost: Future[Any] = Future(link, self._name, None)
-            lost._settle(obituary.write(link.label, link.view.death, self._name, restarted=True))
+            lost._settle(failure.write(link.label, link.view.death, self._name, restarted=True))
             return lost
         return link.submit(COLLECT, self._name, (key, (), ()), self._handle)
 

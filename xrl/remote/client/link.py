@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote.client import obituary, session
+from xrl.remote.client import failure, session
 from xrl.remote.client.calls import WINDOW, Calls, fail, window_for
 from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.ref import Request, pack
@@ -15,15 +15,15 @@ from xrl.remote.exceptions import (
     RemoteError,
     ResourceError,
 )
+from xrl.remote.protocol import master_messages
+from xrl.remote.protocol.master_messages import ActorView, Cause, Death, End, Host, Phase
+from xrl.remote.settings import format_size
 from xrl.remote.system import shortage
 from xrl.remote.system.interrupts import hold, release
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.system.shortage import Shortage
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import messages
-from xrl.remote.wire.channel import RESULT
-from xrl.remote.wire.messages import ActorView, Cause, Death, End, Host, Phase
-from xrl.remote.wire.settings import format_size
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport.channel import RESULT
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -58,7 +58,7 @@ class Link:
 
     @property
     def label(self) -> str:
-        return messages.label(self.class_name, self.name, self.view.number)
+        return master_messages.label(self.class_name, self.name, self.view.number)
 
     def is_on(self, host: Host) -> bool:
         return self.view.host is not None and self.view.host.id == host.id
@@ -194,7 +194,9 @@ class Link:
         if calls.channel or self._stop_waiting or not view.routes or not self._needs_channel():
             return
         try:
-            channel = self.client.dial(messages.job_key(self.id, view.incarnation), view.routes)
+            channel = self.client.dial(
+                master_messages.job_key(self.id, view.incarnation), view.routes
+            )
         except OSError as error:
             lack = shortage.explain(error)
             self._on_break(
@@ -259,7 +261,7 @@ class Link:
         futures, during = self._stranded, self._stranded_in
         self._stranded, self._stranded_in, self._stop_waiting = [], None, None
         if isinstance(why, Death) and futures:
-            fail(futures, obituary.write(self.label, why, during, restarted))
+            fail(futures, failure.write(self.label, why, during, restarted))
         elif isinstance(why, Failure):
             fail(futures, why)
 
@@ -295,7 +297,7 @@ class Link:
         if last := next(reversed(self._calls.sent.values()), None):
             last._listen(lambda _: self.hub.soon(self._move))
         else:
-            self.client.tell_master(messages.Drained(self.id, self.view.incarnation))
+            self.client.tell_master(master_messages.Drained(self.id, self.view.incarnation))
 
     def _on_restart(self, death: Death) -> None:
         """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""
@@ -308,7 +310,7 @@ class Link:
         """No call will ever run again."""
         self.finished = True
         if self.failure is None:
-            self.failure = obituary.write(self.label, why) if isinstance(why, Death) else why
+            self.failure = failure.write(self.label, why) if isinstance(why, Death) else why
             if isinstance(why, Death) and (self._stranded or self._calls.sent):
                 self.failure.read = True  # those calls tell the same story
         self._calls.window = WINDOW
@@ -332,7 +334,7 @@ class Link:
             self.ending = End(self.id, cause, grace)
             self.client.tell_master(self.ending)
             death = Death(cause, Cause.ENDED, self.view.host.name if self.view.host else "")
-            self.failure = self.failure or obituary.write(self.label, death)
+            self.failure = self.failure or failure.write(self.label, death)
             if not grace or not self._calls.sent:
                 self.finish(death)
 
@@ -355,7 +357,7 @@ class Link:
             barrier = self.submit(kinds.BARRIER, "close", pack("close", (), {}, ()), None)
             with self.hub.changing():
                 death = Death("was closed", Cause.ENDED)
-                self.failure = self.failure or obituary.write(self.label, death)
+                self.failure = self.failure or failure.write(self.label, death)
                 barrier._listen(end)
             if self.is_self:
                 return

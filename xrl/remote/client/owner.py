@@ -8,11 +8,19 @@ from xrl.remote.client.future import Failure, Future, Raised
 from xrl.remote.client.link import Link
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import ActorDiedError, ResourceError
+from xrl.remote.protocol.master_messages import (
+    ActorSpec,
+    ActorView,
+    Cause,
+    Claim,
+    Death,
+    Phase,
+    Vacate,
+)
+from xrl.remote.settings import LEAVING
 from xrl.remote.system.memory import Bytes
 from xrl.remote.system.shortage import Shortage
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire.messages import ActorSpec, ActorView, Cause, Claim, Death, Phase, Vacate
-from xrl.remote.wire.settings import LEAVING
+from xrl.remote.transport import channel as kinds
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 
-from xrl.remote.client.walk import compiled_part, is_extension, walk
+from xrl.remote.client.ignore_rules import compiled_part, is_extension, walk
 from xrl.remote.exceptions import ResourceError
 from xrl.remote.program.modules import is_installed, own_modules, place_of
 from xrl.remote.program.state import ProgramState
+from xrl.remote.protocol import snapshot
+from xrl.remote.settings import format_size
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.wire import snapshot
-from xrl.remote.wire.settings import format_size
 
 SIZE_LIMIT = 100 << 20
 

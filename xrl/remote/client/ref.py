@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
 from xrl.remote.client import descriptors
+from xrl.remote.serialize import codec, pickle_diagnosis
+from xrl.remote.serialize.codec import SCALARS
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.wire import codec, culprit
-from xrl.remote.wire.channel import INLINE
-from xrl.remote.wire.codec import SCALARS
-from xrl.remote.wire.local import MAX_BLOBS
+from xrl.remote.transport.channel import INLINE
+from xrl.remote.transport.unix_channel import MAX_BLOBS
 
 T = TypeVar("T")
 
@@ -59,7 +59,9 @@ def put(value: T) -> Ref[T]:
     try:
         body, buffers = codec.dumps(value)
     except Exception as error:
-        raise culprit.explain("the value given to put", [("value", value)], error) from None
+        raise pickle_diagnosis.explain(
+            "the value given to put", [("value", value)], error
+        ) from None
     return Ref([body, *buffers])
 
 
@@ -114,7 +116,7 @@ def pack(
         roots = [(names[i] if i < len(names) else f"args[{i}]", v) for i, v in enumerate(args)]
         roots += kwargs.items()
         if type(target) is str:
-            raise culprit.explain(f"the arguments of {target}()", roots, error) from None
+            raise pickle_diagnosis.explain(f"the arguments of {target}()", roots, error) from None
         cls = target[0]
         roots += [(base.__name__, base) for base in reversed(cls.__mro__)]
-        raise culprit.explain(f"{cls.__name__} and its arguments", roots, error) from None
+        raise pickle_diagnosis.explain(f"{cls.__name__} and its arguments", roots, error) from None

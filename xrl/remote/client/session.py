@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from xrl.remote import session_info as tickets
+from xrl.remote import settings
 from xrl.remote import system as system  # refuses any OS but Linux
 from xrl.remote.client.options import NONE, Options, check
-from xrl.remote.wire import settings
-from xrl.remote.wire import ticket as tickets
-from xrl.remote.wire.ticket import PLACEMENT_TIMEOUT, Ticket
+from xrl.remote.session_info import PLACEMENT_TIMEOUT, Ticket
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -64,7 +64,7 @@ def heavy_libraries() -> list[str]:
 
 
 def _job() -> Any:
-    return getattr(sys.modules.get("xrl.remote.hosting"), "job", None)
+    return getattr(sys.modules.get("xrl.remote.actor_host"), "job", None)
 
 
 def connect(
@@ -153,7 +153,7 @@ def connect(
 
 
 def _start_monitor(client: Any) -> None:
-    from xrl.remote.client.terminal import inform
+    from xrl.remote.client.output import inform
 
     cluster = getattr(client, "cluster", None)
     if cluster is None:  # the same script may run with XRL_ADDRESS set, so this is no error
@@ -182,7 +182,7 @@ def _package_names(modules: Any) -> list[str]:
 
 
 def _pickle_setup(setup: object) -> bytes:
-    from xrl.remote.wire import codec, culprit
+    from xrl.remote.serialize import codec, pickle_diagnosis
 
     if not callable(setup):
         raise TypeError(f"setup must be a function that takes no arguments, not {setup!r}.")
@@ -190,7 +190,7 @@ def _pickle_setup(setup: object) -> bytes:
     try:
         return codec.dumps_whole(setup)
     except Exception as error:
-        raise culprit.explain("setup", [("setup", setup)], error) from None
+        raise pickle_diagnosis.explain("setup", [("setup", setup)], error) from None
 
 
 def _send_spawned_script_by_value() -> None:
@@ -233,12 +233,12 @@ def _publish(client: "Client", ticket: Ticket) -> None:
 
 
 def _open(ticket: Ticket, cpus: int = 0) -> "Client":
-    from xrl.remote.client import private
+    from xrl.remote.client import local_cluster
 
     cluster = None
     if not ticket.address:
         # The fork server that starts with it serves only actors with no `env_vars`.
-        cluster = private.PrivateCluster(cpus, [] if ticket.env_vars else heavy_libraries())
+        cluster = local_cluster.PrivateCluster(cpus, [] if ticket.env_vars else heavy_libraries())
         ticket = ticket._replace(
             address=cluster.address, token=cluster.token, session=cluster.session
         )
@@ -265,7 +265,7 @@ def current(address: str | None = None) -> Backend:
         if _client is not None:
             return _client
         if (job := _job()) is not None:
-            from xrl.remote.hosting import ticket_of
+            from xrl.remote.actor_host import ticket_of
 
             _client = _open(ticket_of(job))
         elif (ticket := _inherited_ticket()) is not None:
@@ -273,7 +273,7 @@ def current(address: str | None = None) -> Backend:
         elif address is not None and (address == INLINE or is_private(address)):
             raise ValueError(f"This handle is for {_describe(address)}, of another connection.")
         else:
-            from xrl.remote.client.terminal import inform
+            from xrl.remote.client.output import inform
 
             inform(f"Connected to {_describe(connect(address).address)}.")
         return current()

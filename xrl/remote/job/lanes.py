@@ -9,15 +9,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from xrl.remote.actor_host import Host, Reply
 from xrl.remote.exceptions import ActorDiedError
-from xrl.remote.hosting import Host, Reply
+from xrl.remote.serialize import error_report
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import failures, local
-from xrl.remote.wire.channel import INLINE, RESULT
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.polling import Poller
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport import unix_channel
+from xrl.remote.transport.channel import INLINE, RESULT
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.spin import Poller
 
 #: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
 #: for a slower actor. Past it, a wake-up of some 50 µs adds a twentieth at most to the wait.
@@ -28,7 +29,7 @@ _NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 class _Lane:
     def __init__(self, key: bytes, name: str, function: Any, file: Descriptor) -> None:
         self.key, self.name, self.function = key, name, function
-        self.sock = local.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
+        self.sock = unix_channel.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
         self.sock.setblocking(True)
         self.poller = Poller(PATIENCE)
         self.poller.epoll.register(self.sock, files.READABLE)
@@ -52,7 +53,7 @@ class Lanes:
         if lane := self._lanes.get(bytes(body)):
             return lane.latest
         gone = "This lane has ended, with an earlier incarnation or connection. Open another."
-        return kinds.ERROR, failures.pack(ActorDiedError(gone)), ()
+        return kinds.ERROR, error_report.pack(ActorDiedError(gone)), ()
 
     def _open(self, name: str, key: bytes, size: int, file: Descriptor, end: Descriptor) -> Reply:
         def build(shared: memoryview) -> str:

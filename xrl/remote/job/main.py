@@ -13,17 +13,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from xrl.remote import hosting
+from xrl.remote import actor_host
 from xrl.remote.job.lanes import PATIENCE
 from xrl.remote.job.server import Server
+from xrl.remote.protocol import job_stats, worker_messages
+from xrl.remote.protocol.master_messages import Cause, Death
+from xrl.remote.serialize.error_report import NO_TERMINAL
+from xrl.remote.settings import thread_variables
 from xrl.remote.system import interrupts, libc, processes, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.wire import notes, pulse, routes
-from xrl.remote.wire.failures import NO_TERMINAL
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.local import LocalChannel
-from xrl.remote.wire.messages import Cause, Death
-from xrl.remote.wire.settings import thread_variables
+from xrl.remote.transport import routes
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.unix_channel import LocalChannel
 
 CONTROL = 3
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
@@ -32,7 +33,7 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 class _WorkerLine:
     def __init__(self, hub: Hub) -> None:
         os.set_inheritable(CONTROL, False)
-        self.setup: notes.Setup | None = None
+        self.setup: worker_messages.Setup | None = None
         self.quit = False
         self._hub = hub
         self._fetched: dict[bytes, Sequence[Descriptor]] = {}
@@ -43,20 +44,20 @@ class _WorkerLine:
     def _on_message(
         self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
     ) -> None:
-        note = notes.read(body)
-        if isinstance(note, notes.Setup):
-            self.setup, hosting.page = note, pulse.open_page(blobs[0])
-        elif isinstance(note, notes.Quit):
+        note = worker_messages.read(body)
+        if isinstance(note, worker_messages.Setup):
+            self.setup, actor_host.page = note, job_stats.open_page(blobs[0])
+        elif isinstance(note, worker_messages.Quit):
             self.quit = True
-        elif isinstance(note, notes.Fetch):
+        elif isinstance(note, worker_messages.Fetch):
             self._fetched[note.key] = blobs
 
-    def tell(self, note: notes.Note) -> None:
+    def tell(self, note: worker_messages.Note) -> None:
         with self._hub.lock:
-            notes.send(self._channel, note)
+            worker_messages.send(self._channel, note)
 
     def fetch(self, key: bytes) -> Descriptor:
-        self.tell(notes.Fetch(key))
+        self.tell(worker_messages.Fetch(key))
         self._hub.wait(lambda: key in self._fetched)
         blobs = self._fetched.pop(key)
         if not blobs:
@@ -85,7 +86,9 @@ def main(forked: bool = False) -> NoReturn:
             os._exit(code if isinstance(code, int) else int(code is not None))
         if isinstance(error, SystemExit):
             worker.tell(
-                notes.Quitting(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
+                worker_messages.Quitting(
+                    Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
+                )
             )
         else:
             traceback.print_exc()
@@ -94,7 +97,7 @@ def main(forked: bool = False) -> NoReturn:
                 error, worker.setup.temporary_folder if worker.setup else ""
             ):
                 death = Death(str(lack), Cause.SHORTAGE)
-            worker.tell(notes.Quitting(death))
+            worker.tell(worker_messages.Quitting(death))
     _leave(hub)
 
 
@@ -103,16 +106,18 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
     if setup is None:
         raise RuntimeError("the worker sent no settings")
     job = setup.assignment
-    stacks = os.open(pulse.stack_file(setup.socket), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    stacks = os.open(
+        job_stats.stack_file(setup.socket), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+    )
     faulthandler.register(processes.STACK_SIGNAL, stacks)
     if forked:
         _part_from_template(job.spec.demand.threads)
-    context = hosting.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
-    hosting.job = hosting.JobInfo(hub, setup, context)
+    context = actor_host.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
+    actor_host.job = actor_host.JobInfo(hub, setup, context)
     sys.breakpointhook = _refuse_breakpoint
-    server = Server(hub, hosting.job, worker.fetch)
+    server = Server(hub, actor_host.job, worker.fetch)
     own, _ = routes.serve(hub, job.key, setup.socket, setup.network, server.accept)
-    worker.tell(notes.Listening(own))
+    worker.tell(worker_messages.Listening(own))
     hub.start_background()
     server.run(lambda: worker.quit)
 
@@ -149,7 +154,7 @@ def _leave(hub: Hub) -> NoReturn:
         with suppress(Exception):
             stream.flush()
     libc.flush_streams()
-    if (sockets := sys.modules.get("xrl.remote.wire.sockets")) is not None:
+    if (sockets := sys.modules.get("xrl.remote.transport.zmq_socket")) is not None:
         hub.lock.acquire()  # for good: no other thread may touch a socket again
         sockets.flush_context()  # the last replies are still with ZeroMQ's thread
     os._exit(0)

@@ -5,23 +5,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from xrl.remote import hosting
+from xrl.remote import actor_host, settings
+from xrl.remote.actor_host import Host, JobInfo, failed, ticket_of
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.hosting import Host, JobInfo, failed, ticket_of
+from xrl.remote.job.checkpointer import NO_ARGUMENTS, Saver
 from xrl.remote.job.lanes import Lanes
-from xrl.remote.job.saver import NO_ARGUMENTS, Saver
 from xrl.remote.program.adopt import adopt
 from xrl.remote.program.state import ProgramState
+from xrl.remote.protocol import snapshot
+from xrl.remote.protocol.job_stats import QUEUE_PEAK
+from xrl.remote.serialize import codec
+from xrl.remote.session_info import publish
+from xrl.remote.settings import LIVENESS
 from xrl.remote.system import gpus, memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.wire import channel as kinds
-from xrl.remote.wire import codec, settings, snapshot
-from xrl.remote.wire.channel import CALL_OVERHEAD, CANCEL, CREATE, INLINE, OPEN_LANE, Channel
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.pulse import QUEUE_PEAK
-from xrl.remote.wire.settings import LIVENESS
-from xrl.remote.wire.ticket import publish
-from xrl.remote.worker.guardian import MARK
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport.channel import CALL_OVERHEAD, CANCEL, CREATE, INLINE, OPEN_LANE, Channel
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.worker.reaper import MARK
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
 _SAVES = frozenset({kinds.SAVE, kinds.HAND_OVER})
@@ -73,7 +74,7 @@ class Server:
         if newest[4] or len(newest[3]) > INLINE or not len(self._queue) % 64:
             size = sum(len(part) for call in self._queue for part in (call[3], *call[4]))
             size += len(self._queue) * CALL_OVERHEAD
-            hosting.page[QUEUE_PEAK] = max(hosting.page[QUEUE_PEAK], size)
+            actor_host.page[QUEUE_PEAK] = max(actor_host.page[QUEUE_PEAK], size)
 
     def _cancel(self, channel: Channel, number: int) -> None:
         for index, call in enumerate(self._queue):

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xrl.remote import settings
+from xrl.remote.cluster_query import visible
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.wire import settings
-from xrl.remote.wire.inquiry import visible
 
 #: Seconds that a stopped worker gets to leave, before it is ended by force.
 STOP_LIMIT = settings.LEAVING + 10

@@ -9,15 +9,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
+from xrl.remote import settings
 from xrl.remote.client import session
 from xrl.remote.client.options import NONE, check
-from xrl.remote.client.terminal import inform
+from xrl.remote.client.output import inform
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch import checks
 from xrl.remote.launch.backend import Backend, Command, LaunchError
-from xrl.remote.launch.tether import Tether
-from xrl.remote.wire import settings
+from xrl.remote.launch.supervisor_client import Tether
 
 
 class Shared(TypedDict, total=False):

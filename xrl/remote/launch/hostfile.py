@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from xrl.remote.wire import settings
+from xrl.remote import settings
 
 # No shell character passes, because ssh puts the name into a ProxyCommand as it is.
 _HOST = re.compile(r"(ssh://)?\w[\w.@:%+-]*", re.ASCII)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from xrl.remote import settings
 from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
-from xrl.remote.wire import settings
 
 #: Seconds from a worker's start to its joining. A cold network file system can need minutes.
 JOIN_LIMIT = 300.0

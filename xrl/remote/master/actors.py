@@ -7,7 +7,7 @@ import msgspec
 
 from xrl.remote.master.placement import Slots
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.wire.messages import (
+from xrl.remote.protocol.master_messages import (
     MAX_COUNT,
     ActorSpec,
     Assignment,

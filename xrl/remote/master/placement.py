@@ -8,7 +8,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from xrl.remote.master.records import Actor, Worker
-from xrl.remote.wire.messages import UNIT, Demand
+from xrl.remote.protocol.master_messages import UNIT, Demand
 
 
 class _Offer(NamedTuple):

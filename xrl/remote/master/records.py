@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from xrl.remote.wire.messages import (
+from xrl.remote.protocol.master_messages import (
     ActorSpec,
     ActorView,
     Assignment,

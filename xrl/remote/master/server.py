@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 import zmq
 
-from xrl.remote.master.agenda import TICK
+from xrl.remote import master_connection
 from xrl.remote.master.state import Bounced, Commands, Master
+from xrl.remote.master.timers import TICK
+from xrl.remote.protocol.master_messages import Goodbye, Join, ToMaster
 from xrl.remote.system import processes
-from xrl.remote.wire import control, sockets
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.messages import Goodbye, Join, ToMaster
+from xrl.remote.transport import zmq_socket
+from xrl.remote.transport.event_loop import Hub
 
 _decoder = msgspec.msgpack.Decoder(ToMaster)
 
@@ -22,14 +23,14 @@ class MasterServer:
         self._machine = processes.machine_id()
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
         self._neighbours: dict[str, tuple[int, int]] = {}
-        self._sock = sockets.Socket(
+        self._sock = zmq_socket.Socket(
             hub,
             zmq.ROUTER,
             self._on_frames,
             router_mandatory=1,
             router_handover=1,
             backlog=4096,
-            **control.heartbeat_options(liveness),
+            **master_connection.heartbeat_options(liveness),
         )
         #: The port that was free, if the endpoint's is 0.
         self.chosen_port: int | None = None
@@ -41,12 +42,14 @@ class MasterServer:
 
     def _on_frames(self, frames: list[Any]) -> None:
         peer, data = bytes(frames[0]).decode("latin-1"), frames[1]
-        if data[: len(control.PREFIX)] != control.PREFIX:
-            if data[: len(control.MAGIC)] == control.MAGIC:  # another release: show it ours
-                self._sock.send([frames[0], control.PREFIX])
+        if data[: len(master_connection.PREFIX)] != master_connection.PREFIX:
+            if (
+                data[: len(master_connection.MAGIC)] == master_connection.MAGIC
+            ):  # another release: show it ours
+                self._sock.send([frames[0], master_connection.PREFIX])
             return
         try:
-            event = _decoder.decode(data[len(control.PREFIX) :])
+            event = _decoder.decode(data[len(master_connection.PREFIX) :])
         except (ValueError, msgspec.DecodeError, RecursionError):
             return
         if isinstance(event, Join) and event.info.machine == self._machine:
@@ -62,6 +65,6 @@ class MasterServer:
 
     def _carry_out(self, commands: Commands) -> None:
         for peer, message in commands:
-            sent = self._sock.send([peer.encode("latin-1"), control.encode(message)])
+            sent = self._sock.send([peer.encode("latin-1"), master_connection.encode(message)])
             if not sent and peer not in self._neighbours:
                 self._state.handle(peer, Bounced(), monotonic())

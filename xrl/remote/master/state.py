@@ -8,11 +8,11 @@ from typing import Any
 
 from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
-from xrl.remote.master.agenda import CUT_OFF, OVERDUE, SILENT, TICK, Agenda
-from xrl.remote.master.claims import Claims
+from xrl.remote.master.reconcile import Claims
 from xrl.remote.master.records import Client, Peer, Worker
-from xrl.remote.wire import messages as m
-from xrl.remote.wire.messages import Cause, Death, Message, Phase
+from xrl.remote.master.timers import CUT_OFF, OVERDUE, SILENT, TICK, Agenda
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Cause, Death, Message, Phase
 
 Commands = list[tuple[str, Message]]
 

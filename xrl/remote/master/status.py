@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.wire.messages import UNIT, Phase, Sample
-from xrl.remote.wire.reports import ActorRow, DetailedRow
+from xrl.remote.protocol.master_messages import UNIT, Phase, Sample
+from xrl.remote.protocol.status_rows import ActorRow, DetailedRow
 
 if TYPE_CHECKING:
     from xrl.remote.master.state import Master

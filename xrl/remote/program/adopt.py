@@ -9,7 +9,8 @@ from typing import Any
 
 from xrl.remote.program import gym_ids, log_levels, modules
 from xrl.remote.program.state import ProgramState
-from xrl.remote.wire import codec, snapshot
+from xrl.remote.protocol import snapshot
+from xrl.remote.serialize import codec
 
 
 def adopt(state: ProgramState, root: str, own_variables: Collection[str]) -> None:

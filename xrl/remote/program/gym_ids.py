@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from xrl.remote.program.modules import importing_frame
-from xrl.remote.wire import codec
+from xrl.remote.serialize import codec
 
 #: The fields that Gymnasium reads of every spec when it looks an id up, and the whole spec.
 PackedSpec = tuple[dict[str, Any], bytes]

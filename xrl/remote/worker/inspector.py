@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from xrl.remote.protocol import job_stats, worker_messages
+from xrl.remote.protocol.master_messages import Network
 from xrl.remote.system import processes
-from xrl.remote.wire import notes, pulse
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.messages import Network
+from xrl.remote.transport.event_loop import Hub
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
 
-Reply = Callable[[notes.Note], None]
+Reply = Callable[[worker_messages.Note], None]
 _REMEMBERED = 2000
 _CHUNK = 1 << 20
 
@@ -23,7 +23,7 @@ _CHUNK = 1 << 20
 class _Past(NamedTuple):
     log: Log
     incarnation: int
-    profile: notes.Profile
+    profile: worker_messages.Profile
 
 
 class Inspector:
@@ -45,61 +45,65 @@ class Inspector:
             if len(self._past) > _REMEMBERED:
                 self._past.popitem(last=False)
 
-    def answer(self, question: notes.Note, reply: Reply) -> None:
-        if isinstance(question, notes.OpenPort):
+    def answer(self, question: worker_messages.Note, reply: Reply) -> None:
+        if isinstance(question, worker_messages.OpenPort):
             reply(self._open_port())
-        elif isinstance(question, notes.AskStack):
+        elif isinstance(question, worker_messages.AskStack):
             self._dump_stack(self._living.get(question.actor), reply)
-        elif isinstance(question, (notes.AskLog, notes.AskProfile)):
+        elif isinstance(question, (worker_messages.AskLog, worker_messages.AskProfile)):
             job = self._living.get(question.actor)
             known = _describe(job) if job else self._past.get(question.actor)
             if known is None:
-                reply(notes.Sorry("Its worker has no record of it."))
-            elif isinstance(question, notes.AskProfile):
+                reply(worker_messages.Sorry("Its worker has no record of it."))
+            elif isinstance(question, worker_messages.AskProfile):
                 reply(known.profile)
             else:
                 start, data = known.log.read(question.offset, _CHUNK)
-                reply(notes.LogChunk(known.incarnation, start, data, known.log.written))
+                reply(worker_messages.LogChunk(known.incarnation, start, data, known.log.written))
 
     def _dump_stack(self, job: Job | None, reply: Reply) -> None:
         if job is None or job.up is None or job.gone:
-            reply(notes.Sorry("It is not running."))
+            reply(worker_messages.Sorry("It is not running."))
             return
-        path = Path(pulse.stack_file(job.setup.socket))
+        path = Path(job_stats.stack_file(job.setup.socket))
 
         def collect(tries: int, before: bytes) -> None:
             text = b""
             with suppress(OSError):
                 text = path.read_bytes()[:_CHUNK]
             if text and text == before:  # it has stopped writing
-                reply(notes.Stack(_users_frames(text.decode(errors="replace"))))
+                reply(worker_messages.Stack(_users_frames(text.decode(errors="replace"))))
             elif tries:
                 self._hub.later(0.05, lambda: collect(tries - 1, text))
             else:
-                reply(notes.Sorry("It did not answer: it is stopped, or stuck inside the kernel."))
+                reply(
+                    worker_messages.Sorry(
+                        "It did not answer: it is stopped, or stuck inside the kernel."
+                    )
+                )
 
         with suppress(OSError):
             os.truncate(path, 0)
             os.kill(job.up.pid, processes.STACK_SIGNAL)
         collect(40, b"")
 
-    def _open_port(self) -> notes.Note:
+    def _open_port(self) -> worker_messages.Note:
         """Listen for a while exactly as a new job would."""
-        from xrl.remote.wire.network import Listener
+        from xrl.remote.transport.zmq_channel import Listener
 
         if self.network is None:
-            return notes.Sorry("It opens no network port.")
+            return worker_messages.Sorry("It opens no network port.")
         try:
             listener = Listener(self._hub, self.network, lambda channel: channel.close())
         except OSError as error:
-            return notes.Sorry(str(error))
+            return worker_messages.Sorry(str(error))
         self._hub.later(self.network.liveness, listener.close)
-        return notes.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
+        return worker_messages.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
 
 
 def _describe(job: Job) -> _Past:
     job.meter.read_page()
-    profile = notes.Profile(job.meter.sample, pulse.methods(job.meter.page))
+    profile = worker_messages.Profile(job.meter.sample, job_stats.methods(job.meter.page))
     return _Past(job.log, job.assignment.incarnation, profile)
 
 
@@ -109,7 +113,7 @@ def _users_frames(dump: str) -> str:
     for title, *frames in (part.splitlines() for part in dump.split("\n\n") if part.strip()):
         ours = [index for index, frame in enumerate(frames) if frame.startswith(OUR_FRAME)]
         # An actor that waits for another one has xrl's frames on top of its own, too.
-        hosted = [index for index in ours if f"{os.sep}hosting.py" in frames[index]]
+        hosted = [index for index in ours if f"{os.sep}actor_host.py" in frames[index]]
         if hosted or not any(frames[index].endswith((" _attend", " _run")) for index in ours):
             kept = frames[: hosted[-1]] if hosted else frames
             threads.insert(0 if hosted else len(threads), "\n".join([title, *kept]))

@@ -9,18 +9,18 @@ from typing import Any
 
 import msgspec
 
+from xrl.remote.protocol import job_stats, master_messages, worker_messages
+from xrl.remote.protocol.master_messages import Cause, Death, JobUp
+from xrl.remote.settings import format_size, printable
 from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes
-from xrl.remote.wire import messages, notes, pulse
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.local import LocalChannel, socket_pair
-from xrl.remote.wire.messages import Cause, Death, JobUp
-from xrl.remote.wire.settings import format_size, printable
-from xrl.remote.worker.desk import SPARE_DESCRIPTORS, Desk
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.unix_channel import LocalChannel, socket_pair
+from xrl.remote.worker.client_endpoint import SPARE_DESCRIPTORS, Desk
+from xrl.remote.worker.job_usage import Meter, memory_over
 from xrl.remote.worker.logs import Log
-from xrl.remote.worker.meter import Meter, memory_over
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
-from xrl.remote.worker.starter import Starter, can_fork
+from xrl.remote.worker.spawner import Starter, can_fork
 
 #: Both ends of a socket and of two pipes, and the page.
 _DESCRIPTORS_TO_START = 7
@@ -30,7 +30,7 @@ class Job:
     def __init__(
         self,
         hub: Hub,
-        setup: notes.Setup,
+        setup: worker_messages.Setup,
         log: Log,
         desk: Desk,
         starter: Starter,
@@ -59,9 +59,9 @@ class Job:
             ours, theirs = socket_pair()
             self._channel = channel = LocalChannel(self._hub, ours)
             channel.on_message, channel.on_break = self._on_message, self._on_break
-            page = pulse.create()
-            self.meter.page = pulse.open_page(page)
-            notes.send(channel, self.setup, blobs=[page])
+            page = job_stats.create()
+            self.meter.page = job_stats.open_page(page)
+            worker_messages.send(channel, self.setup, blobs=[page])
             files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
             if may_fork and can_fork(job):
                 spec = job.spec
@@ -85,39 +85,41 @@ class Job:
             self._hub.soon(lambda: self.start(may_fork=False))
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        note, job = notes.read(body), self.assignment
-        if isinstance(note, notes.Forked):
+        note, job = worker_messages.read(body), self.assignment
+        if isinstance(note, worker_messages.Forked):
             self.pid = note.pid
-        elif isinstance(note, notes.Listening) and self.pid is not None:
+        elif isinstance(note, worker_messages.Listening) and self.pid is not None:
             self.up = JobUp(job.spec.id, job.incarnation, self.pid, note.routes)
             self._on_up(self.up)
-        elif isinstance(note, notes.Quitting):
+        elif isinstance(note, worker_messages.Quitting):
             self._death = self._death or note.death
-        elif isinstance(note, notes.Fetch) and self._channel is not None:
+        elif isinstance(note, worker_messages.Fetch) and self._channel is not None:
             blob = self._desk.blob(note.key)
-            notes.send(self._channel, note, blobs=[blob] if blob else [])
+            worker_messages.send(self._channel, note, blobs=[blob] if blob else [])
         if self._doomed:
             self.kill()
 
     @property
     def _label(self) -> str:
         spec = self.assignment.spec
-        return spec.name or messages.label(spec.class_name, None, self.assignment.number)
+        return spec.name or master_messages.label(spec.class_name, None, self.assignment.number)
 
     def tell_owner(self, stream: int, data: bytes) -> None:
-        self._desk.forward(self.assignment.spec.owner, notes.Output(self._label, stream, data))
+        self._desk.forward(
+            self.assignment.spec.owner, worker_messages.Output(self._label, stream, data)
+        )
 
     def announce(self, news: str) -> None:
         """Tell its owner, or if that was an actor and has gone, the program that began it all."""
         spec, desk = self.assignment.spec, self._desk
         orphaned = not desk.serves(spec.owner) and desk.serves(spec.session)
-        output = notes.Output(self._label, STDERR, os.fsencode(news))
+        output = worker_messages.Output(self._label, STDERR, os.fsencode(news))
         desk.tell(spec.session if orphaned else spec.owner, output)
 
     def stop(self, grace: float) -> None:
         self.was_stopped = True
         if grace and self.up and self._channel is not None:
-            notes.send(self._channel, notes.Quit())
+            worker_messages.send(self._channel, worker_messages.Quit())
             self._hub.later(grace, self.kill)
         else:
             self.kill()
@@ -131,11 +133,11 @@ class Job:
         if (
             self.pid
             and not (self._death or self.gone)
-            and 0 < self.meter.page[pulse.DEADLINE] < monotonic()
+            and 0 < self.meter.page[job_stats.DEADLINE] < monotonic()
         ):
-            text = f"made no progress for {self.meter.page[pulse.TIMEOUT]:g} s, and was killed"
+            text = f"made no progress for {self.meter.page[job_stats.TIMEOUT]:g} s, and was killed"
             self._death = Death(text, Cause.NO_PROGRESS)
-            self._stuck_at = pulse.progress_on(self.meter.page)
+            self._stuck_at = job_stats.progress_on(self.meter.page)
             os.kill(self.pid, processes.STUCK_SIGNAL)
             self._hub.later(0.1, self.kill)
 
@@ -146,7 +148,7 @@ class Job:
         self.meter.measure(self.pid)
         limit = self.assignment.spec.max_memory
         if limit is not None and (
-            used := memory_over(self.pid, limit * 2**20 + pulse.queue_peak(self.meter.page))
+            used := memory_over(self.pid, limit * 2**20 + job_stats.queue_peak(self.meter.page))
         ):
             size = format_size(used)
             text = f"was killed for using {size}, over its max_memory of {limit:g} MB"
@@ -162,7 +164,7 @@ class Job:
             self._channel.drain()
             self._channel.close()
         self._capture.finish()
-        for path in (self.setup.socket, pulse.stack_file(self.setup.socket)):
+        for path in (self.setup.socket, job_stats.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
         death = self._death or _describe(status or 0, out_of_memory)
@@ -175,7 +177,7 @@ class Job:
             memory=self.meter.sample.memory,
             output=self._capture.tail(),
             log=printable(str(self.log.path)) if self.log.written else "",
-            progress=pulse.progress_on(self.meter.page)
+            progress=job_stats.progress_on(self.meter.page)
             if self._stuck_at is None
             else self._stuck_at,
         )

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from xrl.remote import settings
 from xrl.remote.system import shortage
-from xrl.remote.wire import settings
 
 #: A log is two files of at most this size: the current one, and the one before it.
 FILE_LIMIT = 8 << 20

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from itertools import takewhile
 from time import monotonic
 
+from xrl.remote.settings import format_size
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.wire.hub import Hub
-from xrl.remote.wire.settings import format_size
+from xrl.remote.transport.event_loop import Hub
 from xrl.remote.worker.logs import Log
 
 #: An owner is sent this many bytes at once, and then this many a second.

@@ -13,17 +13,19 @@ from typing import Any
 import msgspec
 import psutil
 
+from xrl.remote import settings
+from xrl.remote.master_connection import MasterLink
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol import worker_messages
 from xrl.remote.system import gpus, processes, resources
-from xrl.remote.wire import messages as m
-from xrl.remote.wire import notes, routes, settings
-from xrl.remote.wire.control import MasterLink
-from xrl.remote.wire.hub import Hub
-from xrl.remote.worker import kept, logs
+from xrl.remote.transport import routes
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.worker import kept_files, logs
+from xrl.remote.worker.client_endpoint import Desk
 from xrl.remote.worker.config import WorkerConfig
-from xrl.remote.worker.desk import Desk
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
-from xrl.remote.worker.starter import Starter
+from xrl.remote.worker.spawner import Starter
 
 _INSPECT_EVERY = 0.5
 _CAP_LOGS_EVERY = 60.0
@@ -41,7 +43,7 @@ class Worker:
         self._jobs: dict[str, Job] = {}
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
         self._logs = logs.root()
-        self._parting = settings.printable(kept.whereabouts(config.folder, self._id))
+        self._parting = settings.printable(kept_files.whereabouts(config.folder, self._id))
         #: For each owner, how many of its jobs may hold files that it has not been told of.
         self._unsorted: Counter[str] = Counter()
         self._usage = 0, 0.0
@@ -146,11 +148,11 @@ class Worker:
                 return
         config = self._config
         log = logs.Log(logs.folder_for(self._logs, self._id, assignment.number, incarnation))
-        setup = notes.Setup(
+        setup = worker_messages.Setup(
             assignment,
             self._hostname,
             os.path.join(config.folder, settings.new_id()),
-            kept.job_folder(config.folder, log.folder),
+            kept_files.job_folder(config.folder, log.folder),
             config.master,
             config.token,
             self._network,
@@ -205,7 +207,7 @@ class Worker:
 
         def keep_files() -> None:
             soon = self._hub.soon
-            copy = kept.set_aside(folder, lambda news: soon(lambda: job.announce(news)))
+            copy = kept_files.set_aside(folder, lambda news: soon(lambda: job.announce(news)))
             soon(lambda: self._count_unsorted(assignment.spec.owner, -1))
             if copy is not None:
                 copy()

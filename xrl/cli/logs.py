@@ -1,0 +1,156 @@
+"""`xrl logs` and `xrl stack`."""
+
+import codecs
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from xrl.cli import target
+
+if TYPE_CHECKING:
+    from xrl.remote.cluster_query import Inquiry, Report
+
+#: With no actor named, this much of the end of each log is shown.
+_TAIL = 4 << 10
+
+
+def find_actor(report: "Report", wanted: str) -> "Report":
+    """By number, name or class. The living come before the dead, and the latest before the rest."""
+    for pool in (report["actors"], report["dead"][::-1]):
+        found = [a for a in pool if wanted.lstrip("#") == str(a["number"]) or wanted == a["name"]]
+        found = found or [actor for actor in pool if wanted == actor["class"]]
+        if len(found) > 1 and pool is report["actors"]:
+            numbers = ", ".join(str(actor["number"]) for actor in found[:20])
+            raise click.ClickException(
+                f"Several actors match {wanted!r}. Give a number: {numbers}."
+            )
+        if found:
+            return found[0]  # type: ignore[no-any-return]
+    raise click.ClickException(f"There is no actor {wanted!r}. `xrl status` lists them.")
+
+
+def _title(actor: "Report") -> str:
+    from xrl.remote import cluster_query
+    from xrl.remote.protocol import master_messages
+
+    return cluster_query.visible(
+        master_messages.label(actor["class"], actor["name"], actor["number"])
+    )
+
+
+class _Reader:
+    """Follows one actor's log, across its restarts."""
+
+    def __init__(self, prefix: str, offset: int) -> None:
+        self._prefix, self._offset, self._incarnation = prefix, offset, -1
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._mid_line = False
+
+    def catch_up(self, inquiry: "Inquiry", report: "Report", actor: "Report") -> None:
+        from xrl.remote.cluster_query import worker_of
+        from xrl.remote.protocol import worker_messages
+
+        end = None
+        while end is None or self._offset < end:
+            question = worker_messages.AskLog(actor["id"], self._offset)
+            chunk = inquiry.ask(worker_of(report, actor), question, worker_messages.LogChunk)
+            before, self._incarnation = self._incarnation, chunk.incarnation
+            if before not in (-1, chunk.incarnation):
+                self._offset, end = 0, None
+                continue
+            self._offset = chunk.start + len(chunk.data)
+            end = min(end or chunk.written, chunk.written if chunk.data else 0)
+            self._print(self._decoder.decode(chunk.data))
+        if self._prefix and self._mid_line:
+            self._print("\n")
+
+    def _print(self, text: str) -> None:
+        from xrl.remote.cluster_query import visible
+
+        for line in visible(text.replace("\r\n", "\n")).splitlines(keepends=True):
+            sys.stdout.write(line if self._mid_line else self._prefix + line)
+            self._mid_line = not line.endswith("\n")
+        sys.stdout.flush()
+
+
+@click.command()
+@click.argument("actor", required=False)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing what is written, until Ctrl-C.")
+@target.flags
+def logs(actor: str | None, follow: bool, address: str | None, port: int | None) -> None:
+    """Print the log of ACTOR (a number, name or class), or the end of every actor's log."""
+    from xrl.remote.cluster_query import Silent, Unavailable, visible
+
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    with target.inquiry(address, port) as inquiry:
+        report = inquiry.status(detail=True)
+        wanted = find_actor(report, actor) if actor else None
+        readers: dict[str, _Reader] = {}
+        if not (follow or wanted or report["actors"] or report["recent_deaths"]):
+            click.echo(
+                "There are no actors. A dead one's log can be asked for by number.", err=True
+            )
+        # Of the dead, only the recent crashes are news. Actors born from now on are read whole.
+        old = {each["id"] for each in (*report["actors"], *report["dead"])}
+        skipped = {a["id"] for a in report["dead"]} - {a["id"] for a in report["recent_deaths"]}
+        reported: set[str] = set()
+        while True:
+            silent: set[str] = set()
+            for each in (*report["dead"], *report["actors"]):
+                key = each["id"]
+                if (key != wanted["id"] if wanted else key in skipped) or each["worker"] in silent:
+                    continue
+                prefix = "" if wanted else f"({_title(each)}) "
+                start = -_TAIL if key in old and not wanted else 0
+                try:
+                    readers.setdefault(key, _Reader(prefix, start)).catch_up(inquiry, report, each)
+                except Unavailable as error:
+                    if wanted and (each["state"] == "dead" or not follow):
+                        raise _no_log(each, error) from None
+                    if isinstance(error, Silent):  # each of its actors would cost the same wait
+                        silent.add(each["worker"])
+                        if each["worker"] not in reported:
+                            click.echo(visible(error), err=True)
+                if each["state"] == "dead":
+                    if wanted:
+                        return
+                    skipped.add(key)
+            reported |= silent
+            if not follow:
+                return
+            time.sleep(0.5)
+            report = inquiry.status(detail=True)
+
+
+def _no_log(actor: "Report", error: Exception) -> click.ClickException:
+    where = f" It was at {actor['log']} on {actor['hostname']}." if actor["log"] else ""
+    return click.ClickException(f"No log of {_title(actor)}. {error}{where}")
+
+
+@click.command()
+@click.argument("actor")
+@target.flags
+def stack(actor: str, address: str | None, port: int | None) -> None:
+    """Print what ACTOR (a number, name or class) is executing. It need not answer calls."""
+    from xrl.remote.cluster_query import Unavailable, visible, worker_of
+    from xrl.remote.protocol import worker_messages
+
+    with target.inquiry(address, port) as inquiry:
+        report = inquiry.status(detail=True)
+        found = find_actor(report, actor)
+        worker = worker_of(report, found)
+        try:
+            text = inquiry.ask(
+                worker, worker_messages.AskStack(found["id"]), worker_messages.Stack
+            ).text
+            sample = inquiry.ask(
+                worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
+            ).sample
+        except Unavailable as error:
+            raise click.ClickException(f"No stack of {_title(found)}. {error}") from None
+    doing = (
+        f"has been in {sample.method} for {sample.running_s:.1f} s" if sample.method else "is idle"
+    )
+    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))

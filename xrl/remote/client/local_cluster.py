@@ -1,0 +1,40 @@
+"""The cluster that a program gets when it names none: one daemon, which ends with the program."""
+
+import os
+
+from xrl.remote import settings
+from xrl.remote.daemon import Daemon
+from xrl.remote.worker.config import WorkerConfig
+from xrl.remote.worker.reaper import new_folder_path
+
+
+class PrivateCluster(Daemon):
+    def __init__(self, cpus: int, preload: list[str]) -> None:
+        folder = new_folder_path(private=True)
+        self.address = f"ipc://{folder}/master"
+        self.token, self.session, self.cpus = os.urandom(32).hex(), settings.new_id(), cpus
+        worker = WorkerConfig(
+            self.address,
+            self.token,
+            folder,
+            cpus,
+            interface="127.0.0.1" if settings.forces_tcp() else None,
+            session=self.session,
+            preload=preload,
+        )
+        super().__init__(token=self.token, listen=self.address, worker=worker)
+        self._monitor: Daemon | None = None
+        self._link = ""
+
+    def start_monitor(self) -> str:
+        """Returns the dashboard's link."""
+        if self._monitor is None or not self._monitor.is_running():
+            plan = {"address": self.address, "host": "127.0.0.1", "ports": [0]}
+            self._monitor = Daemon(token=self.token, monitor=plan)
+            self._link = self._monitor.await_ready()
+        return self._link
+
+    def stop(self, patience: float = 1) -> None:
+        if self._monitor is not None:
+            self._monitor.stop(patience)
+        super().stop(patience)

@@ -1,0 +1,95 @@
+"""A client's channel to one worker: blobs go up it, once each, and actors' output comes down."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from xrl.remote.client.output import log, show_output
+from xrl.remote.protocol import worker_messages
+from xrl.remote.protocol.master_messages import Host
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.system.shortage import Shortage
+
+if TYPE_CHECKING:
+    from xrl.remote.client.client import Client
+
+_Then = Callable[[Host, str], None]
+#: Less than a closing client waits for its flush to come back.
+_FLUSH_PATIENCE = 0.15
+
+
+class HostLink:
+    def __init__(self, client: "Client", host: Host) -> None:
+        self._client, self._host = client, host
+        self.channel = client.dial(host.id, host.routes)
+        self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
+        self.flushing = False
+        self._parting = ""
+        self._stored: set[bytes] = set()
+        self._uploads: dict[bytes, tuple[Descriptor, list[_Then]]] = {}
+        worker_messages.send(self.channel, worker_messages.Introduce(client.id, client.session))
+
+    def has(self, blobs: Sequence[Descriptor], then: _Then) -> bool:
+        """Whether the worker has all `blobs`. If not, `then(host, trouble)` follows each one."""
+        missing = [blob for blob in blobs if blob.key not in self._stored]
+        for blob in missing:
+            if blob.key not in self._uploads:
+                self._uploads[blob.key] = blob, []
+                worker_messages.send(self.channel, worker_messages.Offer(blob.key))
+            if then not in self._uploads[blob.key][1]:
+                self._uploads[blob.key][1].append(then)
+        return not missing
+
+    def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
+        note, hub = worker_messages.read(body), self._client.hub
+        if isinstance(note, worker_messages.Want):
+            parts = memory.open_blob(self._uploads[note.key][0])
+            worker_messages.send(self.channel, worker_messages.Upload(note.key), parts)
+        elif isinstance(note, worker_messages.Stored):
+            blob, waiting = self._uploads.pop(note.key)
+            if not note.trouble:
+                self._stored.add(note.key)
+                weakref.finalize(blob, hub.soon, partial(self._drop, note.key)).atexit = False
+            trouble = note.trouble and f"its worker could not store a value: {note.trouble}"
+            if note.is_shortage:
+                trouble = Shortage(f"could not be sent a value, because its worker {note.trouble}")
+            for then in waiting:
+                then(self._host, trouble)
+        elif isinstance(note, worker_messages.Output):
+            self._client.printing.post(partial(self._show, note))
+        elif isinstance(note, worker_messages.Parting):
+            self._parting = note.text
+        elif isinstance(note, worker_messages.Flush):
+            self.flushing = False
+            self._show_parting()
+
+    def _show_parting(self) -> None:
+        text, self._parting = self._parting, ""
+        if text:
+            self._client.printing.post(partial(log.warning, "%s", text))
+
+    def _show(self, output: worker_messages.Output) -> None:
+        show_output(output.label, output.stream, output.data)
+        with self._client.hub.lock:
+            worker_messages.send(self.channel, worker_messages.Shown(len(output.data)))
+
+    def _drop(self, key: bytes) -> None:
+        self._stored.discard(key)
+        worker_messages.send(self.channel, worker_messages.Drop(key))
+
+    def flush(self) -> None:
+        self.flushing = not self.channel.closed
+        worker_messages.send(self.channel, worker_messages.Flush())
+        self._client.hub.later(_FLUSH_PATIENCE, self._show_parting)
+
+    def _on_break(self, reason: str) -> None:
+        self.flushing = False
+        self._show_parting()
+        uploads, self._uploads = self._uploads, {}
+        for _, waiting in uploads.values():
+            for then in waiting:
+                then(self._host, reason)
+        client = self._client
+        client.hub.later(client.liveness / 10, partial(client.redial, self._host))

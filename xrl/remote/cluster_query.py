@@ -1,0 +1,141 @@
+"""Looks into a cluster without joining it. Threads may share one `Inquiry`."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from xrl.remote import settings
+from xrl.remote.master_connection import MasterLink
+from xrl.remote.protocol import status_rows, worker_messages
+from xrl.remote.protocol.master_messages import Answer, Status
+from xrl.remote.transport import routes
+from xrl.remote.transport.channel import NOTE, Channel
+from xrl.remote.transport.event_loop import Hub
+
+N = TypeVar("N")
+Report = dict[str, Any]
+_PATIENCE = 4.0
+_OPEN_CHANNELS = 32
+
+
+class Unavailable(OSError):
+    """A worker cannot answer. The message says why."""
+
+
+class Silent(Unavailable):
+    """It does not answer at all."""
+
+
+class Inquiry:
+    def __init__(self, address: str, token: str | None = None) -> None:
+        private = address.startswith("ipc://")
+        self.address, self.hub = address, Hub()
+        self.token = token or ("" if private else settings.read_token())
+        self._numbers = itertools.count(1)
+        self._questions: dict[int, Status] = {}
+        self._answers: dict[int, Any] = {}
+        self._channels: dict[str, Channel] = {}
+        self.master = MasterLink(
+            self.hub, address, self.token, settings.new_id(), self._repeat, self._on_answer
+        )
+
+    def _repeat(self) -> None:
+        for question in self._questions.values():
+            self.master.send(question)
+
+    def _on_answer(self, answer: Any) -> None:
+        if isinstance(answer, Answer):
+            self._file(answer.request, answer.value)
+
+    def _file(self, number: int, value: Any) -> None:
+        if number in self._answers:  # else its asker has given up
+            self._answers[number] = value
+
+    def status(self, detail: bool = False) -> Report:
+        """With `detail`, also the dead actors, and the ids and routes that reach workers."""
+        number = next(self._numbers)
+        with self.hub.changing():
+            self._answers[number], self._questions[number] = None, Status(number, detail)
+            self.master.send(self._questions[number])
+        try:
+            self.master.await_answer(lambda: self._answers[number])
+            return status_rows.expand(self.address, self._answers[number])
+        finally:
+            with self.hub.lock:
+                del self._answers[number], self._questions[number]
+
+    def dial(self, name: str, places: list[str]) -> Channel:
+        return routes.dial(self.hub, name, places, self.master.ip, self.token, 2 * _PATIENCE - 1)
+
+    def ask(self, worker: Report | None, question: worker_messages.Note, expected: type[N]) -> N:
+        """`worker` is from a detailed status."""
+        if worker is None:
+            raise Unavailable("It is on no worker now.")
+        number = next(self._numbers)
+        with self.hub.changing():
+            channel = self._channel_to(worker)
+            self._answers[number] = None
+            channel.send(NOTE, number, worker_messages.encode(question))
+        try:
+            self.hub.wait(lambda: self._answers[number] or channel.closed, _PATIENCE)
+        finally:
+            with self.hub.lock:
+                answer = self._answers.pop(number)
+        if isinstance(answer, expected):
+            return answer
+        if isinstance(answer, worker_messages.Sorry):
+            raise Unavailable(answer.reason)
+        raise Silent(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
+
+    def _channel_to(self, worker: Report) -> Channel:
+        channel = self._channels.pop(worker["id"], None)
+        if channel is None or channel.closed:
+            try:
+                channel = self.dial(worker["id"], worker["routes"])
+            except OSError as error:
+                raise Unavailable(
+                    f"The worker on {worker['hostname']} is gone ({error})."
+                ) from None
+            channel.on_message = lambda kind, number, body, *_: self._file(
+                number, worker_messages.read(body)
+            )
+        self._channels[worker["id"]] = channel
+        if len(self._channels) > _OPEN_CHANNELS:
+            self._channels.pop(next(iter(self._channels))).close()
+        return channel
+
+    def whole_log(self, worker: Report | None, actor: str) -> Iterator[bytes]:
+        """As far as it had been written when this began."""
+        chunk = self.ask(worker, worker_messages.AskLog(actor, 0), worker_messages.LogChunk)
+        end = chunk.written
+        yield chunk.data
+        while chunk.data and (offset := chunk.start + len(chunk.data)) < end:
+            chunk = self.ask(
+                worker, worker_messages.AskLog(actor, offset), worker_messages.LogChunk
+            )
+            yield chunk.data
+
+    def __enter__(self) -> "Inquiry":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for channel in self._channels.values():
+            channel.close()
+        self.master.close()
+        self.hub.close()
+
+
+def worker_of(report: Report, actor: Report) -> Report | None:
+    return next((worker for worker in report["workers"] if worker["id"] == actor["worker"]), None)
+
+
+def visible(text: object) -> str:
+    """Users' text with its control characters spelled out, so that none can drive a terminal."""
+    return str(text).translate(_CONTROLS)
+
+
+_CONTROLS = {
+    code: f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
+    for code in (*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+    if chr(code) not in "\n\t"
+}

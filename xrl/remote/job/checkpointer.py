@@ -1,0 +1,125 @@
+"""Sends an actor's state to its owner, on request and on a timer.
+
+States are numbered, and the owner answers each with the number that it now holds. A request to
+save is answered only then. A state that was lost with a connection is taken again, afresh, when
+the owner comes back, so no copy is kept here.
+"""
+
+import pickle
+import sys
+from collections import deque
+from time import monotonic
+from typing import Any, NamedTuple
+
+from xrl.remote.actor_host import Reply
+from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.protocol.master_messages import ActorSpec
+from xrl.remote.serialize import codec, error_report
+from xrl.remote.transport import channel as kinds
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.event_loop import Hub
+
+NO_ARGUMENTS = pickle.dumps(("", (), {}, None))
+_NOT_STORED = (
+    "The checkpoint was not stored, because the actor's owner cannot reach it. The earlier "
+    "checkpoint stays. Check the network between their hosts, and call xrl.checkpoint again."
+)
+
+
+class _Request(NamedTuple):
+    channel: Channel
+    number: int
+    reply: Reply
+    state: int
+    made_at: float
+
+
+class Saver:
+    def __init__(self, hub: Hub, spec: ActorSpec, liveness: float, queue: deque[Any]) -> None:
+        self.interval = spec.checkpoint_every
+        #: Whether a call has run since the last save.
+        self.stale = False
+        #: The pickled `ProgramState` of the first CREATE request, which every later one repeats.
+        self.program = b""
+        self._hub, self._queue, self._liveness = hub, queue, liveness
+        self._restarts = spec.max_restarts != 0
+        self._owner: Channel | None = None
+        self._taken = self._stored = 0
+        self._requests: list[_Request] = []
+        self._is_queued = self._is_watching = self._has_complained = False
+
+    def start(self) -> None:
+        if self.interval:
+            self._hub.every(self.interval, self._on_timer)
+
+    def send_state(self, state: codec.Pickled) -> None:
+        with self._hub.lock:
+            self._taken += 1
+            if self._owner is not None:
+                body = pickle.dumps((self.program, state[0]))
+                self._owner.send(kinds.STATE, self._taken, body, state[1])
+
+    def on_receipt(self, channel: Channel, stored: int) -> None:
+        has_reconnected = channel is not self._owner
+        if has_reconnected and self._owner is not None:
+            # A receipt that was held up on it would otherwise make it the owner's channel again.
+            self._owner.broke("the owner has opened another channel")
+        self._owner, self._stored = channel, stored
+        while self._requests and self._requests[0].state <= stored:
+            self._answer(request := self._requests.pop(0), request.reply)
+        if has_reconnected and stored < self._taken:
+            self._queue_save()
+
+    def on_saved(self, channel: Channel | None, number: int, reply: Reply) -> None:
+        """A save has run, for the call `number` on `channel`, or with no channel for ourselves."""
+        request = _Request(channel, number, reply, self._taken, monotonic()) if channel else None
+        if request is None:
+            self._is_queued = False
+            if reply[0] == kinds.ERROR:
+                self._fail_requests(reply, made_before=monotonic())
+            self._complain(
+                reply[0] == kinds.ERROR
+                and f"checkpoint_every: {error_report.read(reply[1]).summary}"
+            )
+        elif reply[0] == kinds.ERROR or self._stored >= self._taken:
+            self._answer(request, reply)
+        elif not self._restarts:
+            self._complain("xrl.checkpoint has no effect on an actor without max_restarts.")
+            self._answer(request, reply)
+        else:
+            self._requests.append(request)
+            if not self._is_watching:
+                self._watch_owner()
+
+    def _answer(self, request: _Request, reply: Reply) -> None:
+        request.channel.send(reply[0], request.number, *reply[1:])
+
+    def _complain(self, text: str | bool) -> None:
+        if text and not self._has_complained:
+            print(text, file=sys.stderr)
+        self._has_complained = bool(text)
+
+    def _watch_owner(self) -> None:
+        """An owner that is busy or paused is waited for. One that is out of reach is not."""
+        if self._owner is not None and self._is_watching:
+            self._owner.probe()
+        if self._owner is None or self._owner.closed:
+            error = kinds.ERROR, error_report.pack(ClusterConnectionError(_NOT_STORED)), ()
+            self._fail_requests(error, made_before=monotonic() - 0.85 * self._liveness)
+        self._is_watching = bool(self._requests)
+        if self._is_watching:
+            self._hub.later(self._liveness / 20, self._watch_owner)
+
+    def _fail_requests(self, error: Reply, made_before: float) -> None:
+        while self._requests and self._requests[0].made_at <= made_before:
+            self._answer(self._requests.pop(0), error)
+
+    def _on_timer(self) -> None:
+        # States would pile up for a paused owner, so each waits for the receipt of the last.
+        if self.stale and self._stored >= self._taken:
+            self._queue_save()
+
+    def _queue_save(self) -> None:
+        if not self._is_queued:
+            self._is_queued = True
+            self._queue.appendleft((None, kinds.SAVE, 0, NO_ARGUMENTS, (), ()))

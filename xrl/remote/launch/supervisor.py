@@ -1,0 +1,120 @@
+"""The process that holds a launch's workers.
+
+It outlives a killed client for long enough to give them back, queued ones too. It also keeps the
+scheduler's library, and its environment, out of the client.
+"""
+
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from xrl.remote import daemon
+from xrl.remote.cluster_query import Inquiry
+from xrl.remote.launch.backend import STOP_LIMIT, Backend, Command, LaunchError
+from xrl.remote.launch.pool import Pool, Report
+from xrl.remote.system import files
+
+#: Seconds from being told to end until the keeper is gone, even if its scheduler hangs.
+CLOSE_LIMIT = STOP_LIMIT + 30
+#: Seconds that a back end may take to reach its scheduler.
+_OPEN_LIMIT = 90.0
+_LINE = 3
+
+
+class Plan(NamedTuple):
+    backend: Backend
+    command: Command
+    master: str
+    client: tuple[int, int | None]  # its pid and start time
+
+
+class _Keeper:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._line = socket.socket(fileno=_LINE)
+        self._line.set_inheritable(False)
+        self._sent = Report()
+        self._opened = self._ending = False
+
+    def run(self) -> None:
+        backend, failures = self._plan.backend, []
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            try:
+                backend.open(self._plan.command)
+                self._opened = True
+                signal.signal(signal.SIGTERM, self._end)  # after Ray has set its own
+                self._serve()
+            finally:
+                backend.close()
+        except (LaunchError, OSError) as error:
+            failures.append(str(error))
+        self._send(Report(self._sent.request, failures=failures))
+
+    def _end(self, *_: object) -> None:
+        self._ending = True
+
+    def _watch(self) -> None:
+        """Notices the client's end, and bounds whatever the main thread may be stuck in."""
+        hang_up = select.poll()
+        hang_up.register(self._line, select.POLLRDHUP)
+        deadline = time.monotonic() + _OPEN_LIMIT
+        # By pid too, because the client's forks hold its end of the line.
+        while not (self._ending or hang_up.poll(200)) and daemon.is_running(*self._plan.client):
+            if not self._opened and time.monotonic() > deadline:
+                print(f"The scheduler gave no answer in {_OPEN_LIMIT:g} s.", flush=True)
+                os._exit(1)
+        self._end()
+        time.sleep(CLOSE_LIMIT if self._opened else 2)
+        os._exit(1)
+
+    def _serve(self) -> None:
+        inquiry = Inquiry(self._plan.master, self._plan.command.token)
+        inquiry.hub.start_background()  # to see a master come back
+        pool = Pool(self._plan.backend, lambda: {w["id"] for w in inquiry.status()["workers"]})
+        due = 0.0
+        while not self._ending:
+            pause = min(max(due - time.monotonic(), 0), 0.2)
+            if select.select([self._line], [], [], pause)[0]:
+                if not (request := self._receive()):
+                    break
+                pool.scale(*msgspec.json.decode(request), time.monotonic())  # type: ignore[call-arg]
+            due = pool.step(time.monotonic())
+            self._send(pool.report())
+        pool.scale(self._sent.request, 0, time.monotonic())
+        deadline = time.monotonic() + STOP_LIMIT + 2
+        while True:
+            due = pool.step(time.monotonic())
+            if pool.report().settled or due > deadline:
+                return
+            time.sleep(max(due - time.monotonic(), 0))
+
+    def _receive(self) -> bytes:
+        try:
+            return self._line.recv(256)
+        except ConnectionError:
+            return b""
+
+    def _send(self, report: Report) -> None:
+        if report != self._sent or report.failures:
+            # A paused client must not hold us up. It gets the present state once it reads again.
+            with suppress(OSError):
+                self._line.send(msgspec.json.encode(report), socket.MSG_DONTWAIT)
+                self._sent = report
+
+
+def main() -> None:
+    plan = pickle.load(sys.stdin.buffer)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    files.raise_limit()
+    _Keeper(plan).run()
+    os._exit(0)  # a library's threads must not keep us

@@ -1,0 +1,184 @@
+"""The link from a worker or a client to the master. Unlike a channel, it reconnects for ever."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+import zmq
+
+from xrl.remote.exceptions import ClusterConnectionError
+from xrl.remote.protocol.master_messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Welcome
+from xrl.remote.settings import LIVENESS, split_address, token_path
+from xrl.remote.transport import zmq_socket
+from xrl.remote.transport.event_loop import Hub
+
+#: The longest control message, in bytes.
+MAX_MESSAGE = 64 << 20
+#: Every control message starts with these bytes, in every release.
+MAGIC = b"xrl"
+PREFIX = MAGIC + bytes([PROTOCOL])
+#: Seconds between look-ups of the name of a master that does not answer.
+_LOOK_UP_EVERY = 1.0
+
+_decoder = msgspec.msgpack.Decoder(FromMaster)
+
+
+def encode(message: Message) -> bytes:
+    return PREFIX + msgspec.msgpack.encode(message)
+
+
+def heartbeat_options(liveness: float) -> dict[str, int]:
+    """ZeroMQ's own thread answers these heartbeats, whoever holds the GIL."""
+    return {
+        "heartbeat_ivl": int(liveness * 100),
+        "heartbeat_timeout": int(liveness * 500),
+        "handshake_ivl": int(liveness * 400),
+        "maxmsgsize": MAX_MESSAGE,
+    }
+
+
+def resolve(address: str) -> tuple[str, str]:
+    """The master's IP address, and the endpoint to connect to."""
+    if address.startswith("ipc://"):
+        return "127.0.0.1", address
+    host, port = split_address(address)
+    try:
+        ip = socket.gethostbyname(host)
+    except (OSError, UnicodeError) as error:
+        raise ClusterConnectionError(
+            f"The host name {host!r} cannot be resolved ({error}). "
+            "Use the address that `xrl start` printed."
+        ) from None
+    return ip, f"tcp://{ip}:{port}"
+
+
+class MasterLink:
+    def __init__(
+        self,
+        hub: Hub,
+        address: str,
+        token: str,
+        identity: str,
+        introduce: Callable[[], None],
+        on_message: Callable[[Any], None],
+    ) -> None:
+        self.address = address
+        self.ip, endpoint = resolve(address)
+        self.liveness = LIVENESS
+        self.connected = self.closed = False
+        self.on_change: Callable[[], None] = lambda: None
+        self._hub, self._introduce, self._on_message = hub, introduce, on_message
+        self._failures: list[str] = []
+        self._other_protocol: int | None = None
+        self._token, self._identity, self._looking_up = token, identity, False
+        self._connect(endpoint)
+
+    def _connect(self, endpoint: str) -> None:
+        self._sock = zmq_socket.Socket(
+            self._hub,
+            zmq.DEALER,
+            self._on_frames,
+            routing_id=self._identity.encode(),
+            immediate=1,  # nothing stale is queued for the next connection
+            reconnect_ivl=100,
+            reconnect_ivl_max=400,
+            connect_timeout=2000,
+            **heartbeat_options(LIVENESS),
+        )
+        self._sock.connect(endpoint, self._token, self._on_event)
+
+    def _look_up_again(self) -> None:
+        """The master may come back under its name at another address.
+
+        ZeroMQ could look the name up itself, but a slow name server would stall all its sockets.
+        """
+
+        def look_up() -> None:
+            with suppress(ClusterConnectionError):
+                self._hub.soon(partial(move, *resolve(self.address)))
+            self._hub.soon(lambda: self._hub.later(_LOOK_UP_EVERY, allow_another))
+
+        def move(ip: str, endpoint: str) -> None:
+            if ip != self.ip and not (self.connected or self.closed):
+                self._sock.close()
+                self.ip = ip
+                self._connect(endpoint)
+
+        def allow_another() -> None:
+            self._looking_up = False
+
+        if not self._looking_up and not self.address.startswith(("ipc://", f"{self.ip}:")):
+            with suppress(RuntimeError):  # no thread is to be had now; the next failure tries again
+                threading.Thread(target=look_up, name="xrl-look-up", daemon=True).start()
+                self._looking_up = True
+
+    def send(self, message: Message) -> None:
+        """Send, or drop if the link is down: the introduction on reconnecting makes up for it."""
+        self._sock.send([encode(message)])
+
+    def _on_event(self, event: str) -> None:
+        if event == zmq_socket.OPENED:
+            self._failures.clear()
+            self._introduce()
+            return
+        if event != zmq_socket.LOST:
+            self._failures = [*self._failures[-2:], event]
+            self._look_up_again()
+        if self.connected:
+            self.connected = False
+            self.on_change()
+
+    def _on_frames(self, frames: list[Any]) -> None:
+        data = frames[0]
+        if data[: len(PREFIX)] != PREFIX:
+            if data[: len(MAGIC)] == MAGIC and len(data) >= len(PREFIX):
+                self._other_protocol = data[len(MAGIC)]
+            return
+        try:
+            message = _decoder.decode(data[len(PREFIX) :])
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return  # raised in the hub, it would end a worker and all its jobs
+        if isinstance(message, Welcome):
+            self.liveness, self.connected = message.liveness, True
+            self.on_change()
+        elif isinstance(message, Rejoin):
+            self._introduce()
+        elif not isinstance(message, Ping):
+            self._on_message(message)
+
+    def await_welcome(self) -> None:
+        self.await_answer(lambda: self.connected)
+
+    def await_answer(self, answered: Callable[[], object]) -> None:
+        """Wait for a first answer, or raise an error that says what is wrong."""
+        self._hub.wait(
+            lambda: answered() or len(self._failures) == 3 or self._other_protocol is not None,
+            LIVENESS / 2,
+        )
+        if not answered():
+            raise ClusterConnectionError(self.trouble())
+
+    def trouble(self) -> str:
+        if self._other_protocol is not None:
+            return (
+                f"The master at {self.address} speaks xrl protocol {self._other_protocol}, and "
+                f"this process speaks {PROTOCOL}. Install the same xrl release on every host."
+            )
+        if self._failures[-1:] == [zmq_socket.REJECTED]:
+            return (
+                f"The handshake with {self.address} failed: the token is wrong, or what listens "
+                f"there is no working xrl master. Copy {token_path()} from the host that ran "
+                "`xrl start`, or set XRL_TOKEN to its contents."
+            )
+        return (
+            f"No xrl master answers at {self.address}. Check the address and any firewall, "
+            "or start one on that host with `xrl start --port PORT`."
+        )
+
+    def close(self) -> None:
+        self.connected, self.closed = False, True
+        self._sock.close(linger=0.2)

@@ -1,0 +1,172 @@
+"""What a worker exchanges with its jobs and with clients, over channels. Never pickles."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from xrl.remote.protocol.master_messages import Assignment, Death, Message, Network, Sample
+from xrl.remote.system.memory import Bytes
+from xrl.remote.transport.channel import NOTE, Channel
+
+# Between a worker and a job.
+
+
+class Setup(Message):
+    assignment: Assignment
+    hostname: str
+    socket: str
+    folder: str
+    master: str
+    token: str
+    network: Network | None
+
+    @property
+    def temporary_folder(self) -> str:
+        """The one that holds the worker's own folder."""
+        return os.path.dirname(os.path.dirname(self.socket))
+
+
+class Forked(Message):
+    pid: int
+
+
+class Listening(Message):
+    routes: list[str]
+
+
+class Quit(Message):
+    pass
+
+
+class Quitting(Message):
+    death: Death
+
+
+class Fetch(Message):
+    """Answered by a `Fetch` that carries the blob, if the worker has it."""
+
+    key: bytes
+
+
+# Between a client and a worker.
+
+
+class Introduce(Message):
+    client: str
+    session: str
+
+
+class Offer(Message):
+    key: bytes
+
+
+class Want(Message):
+    key: bytes
+
+
+class Upload(Message):
+    """The blob's parts are the message's buffers."""
+
+    key: bytes
+
+
+class Stored(Message):
+    key: bytes
+    trouble: str = ""
+    is_shortage: bool = False
+
+
+class Drop(Message):
+    key: bytes
+
+
+class Output(Message):
+    label: str
+    stream: int
+    data: bytes
+
+
+class Shown(Message):
+    """Gives back the credit for that much output."""
+
+    size: int
+
+
+class Parting(Message):
+    """What to show the user if the channel ends before another of these comes. It may be empty."""
+
+    text: str
+
+
+class Flush(Message):
+    """Comes back once all output before it has been sent."""
+
+
+# From the dashboard or a command to a worker, each with its answer, under one number.
+
+
+class AskLog(Message):
+    actor: str
+    offset: int  # counted from the job's first byte, or if negative, back from its last
+
+
+class LogChunk(Message):
+    incarnation: int
+    start: int
+    data: bytes
+    written: int
+
+
+class AskProfile(Message):
+    actor: str
+
+
+class Profile(Message):
+    sample: Sample
+    methods: list[tuple[str, int, float]]
+
+
+class AskStack(Message):
+    actor: str
+
+
+class Stack(Message):
+    text: str
+
+
+class OpenPort(Message):
+    pass
+
+
+class PortOpen(Message):
+    route: str
+
+
+class Sorry(Message):
+    reason: str
+
+
+Note = (
+    Setup | Forked | Listening | Quit | Quitting | Fetch
+    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Parting | Flush
+    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | Sorry
+)  # fmt: skip
+
+_decoder = msgspec.msgpack.Decoder(Note)
+encode = msgspec.msgpack.encode
+
+
+def send(
+    channel: Channel, note: Note, buffers: Sequence[Bytes] = (), blobs: Sequence[Any] = ()
+) -> None:
+    channel.send(NOTE, 0, encode(note), buffers, blobs)
+
+
+def read(body: Bytes) -> Note:
+    try:
+        note: Note = _decoder.decode(body)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    return note

@@ -1,0 +1,1 @@
+"""Pickling. The master and the worker must never import it. Private."""

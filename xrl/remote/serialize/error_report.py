@@ -1,0 +1,146 @@
+"""Carries an exception from an actor to its caller."""
+
+import copy
+import functools
+import pickle
+import traceback
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from xrl.remote.exceptions import FutureObjectEmpty, RemoteAttributeError, RemoteError
+from xrl.remote.serialize import codec, reducers
+from xrl.remote.serialize.missing import Missing
+from xrl.remote.system.memory import Bytes
+
+NO_TERMINAL = (
+    "An actor has no terminal for a debugger. Call xrl.connect(inline=True) first, "
+    "and actors run in your own process, where breakpoint() works."
+)
+
+
+class Report(NamedTuple):
+    """The text is apart from the exception, so it arrives even if the exception cannot."""
+
+    summary: str
+    trace: str
+    pickled: bytes
+    buffers: list[bytearray]
+    progress: int | None
+    missing: Missing | None
+    #: Added by the caller.
+    advice: str = ""
+
+    def message(self, where: str) -> str:
+        trace = f"\n\nIn the actor:\n{self.trace}" if self.trace else ""
+        return f"{self.summary}\nRaised by {where}.{self.advice and ' ' + self.advice}{trace}"
+
+
+def pack(
+    error: BaseException, progress: int | None = None, missing: Missing | None = None
+) -> bytes:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("xrl.remote."):
+        frames = frames.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    try:
+        summary = str(error)
+    except Exception:
+        summary = "(its __str__ failed)"
+    if type(error).__name__ == "BdbQuit":  # pdb found its input closed
+        summary = NO_TERMINAL
+    body, buffers = _pickle_what_can_be(error)
+    kept = trace if frames or error.__cause__ else ""
+    copies = [*map(bytearray, buffers)]
+    return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress, missing))
+
+
+class _StandIn:
+    """Unpickles as an exception of the same type, with text for the fields that cannot travel."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        arguments, fields = reducers.take_apart(self._error)
+        fields = {name: _or_text(value) for name, value in fields.items()}
+        return reducers.reduce_parts(type(self._error), tuple(map(_or_text, arguments)), fields)
+
+
+def _pickle_what_can_be(error: BaseException) -> codec.Pickled:
+    with suppress(Exception):
+        return _dump_and_check(error)
+    with suppress(Exception):
+        return codec.dumps(_StandIn(error))
+    return b"", ()
+
+
+def _dump_and_check(value: Any) -> codec.Pickled:
+    # An exception's own __reduce__ is often out of step with its __init__, and fails only on load.
+    pickled = codec.dumps(value)
+    codec.loads(*pickled)
+    return pickled
+
+
+def _or_text(value: Any) -> Any:
+    try:
+        _dump_and_check(value)
+    except Exception:
+        return repr(value)
+    return value
+
+
+def read(body: Bytes) -> Report:
+    return Report(*pickle.loads(body))
+
+
+def rebuild(report: Report, where: str) -> RemoteError:
+    try:
+        cause = codec.loads(report.pickled, copy.deepcopy(report.buffers))
+    except Exception:
+        cause = None
+    error = _combine(cause, report.message(where), report.trace)
+    if report.progress is not None:
+        vars(error)["progress"] = report.progress
+    return error
+
+
+def _combine(cause: Any, message: str, trace: str) -> RemoteError:
+    while getattr(type(cause), "_xrl_combined", False):  # it came through a chain of actors
+        cause = cause.cause
+    error = RemoteError(message)
+    # A StopIteration would silently cut short the `map` that made the call.
+    if isinstance(cause, Exception) and not isinstance(cause, (StopIteration, StopAsyncIteration)):
+        with suppress(Exception):  # some types cannot be subclassed
+            arguments, fields = reducers.take_apart(cause)
+            both = reducers.blank_exception(_both(type(cause)), arguments)  # type: ignore[arg-type]
+            reducers.set_fields(both, fields)
+            if isinstance(both, SyntaxError):  # Python prints this field, and not str(error)
+                reducers.set_fields(both, {"msg": message})
+            error = both
+    vars(error).update(cause=cause, remote_traceback=trace, _xrl_message=message)
+    return error
+
+
+@functools.lru_cache(maxsize=256)
+def _both(original: type) -> type:
+    bases: tuple[type, ...]
+    if issubclass(original, RemoteError):
+        bases = (original,)
+    elif original is AttributeError:
+        bases = (RemoteAttributeError,)
+    elif issubclass(original, FutureObjectEmpty):  # that would say that *this* call is not done
+        bases = (TimeoutError, RemoteError)
+    else:
+        bases = (original, RemoteError)
+    members = {
+        "__module__": original.__module__,
+        "__str__": lambda self: self._xrl_message,
+        "__reduce_ex__": lambda self, protocol: (
+            _combine,
+            (self.cause, self._xrl_message, self.remote_traceback),
+        ),
+        "__setattr__": Exception.__setattr__,  # Python sets a traceback, even on a frozen dataclass
+        "_xrl_combined": True,
+        "cause": None,  # hides any property of that name
+    }
+    return type(original.__name__, bases, members)

@@ -1,0 +1,71 @@
+"""What `connect` was given, and how a `multiprocessing` child comes by it."""
+
+import binascii
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from xrl.remote.settings import TICKET
+
+PLACEMENT_TIMEOUT = 300
+#: No program starts if one variable of its environment is over 128 KB.
+_LONGEST_VARIABLE = 64 << 10
+
+
+class Ticket(NamedTuple):
+    """What a process needs to join a program's cluster, share its names, and create its actors."""
+
+    address: str
+    token: str
+    session: str
+    files: Sequence[str] = ()
+    modules: Sequence[str] = ()
+    env_vars: Mapping[str, str] = {}
+    #: The pickle of `setup`, or nothing.
+    setup: bytes = b""
+    placement_timeout: float | None = PLACEMENT_TIMEOUT
+
+
+def publish(ticket: Ticket | None) -> None:
+    """Leave `ticket` for the children that are started from now on.
+
+    The environment reaches a spawned child before it runs the script's top level. But a fork
+    server that is already running keeps its old environment, so the ticket also goes where
+    `multiprocessing` keeps what each child inherits.
+    """
+    text = ticket and _encode(ticket)
+    too_long = len(text or "") > _LONGEST_VARIABLE
+    if ticket is None:
+        os.environ.pop(TICKET, None)
+    else:
+        os.environ[TICKET] = _encode(Ticket(*ticket[:3]) if too_long else ticket)
+    if too_long or "multiprocessing" in sys.modules:
+        _inherited()[TICKET] = text
+
+
+def _encode(ticket: Ticket) -> str:
+    return json.dumps({**ticket._asdict(), "setup": binascii.b2a_base64(ticket.setup).decode()})
+
+
+def _inherited() -> dict[str, Any]:
+    import multiprocessing
+
+    config: dict[str, Any] = vars(multiprocessing.current_process())["_config"]
+    return config
+
+
+def from_parent() -> Ticket | None:
+    """None unless this is a `multiprocessing` child of a connected program."""
+    processes = sys.modules.get("multiprocessing")
+    # A spawned child runs the entry script's top level before it knows its parent.
+    is_child = processes is not None and (
+        processes.parent_process() is not None
+        or getattr(processes.current_process(), "_inheriting", False)
+    )
+    text = is_child and _inherited().get(TICKET, os.environ.get(TICKET))
+    if not text:
+        return None
+    fields = json.loads(text)
+    return Ticket(**{**fields, "setup": binascii.a2b_base64(fields["setup"])})

@@ -1,0 +1,1 @@
+"""Moves messages between processes, and knows nothing of actors. Private."""

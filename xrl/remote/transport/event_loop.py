@@ -1,0 +1,227 @@
+"""The event loop of every xrl process.
+
+A hub has no thread of its own on the path of a call. Whichever thread waits for something
+*leads*: it polls the sockets and runs their handlers, for itself and for the threads that
+*follow*. When nobody has waited for a moment, a background thread leads, so that unread replies,
+cancellations and control messages still make progress.
+
+Handlers run under `lock`, and never run user code.
+"""
+
+import heapq
+import itertools
+import threading
+from _thread import LockType, get_ident
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from math import inf
+from time import monotonic
+from typing import Any
+
+from xrl.remote.system import files
+from xrl.remote.system.interrupts import hold, let_through, release
+from xrl.remote.transport.spin import Poller
+
+Action = Callable[[], object]
+
+#: How long the sockets go unread before the background thread takes over.
+_DOZE = 0.02
+
+
+def _closed_gate() -> LockType:
+    gate = threading.Lock()
+    gate.acquire()
+    return gate
+
+
+def _open(gate: LockType) -> None:
+    with suppress(RuntimeError):  # it is open already
+        gate.release()
+
+
+class Hub:
+    def __init__(self, patience: float = 0.0) -> None:
+        self.lock = threading.RLock()
+        #: How many results are awaited by callbacks. While there are any, nobody dozes.
+        self.eager = 0
+        self.closed = False
+        self._poller = Poller(patience)
+        self._handlers: dict[int, Action] = {}
+        self._soon: deque[Action] = deque()
+        self._timers: list[list[Any]] = [[inf, 0, None]]
+        self._order = itertools.count(1)
+        self._leader: int | None = None
+        # Not SimpleQueues: up to Python 3.12, their `get` can block for ever as its time runs out.
+        self._followers: dict[int, tuple[Action, LockType]] = {}
+        self._waits = 0
+        self._alarm = _closed_gate()
+        self._thread: threading.Thread | None = None
+        # A file object, so that a late finalizer can never write to a reused descriptor number.
+        self._bell = files.event_counter()
+        self.watch(self._bell.fileno(), self._answer_bell)
+
+    def watch(self, fd: int, handler: Action) -> None:
+        self._handlers[fd] = handler
+        self._poller.epoll.register(fd, files.READABLE)
+
+    def watch_writable(self, fd: int, wanted: bool) -> None:
+        self._poller.epoll.modify(fd, files.READABLE | (files.WRITABLE if wanted else 0))
+
+    def forget(self, fd: int) -> None:
+        if self._handlers.pop(fd, None) and not self.closed:
+            self._poller.epoll.unregister(fd)
+
+    def soon(self, action: Action) -> None:
+        """Have the leader run `action`. Takes no lock, so finalizers may call it."""
+        if not self.closed:  # late in the interpreter's shutdown, this module's names are gone
+            self._soon.append(action)
+            self._ring()
+
+    def run_soon_actions(self) -> None:
+        while self._soon:
+            self._soon.popleft()()
+
+    def later(self, delay: float, action: Action) -> Action:
+        """Run `action` after `delay` seconds. Returns a function that calls it off."""
+        timer = [monotonic() + delay, next(self._order), action]
+        heapq.heappush(self._timers, timer)
+        if self._timers[0] is timer and self._leader != get_ident():
+            self._ring()
+        return lambda: timer.__setitem__(2, None)
+
+    def every(self, interval: float, action: Action) -> None:
+        def repeat() -> None:
+            self.later(interval, repeat)
+            action()
+
+        self.later(interval, repeat)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Change shared state from outside a handler, then let the waiting threads look again."""
+        held = hold()
+        try:
+            with self.lock:
+                yield
+        finally:
+            if self._leader is not None:
+                self._ring()
+            release(held)
+
+    def wait(self, ready: Action, timeout: float | None = None, background: bool = False) -> bool:
+        """Handle events until `ready()` is true. False if the time ran out, or the hub closed."""
+        deadline = inf if timeout is None else monotonic() + timeout
+        me = get_ident()
+        read = False
+        nested = self._leader == me  # a signal handler that calls an actor
+        try:
+            while not self.closed:
+                with self.lock:
+                    if self._leader is None:
+                        self._leader = me
+                if ready():
+                    return True
+                read = not background
+                if self._leader == me:
+                    self._lead(deadline, background)
+                else:
+                    self._follow(me, ready, deadline)
+                if ready():
+                    return True
+                if monotonic() >= deadline:
+                    break
+                let_through()  # other calls' replies could keep us from ever blocking
+            return bool(ready())
+        finally:
+            # No call comes before the lead is given up, because a call is where Ctrl-C can land.
+            self._waits += read
+            if nested:
+                self._ring()
+            elif self._leader == me:
+                self._leader = None
+            if self._followers:
+                self._wake_followers()
+
+    def _lead(self, deadline: float, background: bool) -> None:
+        timers = self._timers
+        until = min(deadline, timers[0][0])
+        events = self._poller.block(until) if background else self._poller.poll_then_block(until)
+        held = hold()
+        try:
+            with self.lock:
+                for fd, _ in events:
+                    handler = self._handlers.get(fd)
+                    if handler is not None:
+                        handler()
+                while timers[0][0] <= monotonic():
+                    action = heapq.heappop(timers)[2]
+                    if action is not None:
+                        action()
+            if self._followers:
+                self._wake_followers()
+        finally:
+            release(held)
+
+    def _follow(self, me: int, ready: Action, deadline: float) -> None:
+        let_through()
+        gate = _closed_gate()
+        try:
+            self._followers[me] = (ready, gate)
+            if self._leader is not None and not ready():
+                # The cap covers a leader that Ctrl-C stopped from waking us.
+                gate.acquire(timeout=min(max(deadline - monotonic(), 0), 2))
+        finally:
+            self._followers.pop(me, None)
+
+    def _wake_followers(self) -> None:
+        vacant = self._leader is None
+        for ready, gate in list(self._followers.values()):
+            if vacant or self.closed or ready():
+                _open(gate)
+                vacant = False
+
+    def _ring(self) -> None:
+        with suppress(ValueError, OSError):  # closed
+            self._bell.write(b"\1\0\0\0\0\0\0\0")
+
+    def _answer_bell(self) -> None:
+        self._bell.read(8)
+        for _ in range(len(self._soon)):
+            if self._soon:
+                self._soon.popleft()()
+
+    def start_background(self) -> None:
+        self._thread = threading.Thread(target=self._attend, name="xrl-hub", daemon=True)
+        self._thread.start()
+
+    def want_eagerly(self) -> None:
+        self.eager += 1
+        if self.eager == 1:
+            _open(self._alarm)
+
+    def _attend(self) -> None:
+        def others_are_reading() -> bool:
+            return self._waits != seen and not self.eager
+
+        while not self.closed:
+            seen = self._waits
+            if not self.eager:
+                self._alarm.acquire(timeout=_DOZE)
+            if not others_are_reading():
+                self.wait(others_are_reading, background=True)
+
+    def close(self) -> None:
+        self.closed = True
+        self._ring()
+        _open(self._alarm)
+        self._wake_followers()
+        if self._thread is not None:
+            self._thread.join()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Close our descriptors and touch nothing else, as the child of a fork must."""
+        self.closed, self.lock = True, threading.RLock()
+        self._bell.close()
+        self._poller.epoll.close()

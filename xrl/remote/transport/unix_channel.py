@@ -1,0 +1,279 @@
+"""Channels on one host: a Unix packet socket, with shared memory for whatever is large."""
+
+import errno
+import os
+import socket
+import struct
+import weakref
+from array import array
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from xrl.remote.system import memory, shortage
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.transport import segments
+from xrl.remote.transport.channel import BYE, INLINE, NOTE, NUDGE, Channel
+from xrl.remote.transport.event_loop import Hub
+
+#: The most descriptors that one message may carry, besides its segment.
+MAX_BLOBS = 64
+
+# kind, flags, segment slot, number
+_HEADER = struct.Struct("<BBBQ")
+_IN_SEGMENT, _NEW_SEGMENT, _WANTS_NUDGE = 1, 2, 4
+_PACKET = _HEADER.size + INLINE
+_ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
+_CLOEXEC, _NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
+_TRUNCATED = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
+_TRIM_EVERY = 2.0
+
+_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    # A forked child that kept these open would hide our death from our peers.
+    for sock in list(_sockets):
+        sock.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
+def keep_from_forks(sock: socket.socket) -> socket.socket:
+    _sockets.add(sock)
+    return sock
+
+
+def packet_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def socket_pair() -> tuple[socket.socket, Descriptor]:
+    """Our end of a new connection, and the end to give to a child."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    return ours, Descriptor(theirs.detach())
+
+
+def packet(note: bytes) -> bytes:
+    """One small message as it travels, for a process that has no hub."""
+    return _HEADER.pack(NOTE, 0, 0, 0) + note
+
+
+def receive_blocking(sock: socket.socket) -> tuple[bytes, list[int]] | None:
+    """The body and descriptors of one small message, or None at the end. Needs no hub."""
+    data, fds, _, _ = socket.recv_fds(sock, _PACKET, MAX_BLOBS)
+    return (data[_HEADER.size :], fds) if data else None
+
+
+class LocalChannel(Channel):
+    local = True
+
+    def __init__(self, hub: Hub, sock: socket.socket) -> None:
+        super().__init__()
+        sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        keep_from_forks(sock)
+        self._hub, self._sock, self._fd = hub, sock, sock.fileno()
+        self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
+        self._outbox: deque[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = deque()
+        self._awaits_room = self._trimming = False
+        self._single_reads = 0
+        hub.watch(self._fd, self._on_ready)
+
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
+        if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
+            try:
+                copies = [memory.private_copy(buffer) for buffer in buffers]
+                self._outbox.append((kind, number, body, copies, blobs))
+            except (OSError, MemoryError) as error:
+                self._stop_sending(error)
+
+    def _try_send(
+        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
+    ) -> bool:
+        try:
+            if buffers or len(body) > INLINE:
+                return self._send_large(kind, number, [body, *buffers], blobs)
+            if blobs:
+                self._send_with(_HEADER.pack(kind, 0, 0, number) + body, blobs)
+            else:
+                self._sock.send(_HEADER.pack(kind, 0, 0, number) + body, _NO_SIGPIPE)
+        except BlockingIOError:
+            self._await_room(True)
+            return False
+        except ConnectionError:
+            pass  # reading finds the end, after the peer's last messages
+        except OSError as error:
+            if error.errno == errno.ETOOMANYREFS:  # too many descriptors are in transit
+                self._hub.later(0.01, self._flush)
+                return False
+            self._stop_sending(error)
+        return True
+
+    def _stop_sending(self, error: BaseException) -> None:
+        """A message is lost, so none may follow it. The caller of `send` expects no break yet."""
+        reason = self._reason("sending failed", error)
+        _say_bye(self._sock, self._last_words)
+        with suppress(OSError):
+            self._sock.shutdown(socket.SHUT_WR)
+        self._hub.soon(lambda: self.broke(reason))
+
+    def _send_with(self, packet: bytes, files: Sequence[Descriptor]) -> None:
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [file.fd for file in files]))
+        self._sock.sendmsg([packet], [rights] if files else [], _NO_SIGPIPE)
+
+    def _send_large(self, kind: int, number: int, parts: list[Bytes], blobs: Sequence[Any]) -> bool:
+        if self.closed:
+            return True
+        if self._outgoing.full():
+            self._await_room(False)
+            return False  # the message that took the last segment asked for a nudge
+        slot, new = self._outgoing.write(parts)
+        flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_NUDGE * self._outgoing.full()
+        try:
+            self._send_with(
+                _HEADER.pack(kind, flags, slot, number), [*blobs, new] if new else blobs
+            )
+        except OSError:
+            self._outgoing.not_sent(slot)
+            raise
+        self._outgoing.sent(slot)
+        if not self._trimming:
+            self._trim()
+        return True
+
+    def _trim(self) -> None:
+        self._trimming = self._outgoing.trim()
+        if self._trimming:
+            self._hub.later(_TRIM_EVERY, self._trim)
+
+    def _await_room(self, wanted: bool) -> None:
+        if wanted != self._awaits_room:
+            self._awaits_room = wanted
+            self._hub.watch_writable(self._fd, wanted)
+
+    def _flush(self) -> None:
+        outbox = self._outbox
+        while outbox and self._try_send(*outbox[0]):
+            outbox.popleft()
+        if not outbox and not self.closed:
+            self._await_room(False)
+
+    def _on_ready(self) -> None:
+        # Learning that the socket is empty costs as much as a message. So after a fruitless try,
+        # the next few events read one message each.
+        if self._single_reads:
+            self._single_reads -= 1
+            self._receive()
+        elif self._receive() and not self._receive_many(256):
+            self._single_reads = 15
+        if self._outbox:
+            self._flush()
+
+    def drain(self) -> None:
+        self._receive_many(1 << 20)
+
+    def _receive_many(self, most: int) -> int:
+        count = 0
+        while count < most and self._receive():
+            count += 1
+        return count
+
+    def _receive(self) -> bool:
+        try:
+            data, ancillary, trouble, _ = self._sock.recvmsg(_PACKET, _ANCILLARY, _CLOEXEC)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:
+            return True  # reported once, ahead of the messages that are still queued
+        except OSError as error:
+            self.broke(self._reason("receiving failed", error))
+            return False
+        try:
+            files: Sequence[Descriptor] = ()
+            if ancillary:
+                files = [Descriptor.adopt(fd) for fd in array("i", ancillary[0][2])]
+            if not data or data[0] == BYE:
+                self.peer_left(data[_HEADER.size :])
+                return False
+            if trouble & _TRUNCATED:
+                if trouble & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
+                    raise OSError(errno.EMFILE, "a descriptor could not be received")
+                raise ValueError("a message was too long")
+            kind, flags, slot, number = _HEADER.unpack_from(data)
+            if flags:
+                new = files[-1] if flags & _NEW_SEGMENT else None
+                body, *buffers = self._incoming.read(slot, new)
+                if flags & _WANTS_NUDGE:
+                    with suppress(OSError):  # if the socket is full, its contents nudge the peer
+                        self._sock.send(_HEADER.pack(NUDGE, 0, 0, 0), _NO_SIGPIPE)
+                self.on_message(kind, number, body, buffers, files[:-1] if new else files)
+            elif kind != NUDGE:
+                self.on_message(kind, number, data[_HEADER.size :], (), files)
+        except BaseException as error:
+            self.reject(error)
+        return not self.closed
+
+    def _release(self) -> None:
+        self._hub.forget(self._fd)
+        if self._last_words:
+            _say_bye(self._sock, self._last_words)
+        self._sock.close()
+        self._outbox.clear()
+        self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
+
+
+def _say_bye(sock: socket.socket, last_words: bytes) -> None:
+    with suppress(OSError):
+        sock.send(_HEADER.pack(BYE, 0, 0, 0) + last_words, _NO_SIGPIPE)
+
+
+def connect(hub: Hub, path: str) -> LocalChannel | None:
+    """A channel to `path`, or None if nothing on this host listens there for us."""
+    sock = packet_socket()
+    sock.setblocking(False)
+    if sock.connect_ex(path):
+        sock.close()
+        return None
+    return LocalChannel(hub, sock)
+
+
+def listen(hub: Hub, path: str, accept: Callable[[Channel], None]) -> None:
+    """Accept channels at `path` for the rest of this process's life."""
+    sock = packet_socket()
+    sock.bind(path)
+    sock.listen(socket.SOMAXCONN)
+    sock.setblocking(False)
+    keep_from_forks(sock)
+
+    # Without a descriptor to accept it with, a caller could not be told, and would wait for ever.
+    spare = [os.open(os.devnull, os.O_RDONLY)]
+
+    def refuse(error: OSError) -> None:
+        with suppress(OSError, IndexError):
+            os.close(spare.pop())
+            with sock.accept()[0] as caller:
+                _say_bye(caller, (shortage.explain(error) or "").encode())
+        with suppress(OSError):
+            spare.append(os.open(os.devnull, os.O_RDONLY))
+
+    def on_ready() -> None:
+        try:
+            accept(LocalChannel(hub, sock.accept()[0]))
+        except BlockingIOError:
+            pass
+        except OSError as error:  # then rest, or a waiting caller could keep us spinning
+            refuse(error)
+            hub.forget(sock.fileno())
+            hub.later(0.1, lambda: hub.watch(sock.fileno(), on_ready))
+
+    hub.watch(sock.fileno(), on_ready)

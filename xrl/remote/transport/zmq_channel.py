@@ -1,0 +1,230 @@
+"""Channels between hosts: ZeroMQ over TCP, encrypted."""
+
+import struct
+from collections.abc import Callable, Sequence
+from math import ceil
+from time import monotonic
+from typing import Any
+
+import zmq
+
+from xrl.remote.protocol.master_messages import Network
+from xrl.remote.system import memory, tcp
+from xrl.remote.system.memory import KEY_SIZE, Bytes
+from xrl.remote.transport import zmq_socket
+from xrl.remote.transport.channel import BYE, HELLO, INLINE, NOTE, NUDGE, OWNER, Channel
+from xrl.remote.transport.event_loop import Hub
+
+#: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.
+_CHUNK = 256 << 10
+#: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
+MAX_FRAME = 4 << 20
+#: Seconds after which a connection that has not opened has probably lost a packet.
+_STALLED = 0.2
+
+# kind, number, how many blob keys follow, how many part sizes follow those
+_HEADER = struct.Struct("<BQHI")
+
+
+def encode(
+    kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], keys: Sequence[bytes]
+) -> list[Bytes]:
+    if not buffers and len(body) <= INLINE:
+        return [b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))]
+    parts = [memoryview(part) for part in (body, *buffers)]
+    sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
+    head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
+    return [head, *(part[i : i + _CHUNK] for part in parts for i in range(0, len(part), _CHUNK))]
+
+
+def decode(frames: Sequence[Bytes]) -> tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]:
+    head = bytes(frames[0])
+    kind, number, key_count, part_count = _HEADER.unpack_from(head)
+    end = _HEADER.size + key_count * KEY_SIZE
+    if end + 8 * part_count > len(head):
+        raise ValueError("the header is cut short")
+    keys = [head[i : i + KEY_SIZE] for i in range(_HEADER.size, end, KEY_SIZE)]
+    if not part_count and len(frames) == 1:
+        return kind, number, head[end:], (), keys
+    sizes = struct.unpack_from(f"<{part_count}Q", head, end)
+    # Checked before anything is allocated, so that a false size costs no memory.
+    expected = (min(_CHUNK, size - i) for size in sizes for i in range(0, size, _CHUNK))
+    if not sizes or any(len(f) != n for f, n in zip(frames[1:], expected, strict=True)):
+        raise ValueError("the frames do not match the header")
+    chunks = iter(frames[1:])
+    parts = [memory.allocate(size) for size in sizes]
+    for part in parts:
+        for i in range(0, len(part), _CHUNK):
+            part[i : i + _CHUNK] = next(chunks)
+    return kind, number, parts[0], parts[1:], keys
+
+
+def _options(liveness: float) -> dict[str, int]:
+    # No ZMTP heartbeat here: it queues behind bulk data and then drops a healthy link.
+    # The kernel's own probes need neither the GIL nor a turn in the queue.
+    limit = int(liveness * 500)
+    return {
+        "maxmsgsize": MAX_FRAME,
+        "tcp_keepalive": 1,
+        "tcp_keepalive_idle": 1,
+        "tcp_keepalive_intvl": 1,
+        "connect_timeout": limit,
+        "handshake_ivl": limit,
+    }
+
+
+class _NetworkChannel(Channel):
+    def __init__(self, sock: zmq_socket.Socket, envelope: list[bytes]) -> None:
+        super().__init__()
+        self._sock, self._envelope = sock, envelope
+
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
+        if not self.closed:
+            keys = [blob.key for blob in blobs] if blobs else ()
+            self._put(kind, encode(kind, number, body, buffers, keys))
+
+    def _put(self, kind: int, frames: list[Bytes]) -> None:
+        self._sock.send(self._envelope + frames)
+
+    def drain(self) -> None:
+        self._sock.drain()
+
+    def deliver(self, frames: Sequence[Bytes]) -> None:
+        try:
+            message = decode(frames)
+            if message[0] == BYE:
+                self.peer_left(message[2])
+            elif message[0] != NUDGE:
+                self.on_message(*message)
+        except BaseException as error:
+            self.reject(error)
+
+
+class Dialed(_NetworkChannel):
+    """The caller's end.
+
+    After a break, a caller redials by itself and says only who it is. Such an attempt may be about
+    to time out just as the network heals, so the first message that matters gets a fresh one.
+    """
+
+    def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
+        # A socket that reconnected could deliver an old call to a new process on the same port, so
+        # this one is closed long before it would try. Turning retries off loses unread replies.
+        options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
+        self.address, self.opened = f"{host}:{port}", False
+
+        def dial() -> zmq_socket.Socket:
+            sock = zmq_socket.Socket(hub, zmq.DEALER, self.deliver, **options)
+            sock.connect(f"tcp://{self.address}", token, self._on_event)
+            return sock
+
+        super().__init__(dial(), [])
+        self._dial, self._dialed_at = dial, monotonic()
+        #: What has been sent, for as long as all of it could be sent again without harm.
+        self._greeting: list[list[Bytes]] | None = []
+
+    def _put(self, kind: int, frames: list[Bytes]) -> None:
+        if (greeting := self._greeting) is not None:
+            if len(greeting) < 2 and kind in (HELLO, OWNER, NOTE) and len(frames) == 1:
+                greeting.append(frames)
+            else:
+                self._greeting = None
+                if monotonic() - self._dialed_at > _STALLED and not self._sock.has_news():
+                    self._dial_again(greeting)
+        self._sock.send(frames)
+
+    def _dial_again(self, greeting: list[list[Bytes]]) -> None:
+        try:
+            fresh = self._dial()
+        except OSError:
+            return  # the first attempt may yet succeed
+        self._sock.close()
+        self._sock = fresh
+        for frames in greeting:
+            fresh.send(frames)
+
+    def _on_event(self, event: str) -> None:
+        if event == zmq_socket.OPENED:
+            self.opened, self._greeting = True, None
+        elif self.opened:
+            self.drain()
+            self.broke(f"the connection to {self.address} was lost")
+        else:
+            self.broke(
+                f"nothing answered at {self.address}. If that is the wrong address for the host, "
+                "start its worker with --advertise; behind a firewall, use --port-range"
+            )
+
+    def _release(self) -> None:
+        self._sock.close()
+
+
+class _Accepted(_NetworkChannel):
+    def __init__(
+        self,
+        sock: zmq_socket.Socket,
+        peer: bytes,
+        peers: "dict[bytes, _Accepted]",
+        fd: int,
+        network: Network,
+    ) -> None:
+        super().__init__(sock, [peer])
+        self._peers, self._fd, self._network = peers, fd, network
+        peers[peer] = self
+
+    def probe(self) -> None:
+        # A ROUTER tells of a closed connection only when it is sent to.
+        is_open = self._sock.send(self._envelope + encode(NUDGE, 0, b"", (), ()))
+        if not is_open or tcp.unanswered_for(self._fd) > self._network.liveness / 2:
+            self.broke("the connection was lost")
+
+    def _release(self) -> None:
+        del self._peers[self._envelope[0]]
+        self._sock.send(self._envelope + encode(BYE, 0, self._last_words, (), ()))
+
+
+class Listener:
+    """One port, and a channel for each caller."""
+
+    def __init__(self, hub: Hub, network: Network, accept: Callable[[Channel], None]) -> None:
+        # Kept whole: a worker must listen before the master can tell it the liveness timeout.
+        self._accept, self._network = accept, network
+        self._peers: dict[bytes, _Accepted] = {}
+        probes = min(ceil(network.liveness / 2), 127)
+        # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
+        options = {**_options(network.liveness), "tcp_keepalive_cnt": probes}
+        self._sock = zmq_socket.Socket(
+            hub, zmq.ROUTER, self._on_frames, router_mandatory=1, **options
+        )
+        self.port = self._sock.bind_port(network.interface, network.ports, network.token)
+
+    def _on_frames(self, frames: list[Any]) -> None:
+        peer = bytes(frames[0])
+        channel = self._peers.get(peer)
+        if channel is None:
+            if frames[1][:1] != bytes([HELLO]):
+                # A ROUTER cannot hang up on one peer, but a `Dialed` does so when it is told.
+                self._sock.send([peer, *encode(BYE, 0, b"", (), ())])
+                return
+            if len(self._peers) % 64 == 63:
+                self.prune()
+            channel = _Accepted(
+                self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._network
+            )
+            self._accept(channel)
+        channel.deliver(frames[1:])
+
+    def prune(self) -> None:
+        """Break the channels of callers that have gone."""
+        for channel in list(self._peers.values()):
+            channel.probe()
+
+    def close(self) -> None:
+        self._sock.close()

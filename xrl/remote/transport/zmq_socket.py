@@ -1,0 +1,175 @@
+"""ZeroMQ sockets on a hub, with CURVE on every TCP link."""
+
+import errno
+import functools
+import hashlib
+import os
+import random
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+from zmq.utils import z85
+
+from xrl.remote.system.memory import Bytes
+from xrl.remote.transport.event_loop import Hub
+
+# Plain integers: arithmetic on pyzmq's enums would cost more than the send.
+_EVENTS, _POLLIN, _NOW, _MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)
+_HANDSHAKE_FAILED = int(
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+)
+
+OPENED, REJECTED, REFUSED, LOST = "opened", "rejected", "refused", "lost"
+
+
+@functools.cache
+def _context(pid: int) -> zmq.Context[Any]:
+    context: zmq.Context[Any] = zmq.Context()
+    context.set(zmq.MAX_SOCKETS, 16384)
+    return context
+
+
+def flush_context() -> None:
+    """End ZeroMQ's threads, once the last messages have left or lingered."""
+    _context(os.getpid()).destroy(linger=200)
+    _context.cache_clear()
+
+
+@functools.cache
+def _server_keys(token: str) -> tuple[bytes, bytes]:
+    # Knowing the public key is what admits a client, so both halves are as secret as the token.
+    secret = z85.encode(hashlib.sha256(b"xrl curve server key:" + token.encode()).digest())
+    return zmq.curve_public(secret), secret
+
+
+def _as_os_error(error: zmq.ZMQError | OSError) -> OSError:
+    return OSError(error.errno, os.strerror(error.errno or 0))
+
+
+class Socket:
+    def __init__(
+        self, hub: Hub, kind: int, on_frames: Callable[[list[Any]], None], **options: int | bytes
+    ) -> None:
+        self._hub, self._on_frames = hub, on_frames
+        try:
+            self._raw = _context(os.getpid()).socket(kind)
+        except zmq.ZMQError as error:
+            raise _as_os_error(error) from None
+        # At a high-water mark ZeroMQ drops or blocks, so there is none; callers count credits.
+        for name, value in {"linger": 0, "sndhwm": 0, "rcvhwm": 0, **options}.items():
+            setattr(self._raw, name, value)
+        self._fd = self._raw.fileno()
+        self._monitor: Socket | None = None
+        self._drain_due = False
+        hub.watch(self._fd, self.drain)
+
+    def bind(self, endpoint: str, token: str) -> None:
+        if endpoint.startswith("tcp:"):
+            self._raw.curve_secretkey = _server_keys(token)[1]
+            self._raw.curve_server = True
+        try:
+            self._raw.bind(endpoint)
+        except zmq.ZMQError as error:
+            raise _as_os_error(error) from None
+        self._check()
+
+    def bind_port(self, interface: str, ports: tuple[int, int] | None, token: str) -> int:
+        """Bind any free port, or one within `ports`, and return it."""
+        choices = list(range(ports[0], ports[1] + 1)) if ports else [0]
+        random.SystemRandom().shuffle(choices)
+        for port in choices:
+            try:
+                self.bind(f"tcp://{interface}:{port or '*'}", token)
+                return int(self._raw.last_endpoint.rpartition(b":")[2])
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+        span = f" from {ports[0]} to {ports[1]}" if ports else ""
+        raise OSError(f"every port{span} is taken. Each actor needs one: widen --port-range")
+
+    def connect(self, endpoint: str, token: str, on_event: Callable[[str], None]) -> None:
+        """Connect, and report OPENED, REJECTED (no handshake), REFUSED (no TCP) and LOST."""
+
+        def translate(frames: list[Any]) -> None:
+            (event,) = struct.unpack_from("=H", frames[0])
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._check()  # a send alone may not notice the new connection, and drop
+                on_event(OPENED)
+            elif event & _HANDSHAKE_FAILED:
+                on_event(REJECTED)
+            elif event == zmq.EVENT_CLOSED:
+                on_event(REFUSED)
+            elif event == zmq.EVENT_DISCONNECTED:
+                on_event(LOST)
+
+        if endpoint.startswith("tcp:"):
+            self._raw.curve_serverkey = _server_keys(token)[0]
+            self._raw.curve_publickey, self._raw.curve_secretkey = zmq.curve_keypair()
+        events = f"inproc://{os.urandom(8).hex()}"
+        try:
+            self._raw.monitor(events)
+            self._monitor = Socket(self._hub, zmq.PAIR, translate)
+        except (zmq.ZMQError, OSError) as error:  # each needs a descriptor
+            self.close()
+            raise _as_os_error(error) from None
+        self._monitor._raw.connect(events)
+        self._monitor._check()
+        self._raw.connect(endpoint)
+        self._check()
+
+    def send(self, frames: Sequence[Bytes]) -> bool:
+        """Queue one message. False if the peer is not connected."""
+        if self._raw.closed:
+            return False
+        send = self._raw.send
+        try:
+            for frame in frames[:-1]:
+                send(frame, _NOW | _MORE)
+            send(frames[-1], _NOW)
+        except zmq.ZMQError as error:
+            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                raise
+            return False
+        finally:
+            self._check()
+        return True
+
+    def has_news(self) -> bool:
+        """Whether a message or a connection's event waits to be handled."""
+        self._check()
+        return self._drain_due or (self._monitor is not None and self._monitor.has_news())
+
+    def _check(self) -> None:
+        # Any use of a socket can swallow the signal on its descriptor.
+        if not self._drain_due and self._raw.get(_EVENTS) & _POLLIN:
+            self._drain_due = True
+            self._hub.soon(self.drain)
+
+    def drain(self) -> None:
+        raw = self._raw
+        self._drain_due = True
+        try:
+            for _ in range(256):
+                if raw.closed or not raw.get(_EVENTS) & _POLLIN:
+                    self._drain_due = False
+                    return
+                frames = [raw.recv(_NOW, False)]
+                while frames[-1].more:
+                    frames.append(raw.recv(_NOW, False))
+                self._on_frames([frame.buffer for frame in frames])
+        finally:
+            if self._drain_due:
+                self._hub.soon(self.drain)  # after the other sockets have had a turn
+
+    def close(self, linger: float = 0) -> None:
+        if self._raw.closed:
+            return
+        self._hub.forget(self._fd)
+        if self._monitor is not None:
+            self._raw.monitor(None, 0)
+            self._monitor.close()
+        self._raw.close(int(linger * 1000))

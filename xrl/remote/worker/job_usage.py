@@ -1,0 +1,46 @@
+"""Measures one job from outside."""
+
+from time import monotonic
+
+import psutil
+
+from xrl.remote.protocol import job_stats
+from xrl.remote.protocol.master_messages import Sample
+from xrl.remote.system import processes
+
+
+class Meter:
+    def __init__(self, actor: str) -> None:
+        self.page = job_stats.private()
+        self.sample = Sample(actor)
+        self._started = self._measured = monotonic()
+        self._cpu_seconds = 0.0
+
+    def measure(self, pid: int) -> None:
+        now, sample = monotonic(), self.sample
+        if usage := processes.cpu_and_memory(pid):  # for a zombie, the last figures say more
+            cpu_seconds, sample.memory = usage
+            sample.cpu_percent = round(
+                100 * (cpu_seconds - self._cpu_seconds) / max(now - self._measured, 0.1), 1
+            )
+            self._measured, self._cpu_seconds = now, cpu_seconds
+        self.read_page()
+
+    def read_page(self) -> None:
+        sample = self.sample
+        sample.calls, seconds = job_stats.totals(self.page)
+        sample.method, sample.running_s = job_stats.running(self.page)
+        sample.busy = min((seconds + sample.running_s) / (monotonic() - self._started), 1.0)
+
+
+def memory_over(pid: int, limit: float) -> int | None:
+    """The private memory of a process and its descendants, if that is more than `limit` bytes."""
+    try:
+        family = [psutil.Process(member) for member in (pid, *processes.descendants(pid))]
+        if sum(member.memory_info().rss for member in family) <= limit:
+            return None
+        # Slower to read, but fair: it leaves out the pages shared with the template.
+        used: int = sum(member.memory_full_info().uss for member in family)
+    except psutil.Error:
+        return None
+    return used if used > limit else None

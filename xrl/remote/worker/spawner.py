@@ -1,0 +1,87 @@
+"""Starts jobs: by fork from a client's template where that is safe, else in a new interpreter."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from xrl.remote.protocol.master_messages import Assignment
+from xrl.remote.settings import thread_variables
+from xrl.remote.system import processes
+from xrl.remote.system.gpus import gpu_variables
+from xrl.remote.system.memory import Descriptor
+from xrl.remote.transport.channel import NOTE
+from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.unix_channel import LocalChannel, socket_pair
+
+
+@dataclass
+class Template:
+    session: str
+    pid: int
+    channel: LocalChannel
+    freeze: processes.Freeze = field(default_factory=processes.Freeze)
+
+
+def can_fork(job: Assignment) -> bool:
+    """CUDA and many libraries read the environment once, when they are loaded."""
+    sets_threads = not job.spec.program_env_vars.keys().isdisjoint(thread_variables(1))
+    return not (job.gpus or job.spec.env_vars or sets_threads)  # a thread pool breaks in a fork
+
+
+class Starter:
+    def __init__(self, hub: Hub, shielded: bool = False) -> None:
+        self._hub, self._shielded = hub, shielded
+        self._null = os.open(os.devnull, os.O_RDWR)
+        self._env = {**os.environ, **thread_variables(1), **gpu_variables([])}
+        #: By session and by the program's `env_vars`.
+        self.templates: dict[tuple[str, frozenset[tuple[str, str]]], Template] = {}
+
+    def fork(
+        self,
+        session: str,
+        preload: list[str],
+        files: list[Descriptor],
+        env_vars: Mapping[str, str] = {},
+    ) -> None:
+        """`files` are the job's stdout, stderr and control socket. With none, only warm up."""
+        key = session, frozenset(env_vars.items())
+        template = self.templates.get(key)
+        if template is None or template.channel.closed:
+            ours, theirs = socket_pair()
+            own_files = [self._null, self._null, 2, theirs.fd]
+            pid = self._run("xrl.remote.job.fork_server", own_files, {**self._env, **env_vars})
+            template = self.templates[key] = Template(session, pid, LocalChannel(self._hub, ours))
+        template.channel.send(NOTE, 0, " ".join(preload).encode(), (), files)
+
+    def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
+        chosen = {**job.spec.program_env_vars, **job.spec.env_vars}
+        # Libraries prefer their own variable to OpenMP's, so ours would override the user's.
+        threads = chosen.get("OMP_NUM_THREADS", "").partition(",")[0]
+        env = {
+            **self._env,
+            **thread_variables(int(threads) if threads.isdecimal() else job.spec.demand.threads),
+            **gpu_variables(job.gpus),
+            **chosen,
+        }
+        fds = [self._null, *(file.fd for file in files)]
+        return self._run("xrl.remote.job.main", fds, env)
+
+    def _run(self, module: str, files: list[int], env: dict[str, str]) -> int:
+        if self._shielded:
+            return processes.spawn("xrl.remote.job.ignore_sigterm", files, env, "xrl-job", module)
+        return processes.spawn(module, files, env, "xrl-job")
+
+    def pids(self) -> set[int]:
+        return {template.pid for template in self.templates.values()}
+
+    def reaped(self, pid: int) -> None:
+        for key, template in list(self.templates.items()):
+            if template.pid == pid:
+                self.templates.pop(key).channel.close()
+
+    def end_frozen(self, limit: float) -> None:
+        """The jobs that such a template owed are then started without it."""
+        processes.kill_all(t.pid for t in self.templates.values() if t.freeze.lasted(t.pid, limit))
+
+    def keep_only(self, sessions: set[str]) -> None:
+        processes.kill_all(t.pid for t in self.templates.values() if t.session not in sessions)
