@@ -21,7 +21,7 @@ from xrl.remote import actor_host, settings
 from xrl.remote.daemon import Daemon
 from xrl.remote.protocol.master_messages import Phase
 from xrl.remote.transport import channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 ACTORS = 5000
 PAGES = ["/", "/workers", "/clients", "/actors?sort=-cpu_percent&q=rollout", "/metrics"]
@@ -29,15 +29,15 @@ PAGES = ["/", "/workers", "/clients", "/actors?sort=-cpu_percent&q=rollout", "/m
 
 def pages() -> Samples:
     """A real master and monitor, with simulated workers."""
-    token, hub, heard = settings.new_id(), Hub(), Counter[Phase]()
+    token, loop, heard = settings.new_id(), EventLoop(), Counter[Phase]()
     Daemon(token=token, listen=f"tcp://{ADDRESS}").await_ready()
     count = ACTORS // scale_peers.CPUS
-    peers = [scale_peers.Worker(hub, ADDRESS, token, f"node-{i}", i / count) for i in range(count)]
-    client = scale_peers.Client(hub, ADDRESS, token, heard)
-    hub.wait(lambda: all(peer.link.connected for peer in (*peers, client)), 60)
+    peers = [scale_peers.Worker(loop, ADDRESS, token, f"node-{i}", i / count) for i in range(count)]
+    client = scale_peers.Client(loop, ADDRESS, token, heard)
+    loop.wait(lambda: all(peer.link.connected for peer in (*peers, client)), 60)
     client.create(ACTORS)
-    hub.wait(lambda: heard[Phase.RUNNING] == ACTORS, 60)
-    hub.start_background()
+    loop.wait(lambda: heard[Phase.RUNNING] == ACTORS, 60)
+    loop.start_background()
     monitor = Daemon(token=token, monitor={"address": ADDRESS, "host": "127.0.0.1", "ports": [0]})
     base, key = monitor.await_ready().split("/?key=")
 

@@ -6,36 +6,40 @@ from typing import Any
 import msgspec
 
 from xrl.remote import settings
-from xrl.remote.master_connection import MasterLink
+from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import master_messages as m
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 CPUS = 25
 _PYTHON = settings.python_version()
 
 
 class Worker:
-    def __init__(self, hub: Hub, address: str, token: str, name: str, phase: float) -> None:
+    def __init__(self, loop: EventLoop, address: str, token: str, name: str, phase: float) -> None:
         identity = settings.new_id()
         self._routes = [f"unix:/tmp/xrl-run-{identity}/{identity}", "tcp:10.100.100.100:40000"]
         libraries = dict.fromkeys(settings.KEY_LIBRARIES, "1.23.4")
-        host = m.Host(identity, name, self._routes, libraries)
+        host = m.WorkerAddress(identity, name, self._routes, libraries)
         self._info = m.WorkerInfo(host, f"{name}.lab", 1, _PYTHON, CPUS * m.UNIT, [], 1 << 36)
         self._jobs: dict[str, m.Assignment] = {}
-        self.link = MasterLink(hub, address, token, identity, self._enlist, self._obey)
-        hub.later(phase, lambda: hub.every(settings.LIVENESS / 10, self._beat))
+        self.link = MasterConnection(
+            loop, address, token, identity, self._register_worker, self._obey
+        )
+        loop.later(phase, lambda: loop.every(settings.LIVENESS / 10, self._beat))
 
     def _beat(self) -> None:
         jobs = self._jobs.values()
-        samples = [m.Sample(job.spec.id, 97.5, 1 << 27, 10**6, 0.9, "sample", 0.1) for job in jobs]
+        samples = [
+            m.JobSample(job.spec.id, 97.5, 1 << 27, 10**6, 0.9, "sample", 0.1) for job in jobs
+        ]
         self.link.send(m.Heartbeat(1 << 30, 97.5, 10**8, 1e4, msgspec.msgpack.encode(samples)))
 
     def _up(self, job: m.Assignment) -> m.JobUp:
         return m.JobUp(job.spec.id, job.incarnation, 100_000, self._routes)
 
-    def _enlist(self) -> None:
+    def _register_worker(self) -> None:
         jobs = [*self._jobs.values()]
-        self.link.send(m.Enlist(self._info, jobs, [*map(self._up, jobs)], []))
+        self.link.send(m.RegisterWorker(self._info, jobs, [*map(self._up, jobs)], []))
 
     def _obey(self, order: Any) -> None:
         if isinstance(order, m.StartJob):
@@ -46,14 +50,14 @@ class Worker:
 
 
 class Client:
-    def __init__(self, hub: Hub, address: str, token: str, heard: Counter[m.Phase]) -> None:
+    def __init__(self, loop: EventLoop, address: str, token: str, heard: Counter[m.Phase]) -> None:
         """`heard` counts actors, each once for each phase, until `forget`."""
         self._id, self._heard = settings.new_id(), heard
         self._specs: dict[str, m.ActorSpec] = {}
         self._numbers: dict[str, int] = {}
         self._phases: dict[str, m.Phase] = {}
         self.answers: list[Any] = []
-        self.link = MasterLink(hub, address, token, self._id, self._join, self._hear)
+        self.link = MasterConnection(loop, address, token, self._id, self._join, self._hear)
 
     def _join(self) -> None:
         info = m.ClientInfo("laptop", "train.py", "another machine", 1, 1)

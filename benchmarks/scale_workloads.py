@@ -21,7 +21,7 @@ from xrl.remote.daemon import Daemon
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import status_rows
 from xrl.remote.system import files
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 Figures = dict[str, float]
 #: The network namespace is ours alone, so any port is free.
@@ -61,7 +61,7 @@ def simulated(count: int) -> Figures:
     """One master, `count` workers, and an actor for each of their CPUs."""
     files.raise_limit()
     gc.disable()  # our own pauses would be charged to the master
-    token, hub, total = settings.new_id(), Hub(), count * scale_peers.CPUS
+    token, loop, total = settings.new_id(), EventLoop(), count * scale_peers.CPUS
     heard: Counter[m.Phase] = Counter()
     figures: Figures = {}
     master = _Master(token)
@@ -70,13 +70,13 @@ def simulated(count: int) -> Figures:
     def timed(done: Callable[[], object]) -> tuple[float, float]:
         """Seconds until `done`, on the clock and of the master's CPU."""
         start, cpu = time.monotonic(), master.cpu_seconds()
-        if not hub.wait(done, 60, background=True):
+        if not loop.wait(done, 60, background=True):
             raise SystemExit(f"still not done after a minute, having heard {heard}")
         return time.monotonic() - start, master.cpu_seconds() - cpu
 
     def rest(seconds: float) -> float:
         until = time.monotonic() + seconds
-        hub.later(seconds, lambda: None)
+        loop.later(seconds, lambda: None)
         elapsed, cpu = timed(lambda: time.monotonic() >= until)
         return cpu / elapsed
 
@@ -92,10 +92,10 @@ def simulated(count: int) -> Figures:
         figures["false_deaths"] = figures.get("false_deaths", 0) + missing
 
     workers = [
-        scale_peers.Worker(hub, ADDRESS, token, f"node-{i}", i / count) for i in range(count)
+        scale_peers.Worker(loop, ADDRESS, token, f"node-{i}", i / count) for i in range(count)
     ]
     clients = [
-        scale_peers.Client(hub, ADDRESS, token, heard) for _ in range(total // _ACTORS_PER_CLIENT)
+        scale_peers.Client(loop, ADDRESS, token, heard) for _ in range(total // _ACTORS_PER_CLIENT)
     ]
     links = [*(worker.link for worker in workers), *(client.link for client in clients)]
     timed(lambda: all(link.connected for link in links))
@@ -103,7 +103,7 @@ def simulated(count: int) -> Figures:
 
     # A client a turn, so that heartbeats go on. None waits for an answer.
     for turn, client in enumerate(clients):
-        hub.later(turn * 0.04, partial(client.create, _ACTORS_PER_CLIENT))
+        loop.later(turn * 0.04, partial(client.create, _ACTORS_PER_CLIENT))
     seconds, cpu = timed(lambda: heard[m.Phase.RUNNING] == total)
     figures["placements"], figures["placement_cost"] = total / seconds, cpu / total
     figures["idle"] = rest(settings.LIVENESS * 0.8)  # long enough for a silent worker to be lost
@@ -121,7 +121,7 @@ def simulated(count: int) -> Figures:
     ask_status()
 
     for turn, client in enumerate(clients):
-        hub.later(turn * 0.04, client.end_all)
+        loop.later(turn * 0.04, client.end_all)
     figures["end_cost"] = timed(lambda: heard[m.Phase.DEAD] == total)[1] / total
     figures["memory"] = max(figures["memory"], peak_memory(master.daemon.pid))
     return figures

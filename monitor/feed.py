@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
-from xrl.remote.cluster_query import Inquiry, Report
+from xrl.remote.cluster_query import ClusterQuery, Report
 
 _STEP, _HISTORY = 5.0, 3600.0
 _EMPTY: Report = {
@@ -15,12 +15,12 @@ _EMPTY: Report = {
 
 
 class Feed:
-    def __init__(self, inquiry: Inquiry) -> None:
-        self.inquiry = inquiry
+    def __init__(self, query: ClusterQuery) -> None:
+        self.query = query
         #: Why the master cannot be reached, or "".
         self.trouble = ""
         self.history: deque[tuple[float, ...]] = deque(maxlen=int(_HISTORY / _STEP))
-        self._report: Report = {"address": inquiry.address, **_EMPTY}
+        self._report: Report = {"address": query.address, **_EMPTY}
         self._fetched_at = self._cost = 0.0
         self._wanted, self._fetched = threading.Event(), threading.Event()
 
@@ -37,7 +37,7 @@ class Feed:
         while True:
             start = time.monotonic()
             try:
-                self._report, self.trouble = self.inquiry.status(detail=True), ""
+                self._report, self.trouble = self.query.status(detail=True), ""
                 self._cost = min(time.monotonic() - start, 1.0)
                 self._record(totals(self._report))
             except ConnectionError as error:

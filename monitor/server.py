@@ -9,7 +9,7 @@ import threading
 from waitress.server import create_server
 
 from xrl.remote import daemon
-from xrl.remote.cluster_query import Inquiry
+from xrl.remote.cluster_query import ClusterQuery
 
 from .app import create_app
 from .feed import Feed
@@ -30,8 +30,8 @@ def main() -> None:
     try:
         sock = _listen(wishes["host"], wishes["ports"])
         host, port = sock.getsockname()
-        inquiry = Inquiry(wishes["address"], plan["token"])
-        feed = Feed(inquiry)
+        query = ClusterQuery(wishes["address"], plan["token"])
+        feed = Feed(query)
         app = create_app(feed, key, cookie=f"xrl-key-{port}")
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(
@@ -46,8 +46,8 @@ def main() -> None:
             os._exit(0)
 
     if plan["parent"]:
-        inquiry.hub.every(0.5, check_parent)
-    inquiry.hub.start_background()
+        query.loop.every(0.5, check_parent)
+    query.loop.start_background()
     threading.Thread(target=feed.run, daemon=True).start()
     daemon.report_ready(
         f"http://{socket.gethostname() if host == '0.0.0.0' else host}:{port}/?key={key}"

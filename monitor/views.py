@@ -106,7 +106,7 @@ def actor(feed: Feed, number: int) -> Report:
     found, worker = find(feed, number)
     shown: Report = {**public(found), "methods": [], "unavailable": None}
     try:
-        profile = feed.inquiry.ask(
+        profile = feed.query.ask(
             worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
         )
     except Unavailable as error:
@@ -127,7 +127,7 @@ def _text(data: bytes, final: bool) -> tuple[str, int]:
 
 def log(feed: Feed, number: int, offset: int | None) -> Report:
     found, worker = find(feed, number)
-    chunk = feed.inquiry.ask(
+    chunk = feed.query.ask(
         worker, worker_messages.AskLog(found["id"], -_LOG_TAIL), worker_messages.LogChunk
     )
     # A reader that has fallen behind skips ahead, so that no log can swamp a browser.
@@ -139,7 +139,7 @@ def log(feed: Feed, number: int, offset: int | None) -> Report:
 
 def whole_log(feed: Feed, number: int) -> Iterator[bytes]:
     found, worker = find(feed, number)
-    return feed.inquiry.whole_log(worker, found["id"])
+    return feed.query.whole_log(worker, found["id"])
 
 
 def search(feed: Feed, number: int, wanted: str) -> Report:

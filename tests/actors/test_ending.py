@@ -113,11 +113,14 @@ def test_dropped_actor_finishes_calls_whose_futures_were_dropped_too(cluster, tm
 
 
 def test_named_or_pickled_actor_outlives_its_handle(cluster):
-    xrl.options(Probe, name="keeper")("named")
+    xrl.options(Probe, name="supervisor")("named")
     pickled = pickle.dumps(Probe("pickled"))
     assert len(living()) == 2
     pickle.loads(pickled)  # a copy that is dropped ends nothing
-    for actor, value in [(xrl.get_actor("keeper"), "named"), (pickle.loads(pickled), "pickled")]:
+    for actor, value in [
+        (xrl.get_actor("supervisor"), "named"),
+        (pickle.loads(pickled), "pickled"),
+    ]:
         assert actor.value == value
         xrl.close(actor)
 

@@ -116,7 +116,7 @@ def test_blocking_start_takes_its_cluster_with_it(box, number, code):
 
 
 def test_blocking_connect_fails_if_its_worker_dies_and_start_succeeds_if_stopped(box):
-    starter, address = start_blocking(box)
+    spawner, address = start_blocking(box)
     flags = "--address", address, "--bind", "127.0.0.1", "--cpu-num", 3, "--block"
     joiner = box.popen("-m", "xrl", "connect", *flags)
     assert "has joined" in joiner.stdout.readline()
@@ -124,7 +124,7 @@ def test_blocking_connect_fails_if_its_worker_dies_and_start_succeeds_if_stopped
     os.kill(worker, signal.SIGKILL)
     assert joiner.wait(timeout=5) == 1 and "worker has died" in joiner.stderr.read()
     box.xrl("stop")
-    assert starter.wait(timeout=5) == 0
+    assert spawner.wait(timeout=5) == 0
 
 
 def test_parl_flags_are_accepted_with_either_spelling(box):

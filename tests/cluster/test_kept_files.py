@@ -141,7 +141,7 @@ def test_killed_client_leaves_the_notice_in_the_daemons_log(box):
     assert contents(place(daemons_log(box))) == {"weights": "trained\n"}
 
 
-@pytest.mark.parametrize("victim", ["worker", "guardian"])
+@pytest.mark.parametrize("victim", ["worker", "reaper"])
 def test_survivor_keeps_the_files_and_the_client_is_told_where(box, far_home, victim):
     start(box)
     client, worker = begin(box, HOLD)

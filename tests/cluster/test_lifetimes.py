@@ -77,7 +77,7 @@ def test_killed_template_costs_no_actor_and_is_replaced(box):
     assert first.eval("os.getpid()") == job
 
 
-@pytest.mark.parametrize("victim", [0, 1], ids=["worker", "guardian"])
+@pytest.mark.parametrize("victim", [0, 1], ids=["worker", "reaper"])
 @pytest.mark.parametrize("private", [True, False], ids=["private", "started"])
 def test_killed_worker_or_guardian_leaves_nothing(box, victim, private):
     xrl.connect(None if private else box.start("--cpu-num", 1))

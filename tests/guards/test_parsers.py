@@ -14,12 +14,12 @@ from xrl.remote.protocol import worker_messages
 from xrl.remote.system import memory
 from xrl.remote.transport import channel as kinds
 from xrl.remote.transport import unix_channel, zmq_channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 REFUSALS = (ValueError, struct.error)
 thorough = settings(max_examples=150)
 
-_sizes = st.sampled_from([0, 1, 63, 64, 1000, kinds.INLINE + 1, (256 << 10) + 1])
+_sizes = st.sampled_from([0, 1, 63, 64, 1000, kinds.SMALL_MESSAGE + 1, (256 << 10) + 1])
 parts = st.lists(
     st.builds(lambda size, byte: bytes([byte]) * size, _sizes, st.integers(0, 255)),
     min_size=1,
@@ -115,8 +115,8 @@ _segments = st.builds(lambda p, edit: bytes(64) + damage(block_of(p), edit), par
 
 @thorough
 @given(
-    _headers | st.binary(min_size=1, max_size=12).filter(lambda data: data[0] != kinds.NUDGE),
-    st.sampled_from([0, 10, kinds.INLINE + 12]),
+    _headers | st.binary(min_size=1, max_size=12).filter(lambda data: data[0] != kinds.WAKE),
+    st.sampled_from([0, 10, kinds.SMALL_MESSAGE + 12]),
     st.lists(_segments | st.binary(max_size=80), max_size=2),
 )
 def test_any_local_packet_is_delivered_or_breaks_its_channel(header, length, contents):
@@ -125,10 +125,14 @@ def test_any_local_packet_is_delivered_or_breaks_its_channel(header, length, con
     for file, data in zip(files, contents, strict=True):
         os.write(file.fd, data)
     outcomes = []
-    with theirs, closing(Hub()) as hub, closing(unix_channel.LocalChannel(hub, ours)) as channel:
+    with (
+        theirs,
+        closing(EventLoop()) as loop,
+        closing(unix_channel.UnixChannel(loop, ours)) as channel,
+    ):
         channel.on_message = lambda *message: outcomes.append("delivered")
         channel.on_break = lambda reason: outcomes.append("broke")
         socket.send_fds(theirs, [header + bytes(length)], [file.fd for file in files])
         channel.drain()
         assert outcomes == ["broke" if channel.closed else "delivered"]
-        assert channel.closed or length <= kinds.INLINE
+        assert channel.closed or length <= kinds.SMALL_MESSAGE

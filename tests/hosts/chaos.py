@@ -56,7 +56,7 @@ class Chaos:
         host = homes.get(victim, lab.hosts[name])
         pids = {
             "actor": lambda: [job] if job else [],
-            "template": lambda: cluster.templates(host),
+            "template": lambda: cluster.fork_servers(host),
             "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
             "master": lambda: host.pids("xrl-master"),
             "neighbour": lambda: [self.neighbour.pid],

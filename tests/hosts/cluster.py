@@ -42,21 +42,21 @@ class Cluster:
         return self._observer("outcome(xrl.cluster_status)")["value"]
 
     def worker_pid(self, host):
-        """The child of its guardian."""
+        """The child of its reaper."""
         daemons = {
             p: up for p, (up, command) in host.processes().items() if "xrl-worker" in command
         }
         return next((pid for pid, parent in daemons.items() if parent in daemons), None)
 
-    def templates(self, host):
-        """Jobs are forks with the same command line, but each holds a page for its pulse."""
+    def fork_servers(self, host):
+        """Jobs are forks with the same command line, but each holds a page for its statistics."""
         worker = self.worker_pid(host)
         return [
             pid
             for pid, (parent, command) in host.processes().items()
             if parent == worker
             and "job.fork_server" in command
-            and not host.has_mapped(pid, "pulse")
+            and not host.has_mapped(pid, "job-stats")
         ]
 
     def jobs(self):
@@ -64,7 +64,7 @@ class Cluster:
             (host.name, pid)
             for host in self.workers
             for pid in host.pids("xrl-job")
-            if host.has_mapped(pid, "pulse")
+            if host.has_mapped(pid, "job-stats")
         )
 
     def ledger(self):

@@ -158,7 +158,7 @@ def test_unreachable_actor_fails_its_calls_and_lives_on(hosts, client, fault, mo
 @cells("template", ["SIGKILL", "SIGSTOP"])  # it has no network to lose
 def test_dead_template_costs_no_actor(hosts, client, fault, moment):
     scene = Scene(hosts, client, moment)
-    (template,) = hosts.templates(hosts.a)
+    (template,) = hosts.fork_servers(hosts.a)
     if moment == "start-up":  # the template must owe a job when it is struck
         hosts.a.signal(signal.SIGSTOP, template)
         client("late = Probe('late')")

@@ -13,7 +13,7 @@ def test_stack_shows_an_actor_that_holds_the_gil_and_leaves_it_running(dashboard
     future = actor.hold_the_gil.future()
     text = dashboard.box.xrl("stack", number_of(actor)).stdout
     assert "has been in hold_the_gil" in text and "conftest.py" in text
-    assert "hub.py" not in text and not future.done()
+    assert "event_loop.py" not in text and not future.done()
     xrl.kill(actor)
     result = dashboard.box.xrl("stack", "stuck", check=False)
     assert result.returncode and "not running" in result.stderr

@@ -12,7 +12,7 @@ LIVENESS = 10.0
 
 def worker_info(name, cpus=2, gpus=(), python="3.11"):
     return m.WorkerInfo(
-        m.Host(name, name, [], {}), f"{name}.lab", 1, python, cpus * 1000, [*gpus], 0
+        m.WorkerAddress(name, name, [], {}), f"{name}.lab", 1, python, cpus * 1000, [*gpus], 0
     )
 
 
@@ -34,7 +34,7 @@ class Cluster:
         self.sent += self.master.handle(peer, event, self.now)
 
     def add_worker(self, name, **info):
-        self.tell(name, m.Enlist(worker_info(name, **info), [], [], []))
+        self.tell(name, m.RegisterWorker(worker_info(name, **info), [], [], []))
 
     def create(self, actor, **wants):
         self.tell(wants.get("owner", "client"), m.Create(spec(actor, **wants)))

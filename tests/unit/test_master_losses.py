@@ -130,7 +130,7 @@ def test_word_about_one_move_does_not_count_for_the_next(moving):
 def test_incarnation_that_never_ran_is_free_while_a_new_master_awaits_the_owner():
     c = Cluster(restarted=True)
     wanted = spec("a", owner="late", max_restarts=1)
-    c.tell("w", m.Enlist(worker_info("w"), [m.Assignment(wanted, 1, 1, 1, [])], [], []))
+    c.tell("w", m.RegisterWorker(worker_info("w"), [m.Assignment(wanted, 1, 1, 1, [])], [], []))
     c.tell("w", m.Goodbye("died"))
     c.tell("late", m.Join(client_info(), [m.Claim(wanted, 1, False, 1, 1)], [], []))
     assert (c.view("a").phase, c.view("a").restarts) == (Phase.WAITING, 1)

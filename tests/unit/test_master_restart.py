@@ -12,11 +12,11 @@ def c():
     return Cluster(restarted=True)
 
 
-def enlist(c, worker, *jobs, down=(), cpus=2, leaving=False):
+def register_worker(c, worker, *jobs, down=(), cpus=2, leaving=False):
     """Each job is a spec and an incarnation."""
     running = [m.Assignment(wanted, 1, life, life, []) for wanted, life in jobs]
     up = [m.JobUp(wanted.id, life, 1, [worker]) for wanted, life in jobs]
-    c.tell(worker, m.Enlist(worker_info(worker, cpus), running, up, [*down], leaving))
+    c.tell(worker, m.RegisterWorker(worker_info(worker, cpus), running, up, [*down], leaving))
 
 
 def claim(c, wanted, number=1, placed=True, incarnation=0):
@@ -26,7 +26,7 @@ def claim(c, wanted, number=1, placed=True, incarnation=0):
 
 def test_job_whose_start_the_owner_never_heard_of_is_kept(c):
     claim(c, spec("a"), number=0, placed=False)
-    enlist(c, "w", (spec("a"), 0))
+    register_worker(c, "w", (spec("a"), 0))
     assert c.view("a").phase is Phase.RUNNING
     assert not c.orders(m.StopJob)
 
@@ -34,7 +34,9 @@ def test_job_whose_start_the_owner_never_heard_of_is_kept(c):
 @pytest.mark.parametrize("order", [1, -1], ids=["owner first", "worker first"])
 def test_crash_while_the_master_was_down_is_reported_with_its_cause(c, order):
     down = m.JobDown("a", 0, m.Death("was killed by SIGSEGV"))
-    for speak in [lambda: claim(c, spec("a")), lambda: enlist(c, "w", down=[down])][::order]:
+    for speak in [lambda: claim(c, spec("a")), lambda: register_worker(c, "w", down=[down])][
+        ::order
+    ]:
         speak()
     c.pass_time(LIVENESS * 0.25, beating=["w"])
     assert (c.view("a").phase, c.view("a").death) == (Phase.DEAD, down.death)
@@ -42,9 +44,9 @@ def test_crash_while_the_master_was_down_is_reported_with_its_cause(c, order):
 
 def test_stale_job_that_crashes_does_not_displace_the_incarnation_that_has_the_state(c):
     wanted = spec("a", owner="late", max_restarts=-1)
-    enlist(c, "stale", (wanted, 0))
+    register_worker(c, "stale", (wanted, 0))
     c.tell("stale", m.JobDown("a", 0, m.Death("crashed")))
-    enlist(c, "current", (wanted, 1))
+    register_worker(c, "current", (wanted, 1))
     claim(c, wanted, incarnation=1)
     assert c.view("a").routes == ["current"]
     assert not c.orders(m.StartJob)
@@ -53,7 +55,7 @@ def test_stale_job_that_crashes_does_not_displace_the_incarnation_that_has_the_s
 def test_actor_catches_up_with_a_borrower_that_heard_of_a_later_incarnation(c):
     wanted = spec("a", max_restarts=-1)
     claim(c, wanted)
-    enlist(c, "w", (wanted, 0))
+    register_worker(c, "w", (wanted, 0))
     c.tell("borrower", m.Join(client_info(), [], ["a"], [], {"a": 1}))
     c.pass_time(LIVENESS, beating=["w"])
     assert (c.view("a").phase, c.view("a").incarnation) == (Phase.STARTING, 2)
@@ -92,5 +94,5 @@ def test_leaving_worker_is_given_nothing_when_it_reconnects(c):
     c.add_worker("w", cpus=1)
     c.create("a")
     c.create("b")
-    enlist(c, "w", down=[m.JobDown("a", 0, m.Death("crashed"))], cpus=1, leaving=True)
+    register_worker(c, "w", down=[m.JobDown("a", 0, m.Death("crashed"))], cpus=1, leaving=True)
     assert c.view("b").phase is Phase.WAITING

@@ -4,9 +4,9 @@ from collections import deque
 from contextlib import closing
 
 from tests.unit.test_master import LIVENESS, spec
-from xrl.remote.job.checkpointer import Saver
+from xrl.remote.job.checkpointer import Checkpointer
 from xrl.remote.transport.channel import STATE, Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 
 class Recorder(Channel):
@@ -25,12 +25,14 @@ class Recorder(Channel):
 
 
 def test_receipt_held_up_on_an_earlier_channel_does_not_divert_later_states():
-    with closing(Hub()) as hub:
-        saver = Saver(hub, spec("a", max_restarts=1), LIVENESS, deque())
+    with closing(EventLoop()) as loop:
+        checkpointer = Checkpointer(loop, spec("a", max_restarts=1), LIVENESS, deque())
         old, new = Recorder(), Recorder()
         for channel in (old, new):
-            channel.on_message = lambda stored, channel=channel: saver.on_receipt(channel, stored)
+            channel.on_message = lambda stored, channel=channel: checkpointer.on_receipt(
+                channel, stored
+            )
         for channel in (old, new, old):
             channel.on_message(0)
-        saver.send_state((b"state", ()))
+        checkpointer.send_state((b"state", ()))
     assert (old.sent, new.sent) == ([], [(STATE, 1)])

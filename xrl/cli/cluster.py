@@ -180,8 +180,8 @@ def start(
             )
             link = launch.start_monitor(local, flags["monitor_host"], ports)
         dashboard = f"Watch it in a browser:\n    {link}\n" if link else ""
-        with target.inquiry(local, None) as inquiry:
-            cpus = inquiry.status()["total_cpus"]
+        with target.query(local, None) as query:
+            cpus = query.status()["total_cpus"]
         host = flags["advertise"] or (socket.gethostname() if everywhere else flags["bind"])
         public = f"{host}:{port}"
         source = (

@@ -11,7 +11,7 @@ from xrl.cli import target
 from xrl.remote import settings
 
 if TYPE_CHECKING:
-    from xrl.remote.cluster_query import Inquiry, Report
+    from xrl.remote.cluster_query import ClusterQuery, Report
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"
 Finding = tuple[str, str]
@@ -39,16 +39,16 @@ def doctor(address: str | None, port: int | None) -> None:
 
 def _examine(address: str) -> Iterator[Finding]:
     try:
-        with target.inquiry(address, None) as inquiry:
+        with target.query(address, None) as query:
             yield from _token_file(address)
-            report = inquiry.status(detail=True)
+            report = query.status(detail=True)
             yield OK, f"The master at {address} answers, and accepts our token and xrl release."
             if not report["workers"]:
                 yield WARNING, f"There are no workers. Add one: xrl connect --address {address}"
             ours = settings.library_versions()
 
             def check(worker: "Report") -> list[Finding]:
-                return [*_versions(worker, ours), *_ports(inquiry, report, worker)]
+                return [*_versions(worker, ours), *_ports(query, report, worker)]
 
             with ThreadPoolExecutor(16) as pool:
                 for findings in pool.map(check, report["workers"]):
@@ -80,7 +80,7 @@ def _versions(worker: "Report", ours: dict[str, str]) -> Iterator[Finding]:
         yield OK, f"{name} has the same Python and libraries."
 
 
-def _ports(inquiry: "Inquiry", report: "Report", worker: "Report") -> Iterator[Finding]:
+def _ports(query: "ClusterQuery", report: "Report", worker: "Report") -> Iterator[Finding]:
     from xrl.remote.cluster_query import Unavailable
     from xrl.remote.protocol import worker_messages
 
@@ -88,18 +88,16 @@ def _ports(inquiry: "Inquiry", report: "Report", worker: "Report") -> Iterator[F
     if not _over_tcp(worker["routes"]):
         yield OK, f"{name} opens no network port."
         return
-    if closed := _unreachable(inquiry, _over_tcp(worker["routes"])):
+    if closed := _unreachable(query, _over_tcp(worker["routes"])):
         yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_CURE}"
         return
     actors = [actor for actor in report["actors"] if actor["worker"] == worker["id"]]
     routes = [route for actor in actors[:_ACTORS_TRIED] for route in _over_tcp(actor["routes"])]
     try:
-        routes.append(
-            inquiry.ask(worker, worker_messages.OpenPort(), worker_messages.PortOpen).route
-        )
+        routes.append(query.ask(worker, worker_messages.OpenPort(), worker_messages.PortOpen).route)
     except Unavailable as error:
         yield FAILED, f"A new actor on {name} would get no port: {error}"
-    if closed := _unreachable(inquiry, routes):
+    if closed := _unreachable(query, routes):
         yield FAILED, f"Actors on {name} cannot be reached at {', '.join(closed)}. {_CURE}"
     elif routes:
         yield OK, f"The ports of {name} can be reached."
@@ -109,17 +107,19 @@ def _over_tcp(routes: list[str]) -> list[str]:
     return [route for route in routes if route.startswith("tcp:")]
 
 
-def _unreachable(inquiry: "Inquiry", routes: list[str]) -> list[str]:
-    from xrl.remote.transport.zmq_channel import Dialed
+def _unreachable(query: "ClusterQuery", routes: list[str]) -> list[str]:
+    from xrl.remote.transport.zmq_channel import DialedChannel
 
-    with inquiry.hub.changing():
+    with query.loop.changing():
         channels = []
         for route in routes:
             _, host, port = route.split(":")
-            host = host or inquiry.master.ip
-            channels.append(Dialed(inquiry.hub, host, int(port), inquiry.token, settings.LIVENESS))
-    inquiry.hub.wait(lambda: all(c.opened or c.closed for c in channels), 3)
-    with inquiry.hub.changing():
+            host = host or query.master.ip
+            channels.append(
+                DialedChannel(query.loop, host, int(port), query.token, settings.LIVENESS)
+            )
+    query.loop.wait(lambda: all(c.opened or c.closed for c in channels), 3)
+    with query.loop.changing():
         for channel in channels:
             channel.close()
     return [channel.address for channel in channels if not channel.opened]

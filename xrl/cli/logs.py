@@ -10,7 +10,7 @@ import click
 from xrl.cli import target
 
 if TYPE_CHECKING:
-    from xrl.remote.cluster_query import Inquiry, Report
+    from xrl.remote.cluster_query import ClusterQuery, Report
 
 #: With no actor named, this much of the end of each log is shown.
 _TAIL = 4 << 10
@@ -48,14 +48,14 @@ class _Reader:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._mid_line = False
 
-    def catch_up(self, inquiry: "Inquiry", report: "Report", actor: "Report") -> None:
+    def catch_up(self, query: "ClusterQuery", report: "Report", actor: "Report") -> None:
         from xrl.remote.cluster_query import worker_of
         from xrl.remote.protocol import worker_messages
 
         end = None
         while end is None or self._offset < end:
             question = worker_messages.AskLog(actor["id"], self._offset)
-            chunk = inquiry.ask(worker_of(report, actor), question, worker_messages.LogChunk)
+            chunk = query.ask(worker_of(report, actor), question, worker_messages.LogChunk)
             before, self._incarnation = self._incarnation, chunk.incarnation
             if before not in (-1, chunk.incarnation):
                 self._offset, end = 0, None
@@ -84,8 +84,8 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
     from xrl.remote.cluster_query import Silent, Unavailable, visible
 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    with target.inquiry(address, port) as inquiry:
-        report = inquiry.status(detail=True)
+    with target.query(address, port) as query:
+        report = query.status(detail=True)
         wanted = find_actor(report, actor) if actor else None
         readers: dict[str, _Reader] = {}
         if not (follow or wanted or report["actors"] or report["recent_deaths"]):
@@ -105,7 +105,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
                 prefix = "" if wanted else f"({_title(each)}) "
                 start = -_TAIL if key in old and not wanted else 0
                 try:
-                    readers.setdefault(key, _Reader(prefix, start)).catch_up(inquiry, report, each)
+                    readers.setdefault(key, _Reader(prefix, start)).catch_up(query, report, each)
                 except Unavailable as error:
                     if wanted and (each["state"] == "dead" or not follow):
                         raise _no_log(each, error) from None
@@ -121,7 +121,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
             if not follow:
                 return
             time.sleep(0.5)
-            report = inquiry.status(detail=True)
+            report = query.status(detail=True)
 
 
 def _no_log(actor: "Report", error: Exception) -> click.ClickException:
@@ -137,15 +137,15 @@ def stack(actor: str, address: str | None, port: int | None) -> None:
     from xrl.remote.cluster_query import Unavailable, visible, worker_of
     from xrl.remote.protocol import worker_messages
 
-    with target.inquiry(address, port) as inquiry:
-        report = inquiry.status(detail=True)
+    with target.query(address, port) as query:
+        report = query.status(detail=True)
         found = find_actor(report, actor)
         worker = worker_of(report, found)
         try:
-            text = inquiry.ask(
+            text = query.ask(
                 worker, worker_messages.AskStack(found["id"]), worker_messages.Stack
             ).text
-            sample = inquiry.ask(
+            sample = query.ask(
                 worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
             ).sample
         except Unavailable as error:

@@ -22,8 +22,8 @@ def status(address: str | None, port: int | None, as_json: bool, watch: bool) ->
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    with target.inquiry(address, port) as inquiry:
-        report: dict[str, Any] | str = inquiry.status()
+    with target.query(address, port) as query:
+        report: dict[str, Any] | str = query.status()
         while True:
             with console:  # one write, so that the screen does not flicker
                 if watch:
@@ -38,7 +38,7 @@ def status(address: str | None, port: int | None, as_json: bool, watch: bool) ->
                 return
             time.sleep(1)
             try:
-                report = inquiry.status()
+                report = query.status()
             except ConnectionError as error:
                 report = json.dumps({"error": str(error)}) if as_json else str(error)
 

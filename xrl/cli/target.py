@@ -11,7 +11,7 @@ from xrl.remote.system import shortage
 from xrl.remote.worker import reaper
 
 if TYPE_CHECKING:
-    from xrl.remote.cluster_query import Inquiry
+    from xrl.remote.cluster_query import ClusterQuery
 
 
 def flags(command: params.F) -> params.F:
@@ -25,11 +25,11 @@ def flags(command: params.F) -> params.F:
     return address(port(command))
 
 
-def inquiry(address: str | None, port: int | None) -> "Inquiry":
-    from xrl.remote.cluster_query import Inquiry
+def query(address: str | None, port: int | None) -> "ClusterQuery":
+    from xrl.remote.cluster_query import ClusterQuery
 
     shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort the command
-    return Inquiry(choose(address, port))
+    return ClusterQuery(choose(address, port))
 
 
 def choose(address: str | None, port: int | None) -> str:

@@ -13,7 +13,7 @@ from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 from xrl.remote.protocol import job_stats
 from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 from xrl.remote.serialize import codec, error_report, missing, pickle_diagnosis
-from xrl.remote.session_info import Ticket
+from xrl.remote.session_info import SessionInfo
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import (
@@ -30,7 +30,7 @@ from xrl.remote.transport.channel import (
 if TYPE_CHECKING:
     from xrl.remote.program.state import ProgramState
     from xrl.remote.protocol.worker_messages import Setup
-    from xrl.remote.transport.event_loop import Hub
+    from xrl.remote.transport.event_loop import EventLoop
 
 
 class Context(NamedTuple):
@@ -46,7 +46,7 @@ class Context(NamedTuple):
 class JobInfo:
     """What the client inside a job needs to know about it."""
 
-    hub: "Hub"
+    loop: "EventLoop"
     setup: "Setup"
     context: Context
     #: What it took over from its creator, and the snapshot and its folder if one came with that.
@@ -69,10 +69,10 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def ticket_of(job: JobInfo) -> Ticket:
+def session_info_of(job: JobInfo) -> SessionInfo:
     """For the actors that an actor, or a child process of it, creates."""
     spec, setup = job.setup.assignment.spec, job.program.setup if job.program else b""
-    return Ticket(
+    return SessionInfo(
         job.setup.master, job.setup.token, spec.session, env_vars=spec.program_env_vars, setup=setup
     )
 
@@ -105,7 +105,7 @@ def _no_blobs(index: int) -> Descriptor:
     raise LookupError("the call came without its shared values")
 
 
-class Host:
+class ActorHost:
     def __init__(self, hostname: str, on_shadow: Callable[[], None]) -> None:
         self.instance: Any = None
         #: Methods that an instance attribute of the same name has hidden.

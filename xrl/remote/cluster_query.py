@@ -1,16 +1,16 @@
-"""Looks into a cluster without joining it. Threads may share one `Inquiry`."""
+"""Looks into a cluster without joining it. Threads may share one `ClusterQuery`."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from xrl.remote import settings
-from xrl.remote.master_connection import MasterLink
+from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows, worker_messages
 from xrl.remote.protocol.master_messages import Answer, Status
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import NOTE, Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 N = TypeVar("N")
 Report = dict[str, Any]
@@ -26,17 +26,17 @@ class Silent(Unavailable):
     """It does not answer at all."""
 
 
-class Inquiry:
+class ClusterQuery:
     def __init__(self, address: str, token: str | None = None) -> None:
         private = address.startswith("ipc://")
-        self.address, self.hub = address, Hub()
+        self.address, self.loop = address, EventLoop()
         self.token = token or ("" if private else settings.read_token())
         self._numbers = itertools.count(1)
         self._questions: dict[int, Status] = {}
         self._answers: dict[int, Any] = {}
         self._channels: dict[str, Channel] = {}
-        self.master = MasterLink(
-            self.hub, address, self.token, settings.new_id(), self._repeat, self._on_answer
+        self.master = MasterConnection(
+            self.loop, address, self.token, settings.new_id(), self._repeat, self._on_answer
         )
 
     def _repeat(self) -> None:
@@ -54,36 +54,36 @@ class Inquiry:
     def status(self, detail: bool = False) -> Report:
         """With `detail`, also the dead actors, and the ids and routes that reach workers."""
         number = next(self._numbers)
-        with self.hub.changing():
+        with self.loop.changing():
             self._answers[number], self._questions[number] = None, Status(number, detail)
             self.master.send(self._questions[number])
         try:
             self.master.await_answer(lambda: self._answers[number])
             return status_rows.expand(self.address, self._answers[number])
         finally:
-            with self.hub.lock:
+            with self.loop.lock:
                 del self._answers[number], self._questions[number]
 
     def dial(self, name: str, places: list[str]) -> Channel:
-        return routes.dial(self.hub, name, places, self.master.ip, self.token, 2 * _PATIENCE - 1)
+        return routes.dial(self.loop, name, places, self.master.ip, self.token, 2 * _PATIENCE - 1)
 
     def ask(self, worker: Report | None, question: worker_messages.Note, expected: type[N]) -> N:
         """`worker` is from a detailed status."""
         if worker is None:
             raise Unavailable("It is on no worker now.")
         number = next(self._numbers)
-        with self.hub.changing():
+        with self.loop.changing():
             channel = self._channel_to(worker)
             self._answers[number] = None
             channel.send(NOTE, number, worker_messages.encode(question))
         try:
-            self.hub.wait(lambda: self._answers[number] or channel.closed, _PATIENCE)
+            self.loop.wait(lambda: self._answers[number] or channel.closed, _PATIENCE)
         finally:
-            with self.hub.lock:
+            with self.loop.lock:
                 answer = self._answers.pop(number)
         if isinstance(answer, expected):
             return answer
-        if isinstance(answer, worker_messages.Sorry):
+        if isinstance(answer, worker_messages.QueryFailed):
             raise Unavailable(answer.reason)
         raise Silent(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
 
@@ -115,14 +115,14 @@ class Inquiry:
             )
             yield chunk.data
 
-    def __enter__(self) -> "Inquiry":
+    def __enter__(self) -> "ClusterQuery":
         return self
 
     def __exit__(self, *exception: object) -> None:
         for channel in self._channels.values():
             channel.close()
         self.master.close()
-        self.hub.close()
+        self.loop.close()
 
 
 def worker_of(report: Report, actor: Report) -> Report | None:

@@ -100,7 +100,7 @@ def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
         if not ended_within(patience):
-            processes.kill_all(processes.children(pid) or [pid])  # a guardian then cleans up
+            processes.kill_all(processes.children(pid) or [pid])  # a reaper then cleans up
             if not ended_within(5):
                 os.kill(pid, signal.SIGKILL)
 
@@ -146,19 +146,19 @@ def main() -> None:
 
 
 def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | None) -> None:
-    # Imports wait until here, so that the guardian stays small and the template starts early.
-    from xrl.remote.transport.event_loop import Hub
-    from xrl.remote.worker.spawner import Starter
+    # Imports wait until here, so that the reaper stays small and the template starts early.
+    from xrl.remote.transport.event_loop import EventLoop
+    from xrl.remote.worker.spawner import Spawner
 
     files.raise_limit()
-    hub, endings = Hub(), []
+    loop, endings = EventLoop(), []
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: endings.append(_STOPPED))
-    starter = Starter(hub, shielded=bool(config and config.launch_id))
+    spawner = Spawner(loop, ignores_sigterm=bool(config and config.launch_id))
     if config and config.session:
-        starter.fork(config.session, config.preload, [])
+        spawner.fork(config.session, config.preload, [])
 
     from xrl.remote.master.server import MasterServer
     from xrl.remote.system import interrupts
@@ -167,14 +167,14 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     interrupts.disable()
     port = None
     if plan["listen"]:
-        port = MasterServer(hub, plan["listen"], plan["token"], plan["liveness"]).chosen_port
+        port = MasterServer(loop, plan["listen"], plan["token"], plan["liveness"]).chosen_port
     worker = None
     if config and lifeline is not None:
         from xrl.remote.worker.worker import Worker
 
         reaper.sweep()
-        worker = Worker(hub, config, starter)
-        hub.watch(lifeline, lambda: endings.append("lost its guardian process"))
+        worker = Worker(loop, config, spawner)
+        loop.watch(lifeline, lambda: endings.append("lost its reaper process"))
 
     def on_signal() -> None:
         os.read(signals, 4096)
@@ -191,15 +191,15 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
             with suppress(OSError):
                 print(f"The worker {endings[-1]}, so it ends.", file=sys.stderr, flush=True)
 
-    hub.watch(signals, on_signal)
+    loop.watch(signals, on_signal)
     if config and config.exit_after:
-        hub.every(0.25, check_master)
+        loop.every(0.25, check_master)
     if plan["parent"]:
-        hub.every(0.25, check_parent)
+        loop.every(0.25, check_parent)
     report_ready(str(port or ""))
     while not endings:
         try:
-            hub.wait(lambda: endings, background=True)
+            loop.wait(lambda: endings, background=True)
         except OSError as error:
             # Callers can take the last descriptor, and then a periodic look at /proc fails.
             if error.errno not in (errno.EMFILE, errno.ENFILE):

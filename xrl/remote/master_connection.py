@@ -14,7 +14,7 @@ from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.protocol.master_messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Welcome
 from xrl.remote.settings import LIVENESS, split_address, token_path
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 #: The longest control message, in bytes.
 MAX_MESSAGE = 64 << 20
@@ -56,10 +56,10 @@ def resolve(address: str) -> tuple[str, str]:
     return ip, f"tcp://{ip}:{port}"
 
 
-class MasterLink:
+class MasterConnection:
     def __init__(
         self,
-        hub: Hub,
+        loop: EventLoop,
         address: str,
         token: str,
         identity: str,
@@ -71,7 +71,7 @@ class MasterLink:
         self.liveness = LIVENESS
         self.connected = self.closed = False
         self.on_change: Callable[[], None] = lambda: None
-        self._hub, self._introduce, self._on_message = hub, introduce, on_message
+        self._loop, self._introduce, self._on_message = loop, introduce, on_message
         self._failures: list[str] = []
         self._other_protocol: int | None = None
         self._token, self._identity, self._looking_up = token, identity, False
@@ -79,7 +79,7 @@ class MasterLink:
 
     def _connect(self, endpoint: str) -> None:
         self._sock = zmq_socket.Socket(
-            self._hub,
+            self._loop,
             zmq.DEALER,
             self._on_frames,
             routing_id=self._identity.encode(),
@@ -99,8 +99,8 @@ class MasterLink:
 
         def look_up() -> None:
             with suppress(ClusterConnectionError):
-                self._hub.soon(partial(move, *resolve(self.address)))
-            self._hub.soon(lambda: self._hub.later(_LOOK_UP_EVERY, allow_another))
+                self._loop.soon(partial(move, *resolve(self.address)))
+            self._loop.soon(lambda: self._loop.later(_LOOK_UP_EVERY, allow_another))
 
         def move(ip: str, endpoint: str) -> None:
             if ip != self.ip and not (self.connected or self.closed):
@@ -141,7 +141,7 @@ class MasterLink:
         try:
             message = _decoder.decode(data[len(PREFIX) :])
         except (ValueError, msgspec.DecodeError, RecursionError):
-            return  # raised in the hub, it would end a worker and all its jobs
+            return  # raised in the event loop, it would end a worker and all its jobs
         if isinstance(message, Welcome):
             self.liveness, self.connected = message.liveness, True
             self.on_change()
@@ -155,7 +155,7 @@ class MasterLink:
 
     def await_answer(self, answered: Callable[[], object]) -> None:
         """Wait for a first answer, or raise an error that says what is wrong."""
-        self._hub.wait(
+        self._loop.wait(
             lambda: answered() or len(self._failures) == 3 or self._other_protocol is not None,
             LIVENESS / 2,
         )

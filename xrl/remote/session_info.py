@@ -7,14 +7,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xrl.remote.settings import TICKET
+from xrl.remote.settings import PARENT_VARIABLE
 
 PLACEMENT_TIMEOUT = 300
 #: No program starts if one variable of its environment is over 128 KB.
 _LONGEST_VARIABLE = 64 << 10
 
 
-class Ticket(NamedTuple):
+class SessionInfo(NamedTuple):
     """What a process needs to join a program's cluster, share its names, and create its actors."""
 
     address: str
@@ -28,25 +28,25 @@ class Ticket(NamedTuple):
     placement_timeout: float | None = PLACEMENT_TIMEOUT
 
 
-def publish(ticket: Ticket | None) -> None:
-    """Leave `ticket` for the children that are started from now on.
+def publish(info: SessionInfo | None) -> None:
+    """Leave `info` for the children that are started from now on.
 
     The environment reaches a spawned child before it runs the script's top level. But a fork
-    server that is already running keeps its old environment, so the ticket also goes where
+    server that is already running keeps its old environment, so the info also goes where
     `multiprocessing` keeps what each child inherits.
     """
-    text = ticket and _encode(ticket)
+    text = info and _encode(info)
     too_long = len(text or "") > _LONGEST_VARIABLE
-    if ticket is None:
-        os.environ.pop(TICKET, None)
+    if info is None:
+        os.environ.pop(PARENT_VARIABLE, None)
     else:
-        os.environ[TICKET] = _encode(Ticket(*ticket[:3]) if too_long else ticket)
+        os.environ[PARENT_VARIABLE] = _encode(SessionInfo(*info[:3]) if too_long else info)
     if too_long or "multiprocessing" in sys.modules:
-        _inherited()[TICKET] = text
+        _inherited()[PARENT_VARIABLE] = text
 
 
-def _encode(ticket: Ticket) -> str:
-    return json.dumps({**ticket._asdict(), "setup": binascii.b2a_base64(ticket.setup).decode()})
+def _encode(info: SessionInfo) -> str:
+    return json.dumps({**info._asdict(), "setup": binascii.b2a_base64(info.setup).decode()})
 
 
 def _inherited() -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _inherited() -> dict[str, Any]:
     return config
 
 
-def from_parent() -> Ticket | None:
+def from_parent() -> SessionInfo | None:
     """None unless this is a `multiprocessing` child of a connected program."""
     processes = sys.modules.get("multiprocessing")
     # A spawned child runs the entry script's top level before it knows its parent.
@@ -64,8 +64,8 @@ def from_parent() -> Ticket | None:
         processes.parent_process() is not None
         or getattr(processes.current_process(), "_inheriting", False)
     )
-    text = is_child and _inherited().get(TICKET, os.environ.get(TICKET))
+    text = is_child and _inherited().get(PARENT_VARIABLE, os.environ.get(PARENT_VARIABLE))
     if not text:
         return None
     fields = json.loads(text)
-    return Ticket(**{**fields, "setup": binascii.a2b_base64(fields["setup"])})
+    return SessionInfo(**{**fields, "setup": binascii.a2b_base64(fields["setup"])})

@@ -14,8 +14,8 @@ LIVENESS = 10.0
 LEAVING = 20.0
 #: Libraries whose pickles may not load under another version.
 KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
-#: The variable that leads a `multiprocessing` child to its parent's cluster: a Ticket, in JSON.
-TICKET = "XRL_PARENT"
+#: The variable that leads a `multiprocessing` child to its parent's cluster: a SessionInfo, in JSON.
+PARENT_VARIABLE = "XRL_PARENT"
 
 
 def new_id() -> str:

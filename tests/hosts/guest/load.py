@@ -86,8 +86,10 @@ class Load:
         call = f"saved{next(self._numbers)}"
         try:
             if slot is self.slots[-1]:
-                keeper = self.slots[-2].actor
-                before, after = keeper.apply(checkpoint_of, slot.actor, call).get(timeout=patience)
+                supervisor = self.slots[-2].actor
+                before, after = supervisor.apply(checkpoint_of, slot.actor, call).get(
+                    timeout=patience
+                )
             else:
                 before, after = checkpoint_of(slot.actor, call)
         except Exception as error:
@@ -174,7 +176,7 @@ class Load:
 
     def restore_idle(self, patience):
         """After `settle`: save the idle actor, and crash it to see what was stored."""
-        keeper, idle = self.slots[-2:]
+        supervisor, idle = self.slots[-2:]
 
         def save():
             if all(self._checkpoint(idle, patience) for _ in range(3)):
@@ -182,7 +184,7 @@ class Load:
 
         save()
         with suppress(xrl.ActorDiedError):
-            keeper.actor.apply(crash, idle.actor).get(timeout=patience)
+            supervisor.actor.apply(crash, idle.actor).get(timeout=patience)
         save()
         broken, self.broken = self.broken, []
         return broken

@@ -54,7 +54,7 @@ class Worker(Peer):
     def introduce(self):
         jobs = self.jobs.values()
         running, up = [job.assignment for job in jobs], [job.up for job in jobs if job.up]
-        self.send(m.Enlist(self.info, running, up, [*self.ended.values()], self.leaving))
+        self.send(m.RegisterWorker(self.info, running, up, [*self.ended.values()], self.leaving))
 
     def obey(self, order):
         if isinstance(order, m.StartJob):

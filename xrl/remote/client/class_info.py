@@ -10,7 +10,7 @@ import msgspec
 FORWARDED = ("__call__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__")
 
 
-class Interface(msgspec.Struct, array_like=True):
+class ClassInfo(msgspec.Struct, array_like=True):
     class_name: str
     wait: bool
     #: Each method's positional parameters.
@@ -18,18 +18,18 @@ class Interface(msgspec.Struct, array_like=True):
     #: Methods that cannot be called from outside, and what they are.
     unsupported: dict[str, str]
     #: Methods that `__init__` may hide behind an attribute.
-    doubtful: list[str]
+    maybe_shadowed: list[str]
     has_iter: bool
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
     @staticmethod
-    def decode(data: bytes) -> "Interface":
-        return msgspec.msgpack.decode(data, type=Interface)
+    def decode(data: bytes) -> "ClassInfo":
+        return msgspec.msgpack.decode(data, type=ClassInfo)
 
 
-def describe(cls: type, wait: bool) -> Interface:
+def describe(cls: type, wait: bool) -> ClassInfo:
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
     methods, unsupported = {}, {}
     for name, member in members.items():
@@ -44,8 +44,10 @@ def describe(cls: type, wait: bool) -> Interface:
                 unsupported[name] = "an `async def` method"
             elif inspect.isgeneratorfunction(function):
                 unsupported[name] = "a generator"
-    doubtful = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
-    return Interface(cls.__name__, wait, methods, unsupported, doubtful, "__iter__" in members)
+    maybe_shadowed = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
+    return ClassInfo(
+        cls.__name__, wait, methods, unsupported, maybe_shadowed, "__iter__" in members
+    )
 
 
 def parameters(member: Any) -> list[str]:

@@ -13,26 +13,26 @@ from xrl.remote import actor_host, settings
 from xrl.remote.client import descriptors
 from xrl.remote.client.future import Future
 from xrl.remote.client.link import Link
-from xrl.remote.client.output import Errands, log
+from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
 from xrl.remote.client.project import Project, find_declared, find_package
 from xrl.remote.client.ref import Request
 from xrl.remote.client.session import Connection, is_private
-from xrl.remote.client.worker_link import HostLink
+from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.master_connection import MasterLink
+from xrl.remote.master_connection import MasterConnection
 from xrl.remote.program import capture
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import status_rows
 from xrl.remote.protocol.master_messages import Cause
-from xrl.remote.session_info import Ticket
+from xrl.remote.session_info import SessionInfo
 from xrl.remote.system import processes, shortage
 from xrl.remote.transport import routes, zmq_socket
 from xrl.remote.transport.channel import Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 if TYPE_CHECKING:
-    from xrl.remote.client.local_cluster import PrivateCluster
+    from xrl.remote.client.local_cluster import LocalCluster
 
 #: How long a caller polls for a reply before it sleeps.
 _PATIENCE = 0.0003
@@ -44,24 +44,27 @@ _QUIET = 60.0
 
 class Client:
     def __init__(
-        self, ticket: Ticket, cluster: "PrivateCluster | None", project: Project | None
+        self, info: SessionInfo, cluster: "LocalCluster | None", project: Project | None
     ) -> None:
         self.id = settings.new_id()
-        self.address, self.session = ticket.address, ticket.session or self.id
-        self.connection = Connection(ticket.address)
+        self.address, self.session = info.address, info.session or self.id
+        self.connection = Connection(info.address)
         self.abandoned = False
         self._job, self.cluster = actor_host.job, cluster
         self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = capture.script_source()
-        self.amend(ticket.files, ticket.modules, None)
+        self.amend(info.files, info.modules, None)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
-        self.ticket = ticket._replace(
-            token=ticket.token or settings.read_token(), session=self.session
+        self.session_info = info._replace(
+            token=info.token or settings.read_token(), session=self.session
         )
-        self.printing, self._callbacks = Errands("xrl-output"), Errands("xrl-callbacks")
+        self.printing, self._callbacks = (
+            SerialExecutor("xrl-output"),
+            SerialExecutor("xrl-callbacks"),
+        )
         self._links: dict[str, Link] = {}
-        self._hosts: dict[str, HostLink] = {}
+        self._hosts: dict[str, WorkerLink] = {}
         self._questions: dict[int, m.Message] = {}
         self._answers: dict[int, Any] = {}
         self._question_numbers = itertools.count()
@@ -73,17 +76,17 @@ class Client:
             cluster.await_ready()
         with shortage.explained("This process cannot connect, because it"):
             shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
-        self.hub = self._job.hub if self._job else Hub(_PATIENCE)
+        self.loop = self._job.loop if self._job else EventLoop(_PATIENCE)
         self._connect()
 
     def _connect(self) -> None:
         master = None
         try:
-            with self.hub.changing():
-                self.master = master = MasterLink(
-                    self.hub,
+            with self.loop.changing():
+                self.master = master = MasterConnection(
+                    self.loop,
                     self.address,
-                    self.ticket.token,
+                    self.session_info.token,
                     self.id,
                     self._join,
                     self._from_master,
@@ -91,14 +94,14 @@ class Client:
                 master.on_change = self._on_master_change
             if self._job is None:  # a job carries on without a master, like any connected client
                 master.await_welcome()
-                self.hub.start_background()
+                self.loop.start_background()
             else:
                 self._on_master_change()
         except BaseException:
             if master is not None:
                 master.close()
             if self._job is None:
-                self.hub.close()
+                self.loop.close()
                 zmq_socket.flush_context()
             raise
 
@@ -108,7 +111,7 @@ class Client:
 
     @property
     def env_vars(self) -> dict[str, str]:
-        return dict(self.ticket.env_vars)
+        return dict(self.session_info.env_vars)
 
     def amend(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
         """Take up what a repeated `connect` asks for."""
@@ -167,7 +170,7 @@ class Client:
             self._absence_checks = None
             return
         self._absence_checks += 1
-        self.hub.later(self.liveness / 20, self._check_absence)
+        self.loop.later(self.liveness / 20, self._check_absence)
         if self._absence_checks > 6:
             for link in list(self._links.values()):
                 if is_private(self.address):
@@ -184,17 +187,17 @@ class Client:
     def _ask(self, question: Callable[[int], m.Message]) -> Any:
         number = next(self._question_numbers)
         try:
-            with self.hub.changing():
+            with self.loop.changing():
                 self._questions[number] = question(number)
                 self.master.send(self._questions[number])
                 # At least one more check, so that a loop of retries does not spin.
                 checks = max(self._absence_checks or 0, 6)
-            self.hub.wait(lambda: number in self._answers or (self._absence_checks or 0) > checks)
+            self.loop.wait(lambda: number in self._answers or (self._absence_checks or 0) > checks)
             if number not in self._answers:
                 raise ClusterConnectionError(self._trouble())
             return self._answers[number]
         finally:
-            with self.hub.lock:
+            with self.loop.lock:
                 self._questions.pop(number, None)
                 self._answers.pop(number, None)
 
@@ -211,7 +214,7 @@ class Client:
     def add_program(self, request: Request) -> Request:
         """Extend a constructor's request with the state of this program, and its files."""
         (body, buffers, blobs), job = request, self._job
-        state = capture.capture(self._script, self.ticket.setup, is_private(self.address))
+        state = capture.capture(self._script, self.session_info.setup, is_private(self.address))
         if self.project is not None:
             state, files = self.project.ship(state)
             blobs = [*blobs, files]
@@ -225,12 +228,12 @@ class Client:
         return pickle.dumps((pickle.dumps(state), body)), buffers, blobs
 
     def _run_finalizers(self) -> None:
-        with self.hub.changing():
-            self.hub.run_soon_actions()
+        with self.loop.changing():
+            self.loop.run_soon_actions()
 
     def create(self, spec: m.ActorSpec, request: Request) -> OwnerLink:
         self._run_finalizers()  # a handle that was just dropped frees its slot for this actor
-        with self.hub.changing():
+        with self.loop.changing():
             if self.master.closed:
                 raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
             link = self._links[spec.id] = OwnerLink(self, spec, request)
@@ -239,18 +242,18 @@ class Client:
 
     def give_up(self, actors: list[str]) -> None:
         """End whichever of these have been asked for."""
-        with self.hub.changing():
+        with self.loop.changing():
             for link in [*filter(None, map(self._links.get, actors))]:
                 link.end("was given up before it had started", 0)
 
     def borrow(self, actor: str, class_name: str, name: str | None) -> Link:
-        with self.hub.changing():
+        with self.loop.changing():
             if actor not in self._links:
                 self._links[actor] = Link(self, actor, class_name, name)
                 self.master.send(m.Watch(actor))
             if not self._has_borrowed:
                 self._has_borrowed = True
-                self.hub.every(_HANG_UP_EVERY, self._hang_up_unused)
+                self.loop.every(_HANG_UP_EVERY, self._hang_up_unused)
             self._links[actor].borrowers += 1
             return self._links[actor]
 
@@ -266,27 +269,29 @@ class Client:
         descriptors.make_room()
         # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
         liveness = max(self.liveness - 1, 2)
-        return routes.dial(self.hub, name, places, self.master.ip, self.ticket.token, liveness)
+        return routes.dial(
+            self.loop, name, places, self.master.ip, self.session_info.token, liveness
+        )
 
-    def host_link(self, host: m.Host | None) -> HostLink | None:
+    def worker_link(self, host: m.WorkerAddress | None) -> WorkerLink | None:
         if host is None:
             return None
         if host.id not in self._hosts or self._hosts[host.id].channel.closed:
             self._compare_libraries(host)
             try:
-                self._hosts[host.id] = HostLink(self, host)
+                self._hosts[host.id] = WorkerLink(self, host)
             except OSError:
                 return None
         return self._hosts[host.id]
 
-    def redial(self, host: m.Host) -> None:
+    def redial(self, host: m.WorkerAddress) -> None:
         """Without this channel a worker holds our actors' output back, and takes us for gone."""
         for link in self._links.values():
             if isinstance(link, OwnerLink) and not link.finished and link.is_on(host):
-                self.host_link(host)
+                self.worker_link(host)
                 return
 
-    def _compare_libraries(self, host: m.Host) -> None:
+    def _compare_libraries(self, host: m.WorkerAddress) -> None:
         if not host.libraries or self._job is not None:
             return
         ours = self._versions = self._versions or settings.library_versions()
@@ -297,7 +302,7 @@ class Client:
     def notify(self, message: str) -> None:
         if message not in self._notified:
             self._notified.add(message)
-            self.hub.later(_QUIET, partial(self._notified.discard, message))
+            self.loop.later(_QUIET, partial(self._notified.discard, message))
             self.printing.post(partial(log.warning, "%s", message))
 
     def call_back(
@@ -306,31 +311,31 @@ class Client:
         """`at_once` is for our own code, which must not queue behind the user's callbacks."""
 
         def on_done(future: Future[Any]) -> None:
-            self.hub.eager -= 1
+            self.loop.eager -= 1
             if at_once:
                 callback(future)
             else:
                 self._callbacks.post(partial(callback, future))
 
-        with self.hub.changing():
-            self.hub.want_eagerly()
+        with self.loop.changing():
+            self.loop.want_eagerly()
             future._listen(on_done)
 
     # Ending.
 
     def close(self) -> None:
-        hub, cause = self.hub, "ended with its owner, which disconnected"
+        loop, cause = self.loop, "ended with its owner, which disconnected"
         try:
             self._collect_last_output(cause)
         finally:
-            with hub.changing():
+            with loop.changing():
                 for link in list(self._links.values()):
                     link.finish(m.Death("is out of reach after xrl.disconnect()", Cause.ENDED))
                 for host in self._hosts.values():
                     host.channel.close()
                 self.master.send(m.Goodbye("disconnected"))
                 self.master.close()
-            hub.close()
+            loop.close()
             zmq_socket.flush_context()
             if self.cluster is not None:
                 self.cluster.stop(patience=1)
@@ -338,7 +343,7 @@ class Client:
             self._callbacks.finish(0.5)
 
     def _collect_last_output(self, cause: str) -> None:
-        with self.hub.changing():
+        with self.loop.changing():
             owned = [link for link in self._links.values() if isinstance(link, OwnerLink)]
             for link in owned:
                 link.end(cause, _EXIT_GRACE)
@@ -348,14 +353,14 @@ class Client:
                 owned.pop()
             return not owned or not self.master.connected
 
-        self.hub.wait(all_ended, _EXIT_GRACE + 0.4)
-        with self.hub.changing():
+        self.loop.wait(all_ended, _EXIT_GRACE + 0.4)
+        with self.loop.changing():
             hosts = list(self._hosts.values())
             for host in hosts:
                 host.flush()
-        self.hub.wait(lambda: not any(host.flushing for host in hosts), 0.2)
+        self.loop.wait(lambda: not any(host.flushing for host in hosts), 0.2)
 
     def abandon(self) -> None:
         """We are the child of a fork. The sockets and the actors stay the parent's."""
         self.abandoned = True
-        self.hub.abandon()
+        self.loop.abandon()

@@ -82,21 +82,21 @@ def _subclass(cls: type, qualname: str, **members: Any) -> type:
     names = {"__module__": cls.__module__, "__qualname__": qualname, "__doc__": cls.__doc__}
     metaclass: Any = type(cls)
     has_hook = any("__init_subclass__" in vars(base) for base in cls.__mro__[:-1])
-    bases = (_muffler(), cls) if has_hook else (cls,)
+    bases = (_skip_init_subclass(), cls) if has_hook else (cls,)
     return cast(type, metaclass(cls.__name__, bases, {**names, "__slots__": (), **members}))
 
 
-def _muffler() -> type:
+def _skip_init_subclass() -> type:
     """Hides our subclass from `__init_subclass__`, which might register it, or want keywords."""
 
-    class Muffler:
+    class SkipInitSubclass:
         __slots__ = ()
 
         def __init_subclass__(cls, **keywords: Any) -> None:
-            if Muffler not in cls.__bases__:
+            if SkipInitSubclass not in cls.__bases__:
                 super().__init_subclass__(**keywords)
 
-    return Muffler
+    return SkipInitSubclass
 
 
 class _Constructor:

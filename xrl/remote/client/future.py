@@ -47,7 +47,7 @@ class Failure:
     __del__ = log_if_unread
 
 
-class Raised(Failure):
+class RaisedInActor(Failure):
     """An exception from the actor's own code."""
 
     def __init__(self, body: Bytes, where: str) -> None:
@@ -93,7 +93,7 @@ class Future(Generic[T]):
                 listener(self)
 
     def _listen(self, listener: "Callable[[Future[T]], object]") -> None:
-        """Call `listener` once settled. Both happen under the hub's lock."""
+        """Call `listener` once settled. Both happen under the loop's lock."""
         if self._outcome is not None:
             listener(self)
         elif self._listeners is None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xrl.remote.client import session
-from xrl.remote.client.class_info import FORWARDED, Interface
+from xrl.remote.client.class_info import FORWARDED, ClassInfo
 from xrl.remote.client.future import Future
 from xrl.remote.client.link import IS_METHOD
 from xrl.remote.client.ref import pack
@@ -33,7 +33,7 @@ class Method:
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._handle._xrl_interface.wait:
+        if self._handle._xrl_class.wait:
             return _ask(self._handle, CALL, self._name, args, kwargs, self._parameters)
         return self.future(*args, **kwargs)
 
@@ -50,7 +50,7 @@ class _Unsupported(Method):
     __slots__ = ()
 
     def future(self, /, *args: Any, **kwargs: Any) -> Any:
-        interface = self._handle._xrl_interface
+        interface = self._handle._xrl_class
         raise TypeError(
             f"{interface.class_name}.{self._name} is {interface.unsupported[self._name]}, which an "
             "actor cannot serve yet. Call it from a plain method that returns the finished value."
@@ -73,7 +73,7 @@ def _ask(
     return link.call(kind, name, pack(name, args, kwargs or {}, parameters), handle)
 
 
-def _method_property(name: str, interface: Interface) -> property:
+def _method_property(name: str, interface: ClassInfo) -> property:
     kind = _Unsupported if name in interface.unsupported else Method
     parameters = interface.methods[name]
 
@@ -91,14 +91,14 @@ def _blocking(name: str) -> Any:
 
 class Handle:
     __slots__ = ("__weakref__", "_xrl_link", "_xrl_owner")
-    _xrl_interface: ClassVar[Interface]
+    _xrl_class: ClassVar[ClassInfo]
     _xrl_encoded: ClassVar[bytes]
     # IPython then asks for no `_repr_html_` and the like, each of which would wait for the actor.
     _ipython_canary_method_should_not_exist_ = True
 
     def __init__(self, link: "Link", owner: bool) -> None:
         self._xrl_link, self._xrl_owner = link, owner
-        link.shadowed.update(self._xrl_interface.doubtful)
+        link.shadowed.update(self._xrl_class.maybe_shadowed)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_xrl") or name[:2] == name[-2:] == "__":
@@ -110,7 +110,7 @@ class Handle:
         if name.startswith("_xrl"):
             object.__setattr__(self, name, value)
             return
-        if name in self._xrl_interface.methods:
+        if name in self._xrl_class.methods:
             self._xrl_link.shadowed.add(name)
         Method(self, "__setattr__", ("name", name))(name, value)
 
@@ -121,7 +121,7 @@ class Handle:
         """Run the class's own `destroy` method if it has one, then close the actor."""
         link = self._xrl_link.here()
         try:
-            if "destroy" not in self._xrl_interface.methods or link.failure:
+            if "destroy" not in self._xrl_class.methods or link.failure:
                 return None
             future = Method(self, "destroy", ()).future(*args, **kwargs)
             if link.is_self:
@@ -160,10 +160,10 @@ class Handle:
 
 @functools.lru_cache(maxsize=256)
 def handle_class(encoded: bytes) -> type[Handle]:
-    interface = Interface.decode(encoded)
+    interface = ClassInfo.decode(encoded)
     members: dict[str, Any] = {
         "__slots__": (),
-        "_xrl_interface": interface,
+        "_xrl_class": interface,
         "_xrl_encoded": encoded,
     }
     for name in interface.methods.keys() - {"destroy"}:
@@ -176,7 +176,7 @@ def handle_class(encoded: bytes) -> type[Handle]:
 
 def _borrow(actor: str, name: str | None, encoded: bytes, address: str) -> Handle:
     cls = handle_class(encoded)
-    return cls(session.current(address).borrow(actor, cls._xrl_interface.class_name, name), False)
+    return cls(session.current(address).borrow(actor, cls._xrl_class.class_name, name), False)
 
 
 def link_of(actor: Any, function: str) -> "Link":

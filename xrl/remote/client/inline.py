@@ -9,7 +9,7 @@ from typing import Any
 
 from xrl.remote import actor_host
 from xrl.remote.client import failure
-from xrl.remote.client.future import Failure, Future, Raised
+from xrl.remote.client.future import Failure, Future, RaisedInActor
 from xrl.remote.client.link import IS_METHOD
 from xrl.remote.client.output import run_logged
 from xrl.remote.client.ref import Request
@@ -37,9 +37,9 @@ class InlineLink:
         self.failure: Failure | None = None
         self.created: Future[Any]
         self._context = actor_host.Context(spec.name, socket.gethostname(), spec.index, 0)
-        self._host = actor_host.Host(self._context.host, self._on_shadow)
+        self._host = actor_host.ActorHost(self._context.host, self._on_shadow)
         self._turn = threading.RLock()
-        self.hub = SimpleNamespace(lock=self._turn)
+        self.loop = SimpleNamespace(lock=self._turn)
         self._running_in: int | None = None
         self._queue: deque[tuple[Future[Any], int, Request]] = deque()
 
@@ -110,7 +110,7 @@ class InlineLink:
             self._running_in = None
             actor_host.inline_context.reset(outer)
         if kind == kinds.ERROR:
-            return Raised(body, f"{name} of {self.label}")
+            return RaisedInActor(body, f"{name} of {self.label}")
         if kind == kinds.METHOD:
             return [IS_METHOD]
         return body, [memory.private_copy(buffer) for buffer in buffers]
@@ -193,7 +193,7 @@ class InlineClient:
     def call_back(
         self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = True
     ) -> None:
-        with future._link.hub.lock:
+        with future._link.loop.lock:
             future._listen(lambda done: run_logged(lambda: callback(done)))
 
     def status(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from xrl.remote.client.handle import Method
 from xrl.remote.client.options import check
 from xrl.remote.system import files, memory
 from xrl.remote.transport import unix_channel
-from xrl.remote.transport.channel import COLLECT, INLINE, OPEN_LANE
+from xrl.remote.transport.channel import LANE_RESULT, OPEN_LANE, SMALL_MESSAGE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller looks whether the actor has been given up. A death closes the socket
@@ -58,8 +58,8 @@ class Lane:
         """Run the function once. Earlier ordinary calls from this process finish first."""
         if type(self._outcome) is bool:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
-        if len(request := b"." + data) > INLINE + 1:
-            raise ValueError(f"A lane takes {INLINE} bytes at most. Put more in its memory.")
+        if len(request := b"." + data) > SMALL_MESSAGE + 1:
+            raise ValueError(f"A lane takes {SMALL_MESSAGE} bytes at most. Put more in its memory.")
         calls = self._link._calls
         if calls.sent or calls.unsent:
             self._link.wait(lambda: not (calls.sent or calls.unsent), None)
@@ -95,7 +95,7 @@ class Lane:
     def _receive(self) -> bytes:
         while self._link._calls.channel is self._channel:
             try:
-                return self._sock.recv(INLINE)
+                return self._sock.recv(SMALL_MESSAGE)
             except BlockingIOError:
                 continue
             except OSError as error:
@@ -106,7 +106,7 @@ class Lane:
 
     def _discard_late_reply(self) -> None:
         with suppress(OSError):  # there was none
-            self._sock.recv(INLINE, socket.MSG_DONTWAIT)
+            self._sock.recv(SMALL_MESSAGE, socket.MSG_DONTWAIT)
 
     def _collect(self, key: bytes) -> Future[Any]:
         link = self._link
@@ -114,7 +114,7 @@ class Lane:
             lost: Future[Any] = Future(link, self._name, None)
             lost._settle(failure.write(link.label, link.view.death, self._name, restarted=True))
             return lost
-        return link.submit(COLLECT, self._name, (key, (), ()), self._handle)
+        return link.submit(LANE_RESULT, self._name, (key, (), ()), self._handle)
 
 
 def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | None:

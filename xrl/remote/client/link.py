@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client import failure, session
 from xrl.remote.client.calls import WINDOW, Calls, fail, window_for
-from xrl.remote.client.future import Failure, Future, Raised
+from xrl.remote.client.future import Failure, Future, RaisedInActor
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import (
     CallCancelledError,
@@ -16,7 +16,7 @@ from xrl.remote.exceptions import (
     ResourceError,
 )
 from xrl.remote.protocol import master_messages
-from xrl.remote.protocol.master_messages import ActorView, Cause, Death, End, Host, Phase
+from xrl.remote.protocol.master_messages import ActorView, Cause, Death, End, Phase, WorkerAddress
 from xrl.remote.settings import format_size
 from xrl.remote.system import shortage
 from xrl.remote.system.interrupts import hold, release
@@ -36,7 +36,7 @@ CLOSE_GRACE = 3.0
 
 class Link:
     def __init__(self, client: "Client", actor: str, class_name: str, name: str | None) -> None:
-        self.client, self.hub = client, client.hub
+        self.client, self.loop = client, client.loop
         self.id, self.class_name, self.name = actor, class_name, name
         self.view = ActorView(actor, 0, 0, 0, Phase.WAITING)
         self.is_self = actor == client.hosted_actor
@@ -60,7 +60,7 @@ class Link:
     def label(self) -> str:
         return master_messages.label(self.class_name, self.name, self.view.number)
 
-    def is_on(self, host: Host) -> bool:
+    def is_on(self, host: WorkerAddress) -> bool:
         return self.view.host is not None and self.view.host.id == host.id
 
     def here(self) -> "Link":
@@ -86,7 +86,7 @@ class Link:
         future: Future[Any] = Future(self, name, (handle, request[2]) if request[2] else handle)
         calls, held = self._calls, hold()
         try:
-            with self.hub.lock:
+            with self.loop.lock:
                 channel = calls.channel
                 if self.failure is not None:
                     future._settle(self.failure)
@@ -105,7 +105,7 @@ class Link:
         finally:
             release(held)
         if len(calls.sent) & 63 == 63:  # in a long run of submissions, keep the replies moving
-            self.hub.wait(lambda: False, 0)
+            self.loop.wait(lambda: False, 0)
         return future
 
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
@@ -160,12 +160,12 @@ class Link:
                 CallCancelledError, f"{future._describe()} was cancelled.", expected=True
             )
         host = self.view.host.name if self.view.host else "?"
-        return Raised(body, f"{future._name} of {self.label} on {host}")
+        return RaisedInActor(body, f"{future._name} of {self.label} on {host}")
 
     def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
         if self.is_self and timeout != 0:
             self.refuse_to_wait_for_self()
-        if self.hub.wait(ready, timeout):
+        if self.loop.wait(ready, timeout):
             return True
         if self.client.abandoned:
             raise RemoteError(
@@ -181,11 +181,11 @@ class Link:
             )
 
     def cancel(self, future: Future[Any]) -> None:
-        with self.hub.changing():
+        with self.loop.changing():
             if future._outcome is None and self._calls.withdraw(future):
                 future._settle(self._outcome(kinds.CANCELLED, b"", future))
         # The job answers even in mid-call, unless that call holds the GIL.
-        self.hub.wait(lambda: future._number not in self._calls.cancelling, 1.0)
+        self.loop.wait(lambda: future._number not in self._calls.cancelling, 1.0)
 
     # The channel.
 
@@ -220,12 +220,12 @@ class Link:
         pass
 
     def _are_on_host(self, blobs: Sequence[Descriptor]) -> bool:
-        host = self.client.host_link(self.view.host)
+        host = self.client.worker_link(self.view.host)
         if host is None:
             self._on_break("its worker cannot be reached")
         return host is not None and host.has(blobs, self._on_upload)
 
-    def _on_upload(self, host: Host, trouble: str) -> None:
+    def _on_upload(self, host: WorkerAddress, trouble: str) -> None:
         # The actor may have restarted elsewhere since the upload began.
         if trouble and self._calls.channel is not None and self.is_on(host):
             self._on_break(trouble)
@@ -239,7 +239,7 @@ class Link:
             patience = 0
         elif (left := self._overdue_at - monotonic()) > 0:
             patience = min(patience, left)
-        self._stop_waiting = self.hub.later(patience, lambda: self._give_up(reason))
+        self._stop_waiting = self.loop.later(patience, lambda: self._give_up(reason))
 
     def _strand(self) -> None:
         self._stranded_in = self._stranded_in or self._calls.running()
@@ -295,7 +295,7 @@ class Link:
         if not self.view.moving:
             return
         if last := next(reversed(self._calls.sent.values()), None):
-            last._listen(lambda _: self.hub.soon(self._move))
+            last._listen(lambda _: self.loop.soon(self._move))
         else:
             self.client.tell_master(master_messages.Drained(self.id, self.view.incarnation))
 
@@ -328,7 +328,7 @@ class Link:
 
     def end(self, cause: str, grace: float) -> None:
         """Have the actor ended. With a grace period, the call that it is in may still answer."""
-        with self.hub.changing():
+        with self.loop.changing():
             if self.view.phase is Phase.DEAD or (self.ending and self.ending.grace <= grace):
                 return
             self.ending = End(self.id, cause, grace)
@@ -340,7 +340,7 @@ class Link:
 
     def dropped(self) -> None:
         if not self.shared:
-            self.hub.soon(lambda: self.end("was dropped by its owner", CLOSE_GRACE))
+            self.loop.soon(lambda: self.end("was dropped by its owner", CLOSE_GRACE))
 
     def kill(self) -> None:
         self.end("was killed by xrl.kill", 0)
@@ -355,13 +355,13 @@ class Link:
         # An actor's link to itself may not have its routes yet, and it must not await its own end.
         if self.failure is None and (busy or self.view.routes or self.is_self):
             barrier = self.submit(kinds.BARRIER, "close", pack("close", (), {}, ()), None)
-            with self.hub.changing():
+            with self.loop.changing():
                 death = Death("was closed", Cause.ENDED)
                 self.failure = self.failure or failure.write(self.label, death)
                 barrier._listen(end)
             if self.is_self:
                 return
-            self.hub.wait(barrier._settled)
+            self.loop.wait(barrier._settled)
             if isinstance(barrier._outcome, Failure) and barrier._outcome.kind is not Exception:
                 barrier._outcome.read = True
         end()
@@ -371,4 +371,4 @@ class Link:
         def over() -> bool:
             return self.view.phase is Phase.DEAD or not self.client.master.connected
 
-        self.hub.wait(over, self.client.liveness)
+        self.loop.wait(over, self.client.liveness)

@@ -8,7 +8,7 @@ from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.reaper import new_folder_path
 
 
-class PrivateCluster(Daemon):
+class LocalCluster(Daemon):
     def __init__(self, cpus: int, preload: list[str]) -> None:
         folder = new_folder_path(private=True)
         self.address = f"ipc://{folder}/master"

@@ -54,24 +54,24 @@ class _Thread(threading.Thread):
         self._body()
 
 
-class Errands:
+class SerialExecutor:
     """Runs functions in order on a thread, which starts with the first of them."""
 
     def __init__(self, name: str) -> None:
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._thread = _Thread(name, self._run)
 
-    def post(self, errand: Callable[[], object]) -> None:
-        self._queue.put(errand)
+    def post(self, task: Callable[[], object]) -> None:
+        self._queue.put(task)
         if self._thread.ident is None:
             with suppress(RuntimeError):  # the interpreter is ending; `finish` runs it instead
                 self._thread.start()
 
     def _run(self) -> None:
-        while (errand := self._queue.get()) is not None:
+        while (task := self._queue.get()) is not None:
             # A sys.exit would end only this thread, and every later `await` would hang.
-            run_logged(errand, BaseException)
-            del errand
+            run_logged(task, BaseException)
+            del task
 
     def finish(self, timeout: float) -> None:
         self._queue.put(None)
@@ -81,8 +81,8 @@ class Errands:
             self._thread.join(timeout)
 
 
-def run_logged(errand: Callable[[], object], caught: type[BaseException] = Exception) -> None:
+def run_logged(task: Callable[[], object], caught: type[BaseException] = Exception) -> None:
     try:
-        errand()
+        task()
     except caught:
         log.exception("A callback failed.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote.client.future import Failure, Future, Raised
+from xrl.remote.client.future import Failure, Future, RaisedInActor
 from xrl.remote.client.link import Link
 from xrl.remote.client.ref import Request, pack
 from xrl.remote.exceptions import ActorDiedError, ResourceError
@@ -59,7 +59,7 @@ class OwnerLink(Link):
         outcome = future._outcome
         if not isinstance(outcome, Failure):
             self._stillbirths = 0
-        elif future is self.created or isinstance(outcome, Raised):
+        elif future is self.created or isinstance(outcome, RaisedInActor):
             self._give_up_building(outcome)
         else:  # a restart was cut short; the master's news, or a new channel, gets another try
             outcome.read = True
@@ -88,7 +88,7 @@ class OwnerLink(Link):
         if self._recipe is not None:
             channel.send(kinds.OWNER, self._stored)
             if self.view.moving:
-                self.hub.soon(self._move)
+                self.loop.soon(self._move)
 
     def _on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         super()._on_notice(kind, number, body, buffers)
@@ -128,7 +128,7 @@ class OwnerLink(Link):
             return
         if self._drain_until is None:  # a holder of a handle that is paused would never say so
             self._drain_until = monotonic() + LEAVING / 2
-            self.hub.later(LEAVING / 2, self._move)
+            self.loop.later(LEAVING / 2, self._move)
         if hand_over is not None or not self._building._number or self.finished:
             self.client.tell_master(Vacate(self.id, view.incarnation))
         elif calls.channel is not None and (view.drained or monotonic() >= self._drain_until):
@@ -137,7 +137,7 @@ class OwnerLink(Link):
             calls.send(calls.channel, self._hand_over, kinds.HAND_OVER, pack("", (), {}, ()))
 
     def _on_handed_over(self, future: Future[Any]) -> None:
-        if isinstance(future._outcome, Failure) and not isinstance(future._outcome, Raised):
+        if isinstance(future._outcome, Failure) and not isinstance(future._outcome, RaisedInActor):
             future._outcome.read = True
             self._hand_over = None  # the channel broke, so the next one asks again
         else:
@@ -145,7 +145,7 @@ class OwnerLink(Link):
 
     def await_name(self) -> None:
         """Wait until the master has granted the name, or raise why it has not."""
-        self.hub.wait(lambda: self.view.number or self.failure)
+        self.loop.wait(lambda: self.view.number or self.failure)
         if self.failure is not None and not self.view.host:
             raise self.failure.error()
 
@@ -154,11 +154,11 @@ class OwnerLink(Link):
             while self._placement_timers:
                 self._placement_timers.pop()()
             if view.phase is not Phase.DEAD:
-                self.client.host_link(view.host)  # for the actor's output
+                self.client.worker_link(view.host)  # for the actor's output
         elif not self._placement_timers:
-            self._placement_timers.append(self.hub.later(1, self._say_why_waiting))
-            if (limit := self.client.ticket.placement_timeout) is not None:
-                self._placement_timers.append(self.hub.later(limit, self._stop_waiting_for_a_slot))
+            self._placement_timers.append(self.loop.later(1, self._say_why_waiting))
+            if (limit := self.client.session_info.placement_timeout) is not None:
+                self._placement_timers.append(self.loop.later(limit, self._stop_waiting_for_a_slot))
         super().update(view)
 
     def _say_why_waiting(self) -> None:
@@ -169,7 +169,7 @@ class OwnerLink(Link):
 
     def _stop_waiting_for_a_slot(self) -> None:
         message = (
-            f"{self.label} waited {self.client.ticket.placement_timeout:g} s for "
+            f"{self.label} waited {self.client.session_info.placement_timeout:g} s for "
             f"{self.view.waits_for}. Close other actors, lower n_cpu, add a worker with "
             "`xrl connect`, or raise placement_timeout in xrl.connect."
         )

@@ -11,7 +11,7 @@ from xrl.remote.serialize import codec, pickle_diagnosis
 from xrl.remote.serialize.codec import SCALARS
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport.channel import INLINE
+from xrl.remote.transport.channel import SMALL_MESSAGE
 from xrl.remote.transport.unix_channel import MAX_BLOBS
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Ref(Generic[T]):
 
     def __init__(self, parts: Sequence[Bytes]) -> None:
         # A small value travels with each call. So does a large one if descriptors are scarce.
-        is_small = sum(map(len, parts)) < INLINE
+        is_small = sum(map(len, parts)) < SMALL_MESSAGE
         if not is_small:
             descriptors.make_room()
         self._blob: Descriptor | None = None

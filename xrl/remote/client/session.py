@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from xrl.remote import session_info as tickets
-from xrl.remote import settings
+from xrl.remote import session_info, settings
 from xrl.remote import system as system  # refuses any OS but Linux
 from xrl.remote.client.options import NONE, Options, check
-from xrl.remote.session_info import PLACEMENT_TIMEOUT, Ticket
+from xrl.remote.session_info import PLACEMENT_TIMEOUT, SessionInfo
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
@@ -112,11 +111,11 @@ def connect(
     if setup is not None:
         changes["setup"] = _pickle_setup(setup)
 
-    def extended(ticket: Ticket) -> Ticket:
-        return ticket._replace(
-            files=[*ticket.files, *files],
-            modules=[*dict.fromkeys([*ticket.modules, *packages])],
-            env_vars={**ticket.env_vars, **variables},
+    def extended(info: SessionInfo) -> SessionInfo:
+        return info._replace(
+            files=[*info.files, *files],
+            modules=[*dict.fromkeys([*info.modules, *packages])],
+            env_vars={**info.env_vars, **variables},
             **changes,
         )
 
@@ -137,16 +136,16 @@ def connect(
             _client.amend(files, packages, cpu_num)
             if _client.address != INLINE:
                 client: Any = _client
-                _publish(client, extended(client.ticket))
+                _publish(client, extended(client.session_info))
         elif inline:
             from xrl.remote.client.inline import InlineClient
 
             _client = InlineClient()
         else:
-            ticket = _inherited_ticket()
-            if ticket is None or address not in (None, ticket.address):
-                ticket = Ticket(address or _default_address(), token or "", "")
-            _client = _open(extended(ticket), int(cpu_num or 0))
+            info = _inherited_info()
+            if info is None or address not in (None, info.address):
+                info = SessionInfo(address or _default_address(), token or "", "")
+            _client = _open(extended(info), int(cpu_num or 0))
         if monitor:
             _start_monitor(_client)
         return _client.connection
@@ -214,43 +213,41 @@ def _default_address() -> str:
         raise ValueError(f"XRL_ADDRESS: {error}") from None
 
 
-def _inherited_ticket() -> Ticket | None:
-    ticket = _forked_from[-1].ticket if _forked_from else tickets.from_parent()
-    if ticket is None:
+def _inherited_info() -> SessionInfo | None:
+    info = _forked_from[-1].session_info if _forked_from else session_info.from_parent()
+    if info is None:
         return None
     from xrl.remote.client.project import expand
 
     # The parent was free to delete its files once it had connected.
-    return ticket._replace(files=[pattern for pattern in ticket.files if expand(pattern)])
+    return info._replace(files=[pattern for pattern in info.files if expand(pattern)])
 
 
-def _publish(client: "Client", ticket: Ticket) -> None:
-    """Make `ticket` the client's, and leave it for child processes."""
+def _publish(client: "Client", info: SessionInfo) -> None:
+    """Make `info` the client's, and leave it for child processes."""
     from xrl.remote.client.project import anchor
 
-    client.ticket = ticket._replace(files=[*dict.fromkeys(map(anchor, ticket.files))])
-    tickets.publish(client.ticket)
+    client.session_info = info._replace(files=[*dict.fromkeys(map(anchor, info.files))])
+    session_info.publish(client.session_info)
 
 
-def _open(ticket: Ticket, cpus: int = 0) -> "Client":
+def _open(info: SessionInfo, cpus: int = 0) -> "Client":
     from xrl.remote.client import local_cluster
 
     cluster = None
-    if not ticket.address:
+    if not info.address:
         # The fork server that starts with it serves only actors with no `env_vars`.
-        cluster = local_cluster.PrivateCluster(cpus, [] if ticket.env_vars else heavy_libraries())
-        ticket = ticket._replace(
-            address=cluster.address, token=cluster.token, session=cluster.session
-        )
+        cluster = local_cluster.LocalCluster(cpus, [] if info.env_vars else heavy_libraries())
+        info = info._replace(address=cluster.address, token=cluster.token, session=cluster.session)
     try:
         from xrl.remote.client.client import Client  # while the private cluster boots
 
-        client = Client(ticket, cluster, _forked_from[-1].project if _forked_from else None)
+        client = Client(info, cluster, _forked_from[-1].project if _forked_from else None)
     except BaseException:
         if cluster is not None:
             cluster.stop()
         raise
-    _publish(client, client.ticket)
+    _publish(client, client.session_info)
     _send_spawned_script_by_value()
     atexit.register(disconnect)
     return client
@@ -265,11 +262,11 @@ def current(address: str | None = None) -> Backend:
         if _client is not None:
             return _client
         if (job := _job()) is not None:
-            from xrl.remote.actor_host import ticket_of
+            from xrl.remote.actor_host import session_info_of
 
-            _client = _open(ticket_of(job))
-        elif (ticket := _inherited_ticket()) is not None:
-            _client = _open(ticket)
+            _client = _open(session_info_of(job))
+        elif (info := _inherited_info()) is not None:
+            _client = _open(info)
         elif address is not None and (address == INLINE or is_private(address)):
             raise ValueError(f"This handle is for {_describe(address)}, of another connection.")
         else:
@@ -293,7 +290,7 @@ def disconnect() -> None:
         client, _client = _client, None
         atexit.unregister(disconnect)
         if client is not None:
-            tickets.publish(None)
+            session_info.publish(None)
             client.close()
 
 

@@ -77,7 +77,7 @@ def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> 
 
 
 def _link_to_wait_on(pending: Iterable[Future[T]], missing: int) -> Any:
-    """Any link will do, as they share a hub. An actor's link to itself refuses to wait."""
+    """Any link will do, as they share an event loop. An actor's link to itself refuses to wait."""
     own = None
     for future in pending:
         if future._link.is_self:
@@ -96,13 +96,13 @@ def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
             if future._outcome is not None:
                 note(future)
                 continue
-            with future._link.hub.lock:
+            with future._link.loop.lock:
                 future._listen(note)
-                listened.append((future._link.hub, future._listeners or []))
+                listened.append((future._link.loop, future._listeners or []))
         yield arrived
     finally:
-        for hub, listeners in listened:
-            with hub.lock:
+        for loop, listeners in listened:
+            with loop.lock:
                 if note in listeners:
                     listeners.remove(note)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xrl.remote.client.output import log, show_output
 from xrl.remote.protocol import worker_messages
-from xrl.remote.protocol.master_messages import Host
+from xrl.remote.protocol.master_messages import WorkerAddress
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.system.shortage import Shortage
@@ -15,13 +15,13 @@ from xrl.remote.system.shortage import Shortage
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
 
-_Then = Callable[[Host, str], None]
+_Then = Callable[[WorkerAddress, str], None]
 #: Less than a closing client waits for its flush to come back.
 _FLUSH_PATIENCE = 0.15
 
 
-class HostLink:
-    def __init__(self, client: "Client", host: Host) -> None:
+class WorkerLink:
+    def __init__(self, client: "Client", host: WorkerAddress) -> None:
         self._client, self._host = client, host
         self.channel = client.dial(host.id, host.routes)
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
@@ -43,7 +43,7 @@ class HostLink:
         return not missing
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        note, hub = worker_messages.read(body), self._client.hub
+        note, loop = worker_messages.read(body), self._client.loop
         if isinstance(note, worker_messages.Want):
             parts = memory.open_blob(self._uploads[note.key][0])
             worker_messages.send(self.channel, worker_messages.Upload(note.key), parts)
@@ -51,7 +51,7 @@ class HostLink:
             blob, waiting = self._uploads.pop(note.key)
             if not note.trouble:
                 self._stored.add(note.key)
-                weakref.finalize(blob, hub.soon, partial(self._drop, note.key)).atexit = False
+                weakref.finalize(blob, loop.soon, partial(self._drop, note.key)).atexit = False
             trouble = note.trouble and f"its worker could not store a value: {note.trouble}"
             if note.is_shortage:
                 trouble = Shortage(f"could not be sent a value, because its worker {note.trouble}")
@@ -72,7 +72,7 @@ class HostLink:
 
     def _show(self, output: worker_messages.Output) -> None:
         show_output(output.label, output.stream, output.data)
-        with self._client.hub.lock:
+        with self._client.loop.lock:
             worker_messages.send(self.channel, worker_messages.Shown(len(output.data)))
 
     def _drop(self, key: bytes) -> None:
@@ -82,7 +82,7 @@ class HostLink:
     def flush(self) -> None:
         self.flushing = not self.channel.closed
         worker_messages.send(self.channel, worker_messages.Flush())
-        self._client.hub.later(_FLUSH_PATIENCE, self._show_parting)
+        self._client.loop.later(_FLUSH_PATIENCE, self._show_parting)
 
     def _on_break(self, reason: str) -> None:
         self.flushing = False
@@ -92,4 +92,4 @@ class HostLink:
             for then in waiting:
                 then(self._host, reason)
         client = self._client
-        client.hub.later(client.liveness / 10, partial(client.redial, self._host))
+        client.loop.later(client.liveness / 10, partial(client.redial, self._host))

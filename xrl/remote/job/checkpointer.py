@@ -17,7 +17,7 @@ from xrl.remote.protocol.master_messages import ActorSpec
 from xrl.remote.serialize import codec, error_report
 from xrl.remote.transport import channel as kinds
 from xrl.remote.transport.channel import Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 NO_ARGUMENTS = pickle.dumps(("", (), {}, None))
 _NOT_STORED = (
@@ -34,14 +34,16 @@ class _Request(NamedTuple):
     made_at: float
 
 
-class Saver:
-    def __init__(self, hub: Hub, spec: ActorSpec, liveness: float, queue: deque[Any]) -> None:
+class Checkpointer:
+    def __init__(
+        self, loop: EventLoop, spec: ActorSpec, liveness: float, queue: deque[Any]
+    ) -> None:
         self.interval = spec.checkpoint_every
         #: Whether a call has run since the last save.
         self.stale = False
         #: The pickled `ProgramState` of the first CREATE request, which every later one repeats.
         self.program = b""
-        self._hub, self._queue, self._liveness = hub, queue, liveness
+        self._loop, self._queue, self._liveness = loop, queue, liveness
         self._restarts = spec.max_restarts != 0
         self._owner: Channel | None = None
         self._taken = self._stored = 0
@@ -50,10 +52,10 @@ class Saver:
 
     def start(self) -> None:
         if self.interval:
-            self._hub.every(self.interval, self._on_timer)
+            self._loop.every(self.interval, self._on_timer)
 
     def send_state(self, state: codec.Pickled) -> None:
-        with self._hub.lock:
+        with self._loop.lock:
             self._taken += 1
             if self._owner is not None:
                 body = pickle.dumps((self.program, state[0]))
@@ -108,7 +110,7 @@ class Saver:
             self._fail_requests(error, made_before=monotonic() - 0.85 * self._liveness)
         self._is_watching = bool(self._requests)
         if self._is_watching:
-            self._hub.later(self._liveness / 20, self._watch_owner)
+            self._loop.later(self._liveness / 20, self._watch_owner)
 
     def _fail_requests(self, error: Reply, made_before: float) -> None:
         while self._requests and self._requests[0].made_at <= made_before:

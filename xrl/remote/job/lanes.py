@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.actor_host import Host, Reply
+from xrl.remote.actor_host import ActorHost, Reply
 from xrl.remote.exceptions import ActorDiedError
 from xrl.remote.serialize import error_report
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import channel as kinds
 from xrl.remote.transport import unix_channel
-from xrl.remote.transport.channel import INLINE, RESULT
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.channel import RESULT, SMALL_MESSAGE
+from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.spin import Poller
 
 #: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
@@ -40,15 +40,17 @@ class _Lane:
 
 
 class Lanes:
-    def __init__(self, hub: Hub, host: Host, queue: deque[Any], stop: Callable[[], object]) -> None:
-        self._hub, self._host, self._queue, self._stop = hub, host, queue, stop
+    def __init__(
+        self, loop: EventLoop, host: ActorHost, queue: deque[Any], stop: Callable[[], object]
+    ) -> None:
+        self._loop, self._host, self._queue, self._stop = loop, host, queue, stop
         self._lanes: dict[bytes, _Lane] = {}
 
     def handle(self, caller: Any, kind: int, body: Bytes, blobs: Sequence[Any]) -> Reply:
         if kind == kinds.OPEN_LANE:
             return self._open(*pickle.loads(body), *blobs)
-        if kind == kinds.RIDE:
-            self._ride(caller)
+        if kind == kinds.LANE_READY:
+            self._serve(caller)
             return RESULT, b"", ()
         if lane := self._lanes.get(bytes(body)):
             return lane.latest
@@ -68,27 +70,27 @@ class Lanes:
 
     def _watch(self, lane: _Lane, ahead: int = 0) -> None:
         """Only `ahead` of the queued calls can have been sent before the lane's next one."""
-        ride = lane, kinds.RIDE, 0, b"", (), ()
+        ride = lane, kinds.LANE_READY, 0, b"", (), ()
 
         def on_ready() -> None:
-            self._hub.forget(lane.sock.fileno())
+            self._loop.forget(lane.sock.fileno())
             self._queue.appendleft(ride)
 
-        with self._hub.lock:
+        with self._loop.lock:
             if lane.poller.epoll.poll(0):
                 self._queue.insert(ahead, ride)
             else:
-                self._hub.watch(lane.sock.fileno(), on_ready)
+                self._loop.watch(lane.sock.fileno(), on_ready)
 
-    def _ride(self, lane: _Lane) -> None:
+    def _serve(self, lane: _Lane) -> None:
         """Serve `lane` for as long as it keeps us busy and nothing else waits."""
         sock, run, queue, stop = lane.sock, self._host.run, self._queue, self._stop
         poller = lane.poller
         with suppress(OSError):
-            while request := sock.recv(INLINE + 1, _NOW):
+            while request := sock.recv(SMALL_MESSAGE + 1, _NOW):
                 kind, body, buffers = run(lane.name, lane.function, request[1:])
                 lane.latest = kind, body, buffers and [*map(memory.private_copy, buffers)]
-                simple = kind == RESULT and not buffers and len(body) <= INLINE
+                simple = kind == RESULT and not buffers and len(body) <= SMALL_MESSAGE
                 ahead = len(queue)
                 sock.send(body if simple else b".", _NO_SIGPIPE)
                 if queue or stop() or not poller.poll_briefly():

@@ -23,21 +23,21 @@ from xrl.remote.settings import thread_variables
 from xrl.remote.system import interrupts, libc, processes, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import routes
-from xrl.remote.transport.event_loop import Hub
-from xrl.remote.transport.unix_channel import LocalChannel
+from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.unix_channel import UnixChannel
 
 CONTROL = 3
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class _WorkerLine:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, loop: EventLoop) -> None:
         os.set_inheritable(CONTROL, False)
         self.setup: worker_messages.Setup | None = None
         self.quit = False
-        self._hub = hub
+        self._loop = loop
         self._fetched: dict[bytes, Sequence[Descriptor]] = {}
-        self._channel = LocalChannel(hub, socket.socket(fileno=CONTROL))
+        self._channel = UnixChannel(loop, socket.socket(fileno=CONTROL))
         self._channel.on_message = self._on_message
         self._channel.on_break = lambda reason: os.killpg(0, signal.SIGKILL)  # the worker is gone
 
@@ -53,12 +53,12 @@ class _WorkerLine:
             self._fetched[note.key] = blobs
 
     def tell(self, note: worker_messages.Note) -> None:
-        with self._hub.lock:
+        with self._loop.lock:
             worker_messages.send(self._channel, note)
 
     def fetch(self, key: bytes) -> Descriptor:
         self.tell(worker_messages.Fetch(key))
-        self._hub.wait(lambda: key in self._fetched)
+        self._loop.wait(lambda: key in self._fetched)
         blobs = self._fetched.pop(key)
         if not blobs:
             raise LookupError("a shared value is gone, because its owner has left this host")
@@ -75,11 +75,11 @@ def main(forked: bool = False) -> NoReturn:
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
     faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
-    hub, pid = Hub(PATIENCE), os.getpid()
-    worker = _WorkerLine(hub)
-    hub.wait(lambda: worker.setup)
+    loop, pid = EventLoop(PATIENCE), os.getpid()
+    worker = _WorkerLine(loop)
+    loop.wait(lambda: worker.setup)
     try:
-        _run(hub, worker, forked)
+        _run(loop, worker, forked)
     except BaseException as error:
         if os.getpid() != pid:  # the actor forked, and this is its child leaving
             code = error.code if isinstance(error, SystemExit) else 1
@@ -98,10 +98,10 @@ def main(forked: bool = False) -> NoReturn:
             ):
                 death = Death(str(lack), Cause.SHORTAGE)
             worker.tell(worker_messages.Quitting(death))
-    _leave(hub)
+    _leave(loop)
 
 
-def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
+def _run(loop: EventLoop, worker: _WorkerLine, forked: bool) -> None:
     setup = worker.setup
     if setup is None:
         raise RuntimeError("the worker sent no settings")
@@ -111,14 +111,14 @@ def _run(hub: Hub, worker: _WorkerLine, forked: bool) -> None:
     )
     faulthandler.register(processes.STACK_SIGNAL, stacks)
     if forked:
-        _part_from_template(job.spec.demand.threads)
+        _set_up_after_fork(job.spec.demand.threads)
     context = actor_host.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
-    actor_host.job = actor_host.JobInfo(hub, setup, context)
+    actor_host.job = actor_host.JobInfo(loop, setup, context)
     sys.breakpointhook = _refuse_breakpoint
-    server = Server(hub, actor_host.job, worker.fetch)
-    own, _ = routes.serve(hub, job.key, setup.socket, setup.network, server.accept)
+    server = Server(loop, actor_host.job, worker.fetch)
+    own, _ = routes.serve(loop, job.key, setup.socket, setup.network, server.accept)
     worker.tell(worker_messages.Listening(own))
-    hub.start_background()
+    loop.start_background()
     server.run(lambda: worker.quit)
 
 
@@ -128,7 +128,7 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> Any:
     raise RuntimeError(NO_TERMINAL)
 
 
-def _part_from_template(threads: int) -> None:
+def _set_up_after_fork(threads: int) -> None:
     """A fork has the template's single thread, and its siblings' random numbers."""
     numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
     if numpy_random is not None:
@@ -144,7 +144,7 @@ def _part_from_template(threads: int) -> None:
             torch.set_num_threads(threads)
 
 
-def _leave(hub: Hub) -> NoReturn:
+def _leave(loop: EventLoop) -> NoReturn:
     """Run the user's finalizers, but skip the interpreter's own slow teardown."""
     gc.collect()
     atexit._run_exitfuncs()
@@ -155,6 +155,6 @@ def _leave(hub: Hub) -> NoReturn:
             stream.flush()
     libc.flush_streams()
     if (sockets := sys.modules.get("xrl.remote.transport.zmq_socket")) is not None:
-        hub.lock.acquire()  # for good: no other thread may touch a socket again
+        loop.lock.acquire()  # for good: no other thread may touch a socket again
         sockets.flush_context()  # the last replies are still with ZeroMQ's thread
     os._exit(0)

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from xrl.remote import actor_host, settings
-from xrl.remote.actor_host import Host, JobInfo, failed, ticket_of
+from xrl.remote.actor_host import ActorHost, JobInfo, failed, session_info_of
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.job.checkpointer import NO_ARGUMENTS, Saver
+from xrl.remote.job.checkpointer import NO_ARGUMENTS, Checkpointer
 from xrl.remote.job.lanes import Lanes
 from xrl.remote.program.adopt import adopt
 from xrl.remote.program.state import ProgramState
@@ -20,27 +20,36 @@ from xrl.remote.settings import LIVENESS
 from xrl.remote.system import gpus, memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import channel as kinds
-from xrl.remote.transport.channel import CALL_OVERHEAD, CANCEL, CREATE, INLINE, OPEN_LANE, Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.channel import (
+    CALL_OVERHEAD,
+    CANCEL,
+    CREATE,
+    OPEN_LANE,
+    SMALL_MESSAGE,
+    Channel,
+)
+from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker.reaper import MARK
 
 Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
 _SAVES = frozenset({kinds.SAVE, kinds.HAND_OVER})
-_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, OPEN_LANE, kinds.COLLECT})
+_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, OPEN_LANE, kinds.LANE_RESULT})
 
 
 class Server:
-    def __init__(self, hub: Hub, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
-        self._hub, self._job, self._fetch = hub, job, fetch
-        self._host = Host(job.context.host, self._announce_shadows)
+    def __init__(self, loop: EventLoop, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
+        self._loop, self._job, self._fetch = loop, job, fetch
+        self._host = ActorHost(job.context.host, self._announce_shadows)
         self._queue: deque[Call] = deque()
         self._creation: Call | None = None
         self._channels: set[Channel] = set()
         self._claimed = False
         spec, network = job.setup.assignment.spec, job.setup.network
         self._has_max_memory = spec.max_memory is not None
-        self._saver = Saver(hub, spec, network.liveness if network else LIVENESS, self._queue)
-        self._host.on_save = self._saver.send_state
+        self._checkpointer = Checkpointer(
+            loop, spec, network.liveness if network else LIVENESS, self._queue
+        )
+        self._host.on_save = self._checkpointer.send_state
 
     def accept(self, channel: Channel) -> None:
         self._channels.add(channel)
@@ -50,7 +59,7 @@ class Server:
             self._announce_shadows()
 
     def _announce_shadows(self) -> None:
-        with self._hub.lock:
+        with self._loop.lock:
             for channel in self._channels:
                 channel.send(kinds.SHADOWED, 0, " ".join(self._host.shadowed).encode())
 
@@ -63,7 +72,7 @@ class Server:
         elif kind == CANCEL:
             self._cancel(call[0], call[2])
         elif kind == kinds.OWNER:
-            self._saver.on_receipt(call[0], call[2])
+            self._checkpointer.on_receipt(call[0], call[2])
         elif not self._claimed:
             self._creation, self._claimed = call, True
         else:  # the owner's channel broke, and it cannot know that the first CREATE arrived
@@ -71,7 +80,7 @@ class Server:
 
     def _count_queue(self, newest: Call) -> None:
         """Waiting calls are not the actor's memory, and freeing them may not shrink the process."""
-        if newest[4] or len(newest[3]) > INLINE or not len(self._queue) % 64:
+        if newest[4] or len(newest[3]) > SMALL_MESSAGE or not len(self._queue) % 64:
             size = sum(len(part) for call in self._queue for part in (call[3], *call[4]))
             size += len(self._queue) * CALL_OVERHEAD
             actor_host.page[QUEUE_PEAK] = max(actor_host.page[QUEUE_PEAK], size)
@@ -85,19 +94,19 @@ class Server:
         channel.send(kinds.STARTED, number)
 
     def run(self, must_quit: Callable[[], bool]) -> None:
-        hub, queue, lock, host = self._hub, self._queue, self._hub.lock, self._host
-        saver, lanes = self._saver, Lanes(hub, host, queue, must_quit)
+        loop, queue, lock, host = self._loop, self._queue, self._loop.lock, self._host
+        checkpointer, lanes = self._checkpointer, Lanes(loop, host, queue, must_quit)
         try:
-            hub.wait(lambda: self._creation or must_quit())
+            loop.wait(lambda: self._creation or must_quit())
             if not self._create():
-                hub.wait(must_quit)  # its owner ends it, so that it is not restarted
+                loop.wait(must_quit)  # its owner ends it, so that it is not restarted
 
             def has_work() -> object:
                 return queue or must_quit()
 
             while not must_quit():
                 if not queue:
-                    hub.wait(has_work)
+                    loop.wait(has_work)
                 with lock:
                     if not queue:
                         continue
@@ -113,7 +122,7 @@ class Server:
                     answer, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
                 else:
                     answer, body, buffers = host.handle(kind, body, buffers)
-                saver.stale = True
+                checkpointer.stale = True
                 with lock:
                     channel.send(answer, number, body, buffers)
                 body = buffers = blobs = ()  # an idle actor keeps no large value alive
@@ -122,14 +131,14 @@ class Server:
 
     def _save(self, channel: Channel | None, number: int) -> None:
         reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
-        with self._hub.lock:
-            self._saver.stale = False
-            self._saver.on_saved(channel, number, reply)
+        with self._loop.lock:
+            self._checkpointer.stale = False
+            self._checkpointer.on_saved(channel, number, reply)
 
     def _only_save(self, must_quit: Callable[[], bool]) -> None:
         """After a hand-over, a call that ran would be missing from the state."""
-        while self._hub.wait(lambda: self._queue or must_quit()) and not must_quit():
-            with self._hub.lock:
+        while self._loop.wait(lambda: self._queue or must_quit()) and not must_quit():
+            with self._loop.lock:
                 saves = [call for call in self._queue if call[1] in _SAVES]
                 self._queue.clear()
             for call in saves:
@@ -146,17 +155,17 @@ class Server:
             return False
         (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
         try:
-            self._saver.program, body = codec.loads(body)
-            self._adopt(codec.loads(self._saver.program), blobs)
+            self._checkpointer.program, body = codec.loads(body)
+            self._adopt(codec.loads(self._checkpointer.program), blobs)
         except Exception as error:
             reply = failed(error)
         else:
             reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))
-        if reply[0] == kinds.RESULT and self._saver.interval:
+        if reply[0] == kinds.RESULT and self._checkpointer.interval:
             # Saved at once, so that a state which cannot be pickled fails the constructor.
             reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
-        with self._hub.lock:
-            self._saver.start()
+        with self._loop.lock:
+            self._checkpointer.start()
             channel.send(reply[0], number, *reply[1:])
         return reply[0] == kinds.RESULT
 
@@ -175,11 +184,11 @@ class Server:
                     ) from None
                 raise
         job.program = program
-        publish(ticket_of(job))
+        publish(session_info_of(job))
         ours = (
             *settings.thread_variables(1),
             *gpus.VARIABLES,
-            settings.TICKET,
+            settings.PARENT_VARIABLE,
             MARK,
         )
         adopt(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})

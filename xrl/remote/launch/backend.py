@@ -55,7 +55,7 @@ class Command:
 
 
 class Backend(ABC):
-    """Made in the client, where it checks its arguments, and used in the keeper."""
+    """Made in the client, where it checks its arguments, and used in the supervisor."""
 
     #: The most workers that it can run at once, and why.
     capacity: tuple[int, str] | None = None
@@ -87,7 +87,7 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Give back whatever is left. The client calls its own copy's if the keeper has died."""
+        """Give back whatever is left. The client calls its own copy's if the supervisor has died."""
 
 
 def need_program(name: str, cure: str) -> None:

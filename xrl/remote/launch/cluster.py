@@ -1,4 +1,4 @@
-"""A launch, as its user holds it: a master if there was none, a connection, and a keeper."""
+"""A launch, as its user holds it: a master if there was none, a connection, and a supervisor."""
 
 import atexit
 import numbers
@@ -17,7 +17,7 @@ from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch import checks
 from xrl.remote.launch.backend import Backend, Command, LaunchError
-from xrl.remote.launch.supervisor_client import Tether
+from xrl.remote.launch.supervisor_client import SupervisorClient
 
 
 class Shared(TypedDict, total=False):
@@ -93,13 +93,13 @@ class Cluster:
             #: The master's address, for other hosts.
             self.address = f"{public or socket.gethostname()}:{port}"
             command = Command(public, port, options.worker_flags(), token)
-            self._tether = Tether(backend, command, address)
-            stack.callback(self._tether.close)
+            self._supervisor = SupervisorClient(backend, command, address)
+            stack.callback(self._supervisor.close)
             if options.connect and session.existing() is None:
                 stack.enter_context(session.connect(address, token=token))
             if options.connect:
                 inform(f"Launching workers for the master at {self.address}.")
-            self._tether.ask(int(workers), wait=options.wait, timeout=options.timeout)
+            self._supervisor.ask(int(workers), wait=options.wait, timeout=options.timeout)
             self._wanted, self._stack = int(workers), stack.pop_all()
         atexit.register(self.close)
 
@@ -115,7 +115,7 @@ class Cluster:
             )
         else:
             session.connect(options.master)  # which refuses another address
-            found = client.address, client.ticket.token
+            found = client.address, client.session_info.token
         if found and options.port:
             raise ValueError(f"port is for a new master, and {found[0]} is in use. Leave it out.")
         return found
@@ -143,7 +143,7 @@ class Cluster:
     @property
     def workers(self) -> list[str]:
         """The workers that have joined, such as "Slurm job 12 on node-7"."""
-        return list(self._tether.report.joined)
+        return list(self._supervisor.report.joined)
 
     def scale(self, workers: int, *, wait: bool = True, timeout: float | None = None) -> None:
         """Keep this many workers from now on. If this raises, the earlier number holds.
@@ -157,10 +157,10 @@ class Cluster:
         if self._stack is None or os.getpid() != self._owner:
             raise ValueError("This launch is closed, or belongs to another process. Launch again.")
         try:
-            self._tether.ask(int(workers), wait=wait, timeout=timeout)
+            self._supervisor.ask(int(workers), wait=wait, timeout=timeout)
         except BaseException:
             with suppress(LaunchError):
-                self._tether.ask(self._wanted, wait=False)
+                self._supervisor.ask(self._wanted, wait=False)
             raise
         self._wanted = int(workers)
 

@@ -18,12 +18,12 @@ from typing import NamedTuple
 import msgspec
 
 from xrl.remote import daemon
-from xrl.remote.cluster_query import Inquiry
+from xrl.remote.cluster_query import ClusterQuery
 from xrl.remote.launch.backend import STOP_LIMIT, Backend, Command, LaunchError
 from xrl.remote.launch.pool import Pool, Report
 from xrl.remote.system import files
 
-#: Seconds from being told to end until the keeper is gone, even if its scheduler hangs.
+#: Seconds from being told to end until the supervisor is gone, even if its scheduler hangs.
 CLOSE_LIMIT = STOP_LIMIT + 30
 #: Seconds that a back end may take to reach its scheduler.
 _OPEN_LIMIT = 90.0
@@ -78,9 +78,9 @@ class _Keeper:
         os._exit(1)
 
     def _serve(self) -> None:
-        inquiry = Inquiry(self._plan.master, self._plan.command.token)
-        inquiry.hub.start_background()  # to see a master come back
-        pool = Pool(self._plan.backend, lambda: {w["id"] for w in inquiry.status()["workers"]})
+        query = ClusterQuery(self._plan.master, self._plan.command.token)
+        query.loop.start_background()  # to see a master come back
+        pool = Pool(self._plan.backend, lambda: {w["id"] for w in query.status()["workers"]})
         due = 0.0
         while not self._ending:
             pause = min(max(due - time.monotonic(), 0), 0.2)

@@ -1,4 +1,4 @@
-"""The client's end of the line to its keeper."""
+"""The client's end of the line to its supervisor."""
 
 import os
 import pickle
@@ -21,10 +21,10 @@ _LONGEST_REPORT = 1 << 20
 #: Progress is shown when it changes, but not more often than this, and at least every minute.
 _SHOW_EVERY = 2.0
 #: A scheduler passes the environment on to its jobs, and may record it.
-_WITHHELD = ("XRL_TOKEN", settings.TICKET, reaper.MARK)
+_WITHHELD = ("XRL_TOKEN", settings.PARENT_VARIABLE, reaper.MARK)
 
 
-class Tether:
+class SupervisorClient:
     def __init__(self, backend: Backend, command: Command, master: str) -> None:
         self.report = Report()
         self._backend = backend
@@ -66,7 +66,7 @@ class Tether:
 
     def _receive(self) -> bytes:
         while True:
-            # Raised once, ahead of the last reports, if the keeper left a request unread.
+            # Raised once, ahead of the last reports, if the supervisor left a request unread.
             with suppress(ConnectionResetError):
                 return self._line.recv(_LONGEST_REPORT)
 
@@ -76,12 +76,12 @@ class Tether:
         return "The launcher's process has ended, so launch again." + (output and f"\n{output}")
 
     def ask(self, workers: int, *, wait: bool, timeout: float | None = None) -> None:
-        """Without `wait`, this returns once the keeper has taken the request up."""
+        """Without `wait`, this returns once the supervisor has taken the request up."""
         with self._changed:
             self._request += 1
             self._failures = failures = self._failures or []
             try:
-                with suppress(OSError):  # the wait will say that the keeper has ended
+                with suppress(OSError):  # the wait will say that the supervisor has ended
                     self._line.send(msgspec.json.encode((self._request, workers)))
                 self._await(self._request, failures, wait, timeout)
             finally:
@@ -124,6 +124,6 @@ class Tether:
         self._line.close()
         self._output.close()
         try:
-            self._backend.close()  # nothing is left, unless the keeper was killed
+            self._backend.close()  # nothing is left, unless the supervisor was killed
         except LaunchError as error:
             log.warning("%s", error)

@@ -43,7 +43,7 @@ class Actors:
         self.by_id: dict[str, Actor] = {}
         self.names: dict[tuple[str, str], Actor] = {}
         # An earlier master gave a name on as its holder was ending, and both have been reported.
-        self._heirs: dict[tuple[str, str], list[Actor]] = {}
+        self._name_waiters: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
         self._clients, self._send, self._on_job_end = clients, send, on_job_end
         self._clock, self._last_number = clock, 0
@@ -72,9 +72,9 @@ class Actors:
         if (never or spec.name is not None) and not may_refuse:
             return False
         if never:
-            self.bury(actor, Death(never, Cause.UNPLACED))
+            self.mark_dead(actor, Death(never, Cause.UNPLACED))
         elif not self._take_name(actor):
-            self.bury(actor, Death("has a name that is in use", Cause.NAME_IN_USE))
+            self.mark_dead(actor, Death("has a name that is in use", Cause.NAME_IN_USE))
         else:
             actor.deferred = False
             self.enqueue(actor)
@@ -137,7 +137,7 @@ class Actors:
         if actor.phase is Phase.DEAD:
             return
         if actor.worker is None:
-            self.bury(actor, Death(text, cause))
+            self.mark_dead(actor, Death(text, cause))
         elif actor.phase is not Phase.STOPPING:
             actor.become(Phase.STOPPING)
             actor.death, actor.grace = Death(text, cause, actor.worker.info.host.name), grace
@@ -187,13 +187,15 @@ class Actors:
         self.slots.give_back(actor)
         key = job_key(actor.spec.id, actor.incarnation)
         if actor.phase is Phase.STOPPING and actor.death is not None:
-            self.bury(actor, msgspec.structs.replace(actor.death, log=death.log))
+            self.mark_dead(actor, msgspec.structs.replace(actor.death, log=death.log))
         elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):
             # The owner may have built a later incarnation, whose number must not be used again.
             actor.become(Phase.UNCLAIMED)
             actor.death = death
         elif 0 <= actor.spec.max_restarts <= actor.restarts and not is_free:
-            self.bury(actor, msgspec.structs.replace(death, restarts_used=actor.spec.max_restarts))
+            self.mark_dead(
+                actor, msgspec.structs.replace(death, restarts_used=actor.spec.max_restarts)
+            )
         else:
             self.restart(actor, death, is_free)
         self._on_job_end(key)
@@ -212,7 +214,7 @@ class Actors:
             actor.restarts = _next(actor.restarts)
         self.enqueue(actor)
 
-    def bury(self, actor: Actor, death: Death) -> None:
+    def mark_dead(self, actor: Actor, death: Death) -> None:
         actor.become(Phase.DEAD)
         actor.death, actor.died_at, actor.waits_for = death, self._clock(), ""
         self.slots.dequeue(actor)
@@ -233,12 +235,14 @@ class Actors:
 
     def _restore_name(self, actor: Actor) -> None:
         if not self._take_name(actor):
-            self._heirs.setdefault((actor.spec.session, actor.spec.name or ""), []).append(actor)
+            self._name_waiters.setdefault((actor.spec.session, actor.spec.name or ""), []).append(
+                actor
+            )
 
     def _free_name(self, actor: Actor) -> None:
         key = actor.spec.session, actor.spec.name or ""
         if self.names.get(key) is actor:
             del self.names[key]
-            for heir in self._heirs.pop(key, ()):
-                if heir.phase not in (Phase.STOPPING, Phase.DEAD):
-                    self._restore_name(heir)
+            for waiter in self._name_waiters.pop(key, ()):
+                if waiter.phase not in (Phase.STOPPING, Phase.DEAD):
+                    self._restore_name(waiter)

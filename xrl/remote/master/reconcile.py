@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.master.timers import Agenda
+from xrl.remote.master.timers import Timers
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Phase
 
@@ -16,21 +16,21 @@ _ENDING = (Phase.STOPPING, Phase.DEAD)
 _UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
 
 
-class Claims:
+class Reconciler:
     def __init__(
         self,
         actors: Actors,
         clients: dict[str, Client],
-        agenda: Agenda,
+        timers: Timers,
         send: Callable[[str, m.Message], None],
     ) -> None:
-        self._actors, self._clients, self._agenda, self._send = actors, clients, agenda, send
+        self._actors, self._clients, self._timers, self._send = actors, clients, timers, send
         # A handle can overtake its actor's request, or a worker's report.
         self._early_watchers: dict[str, list[Client]] = {}
         self._early_ends: dict[str, m.End] = {}
         # What workers say of jobs that ended while there was no master, by job.
         self._early_deaths: dict[str, Death] = {}
-        agenda.after_silence(self._early_deaths.clear)
+        timers.after_silence(self._early_deaths.clear)
 
     def _add(self, spec: m.ActorSpec, phase: Phase, number: int = 0) -> Actor:
         actor = self._actors.add(spec, phase, number)
@@ -52,10 +52,10 @@ class Claims:
         self._end_if_asked(actor)
 
         def admit() -> bool:
-            return not actor.deferred or self._actors.admit(actor, self._agenda.informed)
+            return not actor.deferred or self._actors.admit(actor, self._timers.informed)
 
         if not admit():
-            self._agenda.once_informed(admit)
+            self._timers.once_informed(admit)
 
     def claim(self, client: Client, claim: m.Claim) -> None:
         actor = self._actors.by_id.get(claim.spec.id)
@@ -71,7 +71,7 @@ class Claims:
             return
         self._actors.supersede(actor, claim.incarnation, claim.restarts)
         self._end_if_asked(actor)
-        wait = self._agenda.after_silence if claim.placed else self._agenda.once_informed
+        wait = self._timers.after_silence if claim.placed else self._timers.once_informed
         wait(lambda: self._stop_expecting(actor, claim))
         if death := self._early_deaths.pop(m.job_key(claim.spec.id, claim.incarnation), None):
             self.ended_unseen(m.JobDown(claim.spec.id, claim.incarnation, death))
@@ -114,8 +114,8 @@ class Claims:
 
         if actor is not None and actor.phase is Phase.UNCLAIMED:
             # Not at once: another worker may be about to report a later incarnation.
-            self._agenda.once_informed(lambda: believe(actor))
-        elif actor is None and not self._agenda.informed:
+            self._timers.once_informed(lambda: believe(actor))
+        elif actor is None and not self._timers.informed:
             self._early_deaths[m.job_key(down.actor, down.incarnation)] = down.death
 
     # From anyone who holds a handle.
@@ -124,7 +124,7 @@ class Claims:
         actor = self._actors.by_id.get(actor_id)
         if actor is None:
             self._early_watchers.setdefault(actor_id, []).append(client)
-            self._agenda.after_silence(lambda: self._disown(client, actor_id))
+            self._timers.after_silence(lambda: self._disown(client, actor_id))
             return
         if actor.phase is not Phase.DEAD and client.id not in actor.watchers:
             actor.watchers.append(client.id)
@@ -151,13 +151,13 @@ class Claims:
             if actor is None or actor.phase in _ENDING or actor.incarnation >= incarnation:
                 return
             if not self._actors.has_joined(actor.spec.owner):
-                self._agenda.after_silence(check)
+                self._timers.after_silence(check)
                 return
             self._actors.supersede(actor, incarnation, actor.restarts)
             self._actors.restart(actor, _UNSEEN)
             self._actors.place_waiting()
 
-        self._agenda.after_silence(check)
+        self._timers.after_silence(check)
 
     def end(self, client: Client, event: m.End) -> None:
         self.watch(client, event.actor)
@@ -168,8 +168,8 @@ class Claims:
 
     def look_up(self, client: Client, event: m.Lookup) -> None:
         actor = self._actors.names.get((event.session, event.name))
-        if actor is None and not self._agenda.informed:
-            self._agenda.once_informed(lambda: self.look_up(client, event))
+        if actor is None and not self._timers.informed:
+            self._timers.once_informed(lambda: self.look_up(client, event))
         else:
             found = (actor.spec.id, actor.spec.interface) if actor else None
             self._send(client.id, m.Answer(event.request, found))

@@ -12,19 +12,19 @@ from xrl.remote.master.timers import TICK
 from xrl.remote.protocol.master_messages import Goodbye, Join, ToMaster
 from xrl.remote.system import processes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 _decoder = msgspec.msgpack.Decoder(ToMaster)
 
 
 class MasterServer:
-    def __init__(self, hub: Hub, endpoint: str, token: str, liveness: float) -> None:
+    def __init__(self, loop: EventLoop, endpoint: str, token: str, liveness: float) -> None:
         self._state = Master(monotonic(), liveness, may_be_restarted=endpoint.startswith("tcp:"))
         self._machine = processes.machine_id()
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
         self._neighbours: dict[str, tuple[int, int]] = {}
         self._sock = zmq_socket.Socket(
-            hub,
+            loop,
             zmq.ROUTER,
             self._on_frames,
             router_mandatory=1,
@@ -38,7 +38,7 @@ class MasterServer:
             self.chosen_port = self._sock.bind_port(endpoint[len("tcp://") : -2], None, token)
         else:
             self._sock.bind(endpoint, token)
-        hub.every(liveness * TICK, self._tick)
+        loop.every(liveness * TICK, self._tick)
 
     def _on_frames(self, frames: list[Any]) -> None:
         peer, data = bytes(frames[0]).decode("latin-1"), frames[1]

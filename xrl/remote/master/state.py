@@ -8,9 +8,9 @@ from typing import Any
 
 from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
-from xrl.remote.master.reconcile import Claims
+from xrl.remote.master.reconcile import Reconciler
 from xrl.remote.master.records import Client, Peer, Worker
-from xrl.remote.master.timers import CUT_OFF, OVERDUE, SILENT, TICK, Agenda
+from xrl.remote.master.timers import CUT_OFF, OVERDUE, SILENT, TICK, Timers
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Message, Phase
 
@@ -28,17 +28,17 @@ class Master:
         self.liveness = liveness
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
-        self.actors = Actors(self.clients, self._send, self._on_job_end, lambda: self._agenda.now)
-        self._agenda = Agenda(now, liveness, may_be_restarted)
-        self._claims = Claims(self.actors, self.clients, self._agenda, self._send)
+        self.actors = Actors(self.clients, self._send, self._on_job_end, lambda: self._timers.now)
+        self._timers = Timers(now, liveness, may_be_restarted)
+        self._reconciler = Reconciler(self.actors, self.clients, self._timers, self._send)
         self._ticked_at = now
         self._commands: Commands = []
         self._nested: dict[str, Client] = {}
 
     def handle(self, peer: str, event: Any, now: float) -> Commands:
-        self._agenda.now = now
-        if isinstance(event, m.Enlist):
-            self._enlist(peer, event)
+        self._timers.now = now
+        if isinstance(event, m.RegisterWorker):
+            self._register_worker(peer, event)
         elif isinstance(event, m.Join):
             self._join(peer, event)
         elif isinstance(event, m.Status):
@@ -53,7 +53,7 @@ class Master:
 
     def tick(self, now: float) -> Commands:
         """Call this every `TICK` of the liveness timeout."""
-        self._agenda.now = now
+        self._timers.now = now
         if now - self._ticked_at > self.liveness * CUT_OFF:  # it was we who were frozen
             self._forgive_silence(now - self._ticked_at)
         self._ticked_at = now
@@ -71,7 +71,7 @@ class Master:
         for client in list(self.clients.values()):
             if client.id in self.clients and self._is_cut_off(client):
                 self._lose_client(client, "died or was cut off")
-        self._agenda.run_due()
+        self._timers.run_due()
         return self._take_commands()
 
     def _send(self, peer: str, message: Message) -> None:
@@ -83,10 +83,10 @@ class Master:
 
     def _forgive_silence(self, pause: float) -> None:
         for worker in self.workers.values():
-            worker.heard_at = self._agenda.now
+            worker.heard_at = self._timers.now
         for peer in (*self.workers.values(), *self.clients.values()):
             peer.cut_off_since = None
-        self._agenda.postpone(pause)
+        self._timers.postpone(pause)
 
     def _is_cut_off(self, peer: Peer) -> bool:
         if not peer.bounced:
@@ -94,7 +94,7 @@ class Master:
         peer.bounced = False
         since = peer.cut_off_since
         # Half a tick less, so that jitter cannot add a whole one while callers await the cause.
-        if since is not None and self._agenda.now - since >= self.liveness * (CUT_OFF - TICK / 2):
+        if since is not None and self._timers.now - since >= self.liveness * (CUT_OFF - TICK / 2):
             return True
         self._send(peer.id, m.Ping())
         return False
@@ -102,11 +102,11 @@ class Master:
     def _bounced(self, peer: Peer) -> None:
         peer.bounced = True
         if peer.cut_off_since is None:
-            peer.cut_off_since = self._agenda.now
+            peer.cut_off_since = self._timers.now
 
     # Workers.
 
-    def _enlist(self, peer: str, event: m.Enlist) -> None:
+    def _register_worker(self, peer: str, event: m.RegisterWorker) -> None:
         info, actors = event.info, self.actors
         worker = self.workers.get(peer)
         if worker is None:
@@ -117,7 +117,7 @@ class Master:
         self._send(peer, m.Welcome(self.liveness))
         self._heard(worker)
         for job in event.jobs:
-            if not self._claims.recognise(worker, job):
+            if not self._reconciler.recognise(worker, job):
                 self._send(peer, m.StopJob(job.spec.id, job.incarnation, 0))
         if event.leaving:  # before any slot comes free, or it would be given again
             actors.evacuate(worker)
@@ -140,7 +140,7 @@ class Master:
         actors.place_waiting()
 
     def _heard(self, worker: Worker) -> None:
-        worker.heard_at, worker.cut_off_since, worker.bounced = self._agenda.now, None, False
+        worker.heard_at, worker.cut_off_since, worker.bounced = self._timers.now, None, False
 
     def _from_worker(self, worker: Worker, event: Any) -> None:
         if isinstance(event, Bounced):
@@ -157,7 +157,7 @@ class Master:
             actor = worker.actors.get(event.actor)
             if actor is None or actor.incarnation != event.incarnation:
                 if isinstance(event, m.JobDown):
-                    self._claims.ended_unseen(event)
+                    self._reconciler.ended_unseen(event)
             elif isinstance(event, m.JobUp):
                 self.actors.running(actor, event)
             else:
@@ -181,18 +181,18 @@ class Master:
             self._nested[event.info.job] = client
         self._send(peer, m.Welcome(self.liveness))
         for end in event.ending:
-            self._claims.end(client, end)
+            self._reconciler.end(client, end)
         claimed = {claim.spec.id for claim in event.owned}
         for actor in list(client.actors.values()):
             if actor.spec.id not in claimed:
                 self.actors.end(actor, "was dropped by its owner", _OWNER_GRACE)
         for claim in event.owned:
             if claim.spec.owner == peer:
-                self._claims.claim(client, claim)
+                self._reconciler.claim(client, claim)
         for actor_id in event.watched:
-            self._claims.watch(client, actor_id)
+            self._reconciler.watch(client, actor_id)
         for actor_id, incarnation in event.seen.items():
-            self._claims.saw(actor_id, incarnation)
+            self._reconciler.saw(actor_id, incarnation)
         self.actors.place_waiting()  # a superseded incarnation leaves a slot
 
     def _from_client(self, client: Client, event: Any) -> None:
@@ -201,17 +201,17 @@ class Master:
         elif isinstance(event, m.Goodbye):
             self._lose_client(client, event.cause)
         elif isinstance(event, m.Create) and event.spec.owner == client.id:
-            self._claims.create(event.spec)
+            self._reconciler.create(event.spec)
         elif isinstance(event, m.Watch):
-            self._claims.watch(client, event.actor)
+            self._reconciler.watch(client, event.actor)
         elif isinstance(event, m.Vacate) and event.actor in client.actors:
             self.actors.vacate(client.actors[event.actor], event.incarnation)
         elif isinstance(event, m.Drained) and event.actor in client.watching:
             self.actors.note_drained(self.actors.by_id[event.actor], client.id, event.incarnation)
         elif isinstance(event, m.Lookup):
-            self._claims.look_up(client, event)
+            self._reconciler.look_up(client, event)
         elif isinstance(event, m.End):
-            self._claims.end(client, event)
+            self._reconciler.end(client, event)
 
     def _on_job_end(self, key: str) -> None:
         client = self._nested.pop(key, None)

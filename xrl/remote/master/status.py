@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.protocol.master_messages import UNIT, Phase, Sample
+from xrl.remote.protocol.master_messages import UNIT, JobSample, Phase
 from xrl.remote.protocol.status_rows import ActorRow, DetailedRow
 
 if TYPE_CHECKING:
     from xrl.remote.master.state import Master
 
-_decoder = msgspec.msgpack.Decoder(list[Sample])
-_UNMEASURED = Sample("")
+_decoder = msgspec.msgpack.Decoder(list[JobSample])
+_UNMEASURED = JobSample("")
 _LIVING = False, None, None
 
 
@@ -40,7 +40,7 @@ def report(master: "Master", now: float, detail: bool) -> dict[str, Any]:
     }
 
 
-def _samples(worker: Worker) -> list[Sample]:
+def _samples(worker: Worker) -> list[JobSample]:
     try:
         return _decoder.decode(worker.beat.samples)
     except (ValueError, msgspec.DecodeError):  # it has sent none yet
@@ -90,7 +90,7 @@ def _client(client: Client) -> dict[str, Any]:
     }
 
 
-def _actor(actor: Actor, sample: Sample, now: float, detail: bool) -> ActorRow:
+def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRow:
     spec, worker, death = actor.spec, actor.worker, actor.death
     row = ActorRow(
         number=actor.number,

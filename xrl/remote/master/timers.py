@@ -12,7 +12,7 @@ CUT_OFF = 0.2  # a peer with no connection is gone; also how long a new master d
 SILENT = 0.7  # a silent worker is gone
 
 
-class Agenda:
+class Timers:
     def __init__(self, now: float, liveness: float, may_be_restarted: bool) -> None:
         self.now = now
         self._silence = liveness * SILENT

@@ -30,7 +30,7 @@ def private() -> "memoryview[float]":
 
 
 def create() -> Descriptor:
-    file = Descriptor(files.in_memory("xrl-pulse"))
+    file = Descriptor(files.in_memory("xrl-job-stats"))
     os.write(file.fd, private()[:_FIRST_SLOT])
     os.ftruncate(file.fd, _SIZE)
     return file

@@ -35,7 +35,7 @@ class Phase(str, enum.Enum):
     DEAD = "dead"
 
 
-class Network(Record):
+class ListenSettings(Record):
     """How a worker and its jobs listen for other hosts."""
 
     interface: str
@@ -133,7 +133,7 @@ class Death(Record):
     restarts_used: int = 0  # set when they were all that it had
 
 
-class Host(Record):
+class WorkerAddress(Record):
     """A worker, as callers need to know it."""
 
     id: str
@@ -143,7 +143,7 @@ class Host(Record):
 
 
 class WorkerInfo(Record):
-    host: Host
+    host: WorkerAddress
     address: str
     pid: int
     python: str
@@ -179,7 +179,7 @@ class JobDown(Message):
     death: Death
 
 
-class Enlist(Message):
+class RegisterWorker(Message):
     """All that a worker knows. It opens every connection, so nothing lost in a break matters."""
 
     info: WorkerInfo
@@ -189,7 +189,7 @@ class Enlist(Message):
     leaving: bool = False
 
 
-class Sample(Record):
+class JobSample(Record):
     """A job's latest measurements."""
 
     actor: str
@@ -206,7 +206,7 @@ class Heartbeat(Message):
     cpu_percent: float = 0.0
     calls: int = 0
     calls_per_s: float = 0.0
-    samples: bytes = b""  # a list of `Sample`, which the master reads only for a status
+    samples: bytes = b""  # a list of `JobSample`, which the master reads only for a status
 
 
 class Leaving(Message):
@@ -253,7 +253,7 @@ class Claim(Record):
 
 
 class Join(Message):
-    """All that a client knows. Like `Enlist`, it opens every connection."""
+    """All that a client knows. Like `RegisterWorker`, it opens every connection."""
 
     info: ClientInfo
     owned: list[Claim]
@@ -310,7 +310,7 @@ class ActorView(Message):
     incarnation: int
     restarts: int
     phase: Phase
-    host: Host | None = None
+    host: WorkerAddress | None = None
     routes: list[str] = []
     waits_for: str = ""
     death: Death | None = None  # the latest, of any incarnation
@@ -324,6 +324,6 @@ class Answer(Message):
     value: Any
 
 
-FromWorker = Enlist | Heartbeat | JobUp | JobDown | Leaving | Goodbye
+FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | Goodbye
 ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status
 FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer

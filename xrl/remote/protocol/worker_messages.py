@@ -6,7 +6,13 @@ from typing import Any
 
 import msgspec
 
-from xrl.remote.protocol.master_messages import Assignment, Death, Message, Network, Sample
+from xrl.remote.protocol.master_messages import (
+    Assignment,
+    Death,
+    JobSample,
+    ListenSettings,
+    Message,
+)
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import NOTE, Channel
 
@@ -20,7 +26,7 @@ class Setup(Message):
     folder: str
     master: str
     token: str
-    network: Network | None
+    network: ListenSettings | None
 
     @property
     def temporary_folder(self) -> str:
@@ -124,7 +130,7 @@ class AskProfile(Message):
 
 
 class Profile(Message):
-    sample: Sample
+    sample: JobSample
     methods: list[tuple[str, int, float]]
 
 
@@ -144,14 +150,14 @@ class PortOpen(Message):
     route: str
 
 
-class Sorry(Message):
+class QueryFailed(Message):
     reason: str
 
 
 Note = (
     Setup | Forked | Listening | Quit | Quitting | Fetch
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Parting | Flush
-    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | Sorry
+    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | QueryFailed
 )  # fmt: skip
 
 _decoder = msgspec.msgpack.Decoder(Note)

@@ -1,7 +1,7 @@
 """A channel carries messages in order between two processes, until it breaks. It never reconnects.
 
 A message is a kind, a number, a body, large buffers that travel beside the body, and blobs.
-`send` never blocks, and has copied everything when it returns. The hub's lock guards a channel.
+`send` never blocks, and has copied everything when it returns. The event loop's lock guards a channel.
 """
 
 import abc
@@ -16,7 +16,7 @@ from xrl.remote.system.shortage import Shortage
 # For the channels themselves.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
 BYE: Final = 1  # the body, if any, says what the sender ran out of
-NUDGE: Final = 2  # says nothing; the receiver retries whatever it could not send
+WAKE: Final = 2  # says nothing; the receiver retries whatever it could not send
 
 # From a caller to a job. The number identifies the call.
 CREATE: Final = 10
@@ -30,8 +30,8 @@ OWNER: Final = 18  # the owner is on this channel, and holds the state with this
 
 # For lanes.
 OPEN_LANE: Final = 40
-COLLECT: Final = 41  # the outcome of a lane's latest call
-RIDE: Final = 42  # only within a job: a lane has a call waiting
+LANE_RESULT: Final = 41  # the outcome of a lane's latest call
+LANE_READY: Final = 42  # only within a job: a lane has a call waiting
 
 # From a job to a caller.
 RESULT: Final = 20
@@ -47,7 +47,7 @@ STATE: Final = 26  # to the owner: a CREATE request that would bring this instan
 NOTE: Final = 30
 
 #: Larger bodies travel like buffers.
-INLINE: Final = 32 << 10
+SMALL_MESSAGE: Final = 32 << 10
 #: About what a waiting call takes besides its bytes.
 CALL_OVERHEAD: Final = 512
 

@@ -1,6 +1,6 @@
 """The event loop of every xrl process.
 
-A hub has no thread of its own on the path of a call. Whichever thread waits for something
+An event loop has no thread of its own on the path of a call. Whichever thread waits for something
 *leads*: it polls the sockets and runs their handlers, for itself and for the threads that
 *follow*. When nobody has waited for a moment, a background thread leads, so that unread replies,
 cancellations and control messages still make progress.
@@ -26,7 +26,7 @@ from xrl.remote.transport.spin import Poller
 Action = Callable[[], object]
 
 #: How long the sockets go unread before the background thread takes over.
-_DOZE = 0.02
+_IDLE_TAKEOVER = 0.02
 
 
 def _closed_gate() -> LockType:
@@ -40,7 +40,7 @@ def _open(gate: LockType) -> None:
         gate.release()
 
 
-class Hub:
+class EventLoop:
     def __init__(self, patience: float = 0.0) -> None:
         self.lock = threading.RLock()
         #: How many results are awaited by callbacks. While there are any, nobody dozes.
@@ -58,8 +58,8 @@ class Hub:
         self._alarm = _closed_gate()
         self._thread: threading.Thread | None = None
         # A file object, so that a late finalizer can never write to a reused descriptor number.
-        self._bell = files.event_counter()
-        self.watch(self._bell.fileno(), self._answer_bell)
+        self._wakeup_fd = files.event_counter()
+        self.watch(self._wakeup_fd.fileno(), self._on_wakeup)
 
     def watch(self, fd: int, handler: Action) -> None:
         self._handlers[fd] = handler
@@ -76,7 +76,7 @@ class Hub:
         """Have the leader run `action`. Takes no lock, so finalizers may call it."""
         if not self.closed:  # late in the interpreter's shutdown, this module's names are gone
             self._soon.append(action)
-            self._ring()
+            self._wake()
 
     def run_soon_actions(self) -> None:
         while self._soon:
@@ -87,7 +87,7 @@ class Hub:
         timer = [monotonic() + delay, next(self._order), action]
         heapq.heappush(self._timers, timer)
         if self._timers[0] is timer and self._leader != get_ident():
-            self._ring()
+            self._wake()
         return lambda: timer.__setitem__(2, None)
 
     def every(self, interval: float, action: Action) -> None:
@@ -106,11 +106,11 @@ class Hub:
                 yield
         finally:
             if self._leader is not None:
-                self._ring()
+                self._wake()
             release(held)
 
     def wait(self, ready: Action, timeout: float | None = None, background: bool = False) -> bool:
-        """Handle events until `ready()` is true. False if the time ran out, or the hub closed."""
+        """Handle events until `ready()` is true. False if the time ran out, or the event loop closed."""
         deadline = inf if timeout is None else monotonic() + timeout
         me = get_ident()
         read = False
@@ -137,7 +137,7 @@ class Hub:
             # No call comes before the lead is given up, because a call is where Ctrl-C can land.
             self._waits += read
             if nested:
-                self._ring()
+                self._wake()
             elif self._leader == me:
                 self._leader = None
             if self._followers:
@@ -181,18 +181,20 @@ class Hub:
                 _open(gate)
                 vacant = False
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with suppress(ValueError, OSError):  # closed
-            self._bell.write(b"\1\0\0\0\0\0\0\0")
+            self._wakeup_fd.write(b"\1\0\0\0\0\0\0\0")
 
-    def _answer_bell(self) -> None:
-        self._bell.read(8)
+    def _on_wakeup(self) -> None:
+        self._wakeup_fd.read(8)
         for _ in range(len(self._soon)):
             if self._soon:
                 self._soon.popleft()()
 
     def start_background(self) -> None:
-        self._thread = threading.Thread(target=self._attend, name="xrl-hub", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run_in_background, name="xrl-event-loop", daemon=True
+        )
         self._thread.start()
 
     def want_eagerly(self) -> None:
@@ -200,20 +202,20 @@ class Hub:
         if self.eager == 1:
             _open(self._alarm)
 
-    def _attend(self) -> None:
+    def _run_in_background(self) -> None:
         def others_are_reading() -> bool:
             return self._waits != seen and not self.eager
 
         while not self.closed:
             seen = self._waits
             if not self.eager:
-                self._alarm.acquire(timeout=_DOZE)
+                self._alarm.acquire(timeout=_IDLE_TAKEOVER)
             if not others_are_reading():
                 self.wait(others_are_reading, background=True)
 
     def close(self) -> None:
         self.closed = True
-        self._ring()
+        self._wake()
         _open(self._alarm)
         self._wake_followers()
         if self._thread is not None:
@@ -223,5 +225,5 @@ class Hub:
     def abandon(self) -> None:
         """Close our descriptors and touch nothing else, as the child of a fork must."""
         self.closed, self.lock = True, threading.RLock()
-        self._bell.close()
+        self._wakeup_fd.close()
         self._poller.epoll.close()

@@ -14,16 +14,16 @@ from typing import Any
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import segments
-from xrl.remote.transport.channel import BYE, INLINE, NOTE, NUDGE, Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.channel import BYE, NOTE, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport.event_loop import EventLoop
 
 #: The most descriptors that one message may carry, besides its segment.
 MAX_BLOBS = 64
 
 # kind, flags, segment slot, number
 _HEADER = struct.Struct("<BBBQ")
-_IN_SEGMENT, _NEW_SEGMENT, _WANTS_NUDGE = 1, 2, 4
-_PACKET = _HEADER.size + INLINE
+_IN_SEGMENT, _NEW_SEGMENT, _WANTS_WAKE = 1, 2, 4
+_PACKET = _HEADER.size + SMALL_MESSAGE
 _ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
 _CLOEXEC, _NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
 _TRUNCATED = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
@@ -57,30 +57,30 @@ def socket_pair() -> tuple[socket.socket, Descriptor]:
 
 
 def packet(note: bytes) -> bytes:
-    """One small message as it travels, for a process that has no hub."""
+    """One small message as it travels, for a process that has no event loop."""
     return _HEADER.pack(NOTE, 0, 0, 0) + note
 
 
 def receive_blocking(sock: socket.socket) -> tuple[bytes, list[int]] | None:
-    """The body and descriptors of one small message, or None at the end. Needs no hub."""
+    """The body and descriptors of one small message, or None at the end. Needs no event loop."""
     data, fds, _, _ = socket.recv_fds(sock, _PACKET, MAX_BLOBS)
     return (data[_HEADER.size :], fds) if data else None
 
 
-class LocalChannel(Channel):
+class UnixChannel(Channel):
     local = True
 
-    def __init__(self, hub: Hub, sock: socket.socket) -> None:
+    def __init__(self, loop: EventLoop, sock: socket.socket) -> None:
         super().__init__()
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         keep_from_forks(sock)
-        self._hub, self._sock, self._fd = hub, sock, sock.fileno()
+        self._loop, self._sock, self._fd = loop, sock, sock.fileno()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
         self._outbox: deque[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = deque()
         self._awaits_room = self._trimming = False
         self._single_reads = 0
-        hub.watch(self._fd, self._on_ready)
+        loop.watch(self._fd, self._on_ready)
 
     def send(
         self,
@@ -101,7 +101,7 @@ class LocalChannel(Channel):
         self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
     ) -> bool:
         try:
-            if buffers or len(body) > INLINE:
+            if buffers or len(body) > SMALL_MESSAGE:
                 return self._send_large(kind, number, [body, *buffers], blobs)
             if blobs:
                 self._send_with(_HEADER.pack(kind, 0, 0, number) + body, blobs)
@@ -114,7 +114,7 @@ class LocalChannel(Channel):
             pass  # reading finds the end, after the peer's last messages
         except OSError as error:
             if error.errno == errno.ETOOMANYREFS:  # too many descriptors are in transit
-                self._hub.later(0.01, self._flush)
+                self._loop.later(0.01, self._flush)
                 return False
             self._stop_sending(error)
         return True
@@ -125,7 +125,7 @@ class LocalChannel(Channel):
         _say_bye(self._sock, self._last_words)
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
-        self._hub.soon(lambda: self.broke(reason))
+        self._loop.soon(lambda: self.broke(reason))
 
     def _send_with(self, packet: bytes, files: Sequence[Descriptor]) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [file.fd for file in files]))
@@ -138,7 +138,7 @@ class LocalChannel(Channel):
             self._await_room(False)
             return False  # the message that took the last segment asked for a nudge
         slot, new = self._outgoing.write(parts)
-        flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_NUDGE * self._outgoing.full()
+        flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_WAKE * self._outgoing.full()
         try:
             self._send_with(
                 _HEADER.pack(kind, flags, slot, number), [*blobs, new] if new else blobs
@@ -154,12 +154,12 @@ class LocalChannel(Channel):
     def _trim(self) -> None:
         self._trimming = self._outgoing.trim()
         if self._trimming:
-            self._hub.later(_TRIM_EVERY, self._trim)
+            self._loop.later(_TRIM_EVERY, self._trim)
 
     def _await_room(self, wanted: bool) -> None:
         if wanted != self._awaits_room:
             self._awaits_room = wanted
-            self._hub.watch_writable(self._fd, wanted)
+            self._loop.watch_writable(self._fd, wanted)
 
     def _flush(self) -> None:
         outbox = self._outbox
@@ -213,18 +213,18 @@ class LocalChannel(Channel):
             if flags:
                 new = files[-1] if flags & _NEW_SEGMENT else None
                 body, *buffers = self._incoming.read(slot, new)
-                if flags & _WANTS_NUDGE:
+                if flags & _WANTS_WAKE:
                     with suppress(OSError):  # if the socket is full, its contents nudge the peer
-                        self._sock.send(_HEADER.pack(NUDGE, 0, 0, 0), _NO_SIGPIPE)
+                        self._sock.send(_HEADER.pack(WAKE, 0, 0, 0), _NO_SIGPIPE)
                 self.on_message(kind, number, body, buffers, files[:-1] if new else files)
-            elif kind != NUDGE:
+            elif kind != WAKE:
                 self.on_message(kind, number, data[_HEADER.size :], (), files)
         except BaseException as error:
             self.reject(error)
         return not self.closed
 
     def _release(self) -> None:
-        self._hub.forget(self._fd)
+        self._loop.forget(self._fd)
         if self._last_words:
             _say_bye(self._sock, self._last_words)
         self._sock.close()
@@ -237,17 +237,17 @@ def _say_bye(sock: socket.socket, last_words: bytes) -> None:
         sock.send(_HEADER.pack(BYE, 0, 0, 0) + last_words, _NO_SIGPIPE)
 
 
-def connect(hub: Hub, path: str) -> LocalChannel | None:
+def connect(loop: EventLoop, path: str) -> UnixChannel | None:
     """A channel to `path`, or None if nothing on this host listens there for us."""
     sock = packet_socket()
     sock.setblocking(False)
     if sock.connect_ex(path):
         sock.close()
         return None
-    return LocalChannel(hub, sock)
+    return UnixChannel(loop, sock)
 
 
-def listen(hub: Hub, path: str, accept: Callable[[Channel], None]) -> None:
+def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> None:
     """Accept channels at `path` for the rest of this process's life."""
     sock = packet_socket()
     sock.bind(path)
@@ -268,12 +268,12 @@ def listen(hub: Hub, path: str, accept: Callable[[Channel], None]) -> None:
 
     def on_ready() -> None:
         try:
-            accept(LocalChannel(hub, sock.accept()[0]))
+            accept(UnixChannel(loop, sock.accept()[0]))
         except BlockingIOError:
             pass
         except OSError as error:  # then rest, or a waiting caller could keep us spinning
             refuse(error)
-            hub.forget(sock.fileno())
-            hub.later(0.1, lambda: hub.watch(sock.fileno(), on_ready))
+            loop.forget(sock.fileno())
+            loop.later(0.1, lambda: loop.watch(sock.fileno(), on_ready))
 
-    hub.watch(sock.fileno(), on_ready)
+    loop.watch(sock.fileno(), on_ready)

@@ -8,12 +8,12 @@ from typing import Any
 
 import zmq
 
-from xrl.remote.protocol.master_messages import Network
+from xrl.remote.protocol.master_messages import ListenSettings
 from xrl.remote.system import memory, tcp
 from xrl.remote.system.memory import KEY_SIZE, Bytes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.channel import BYE, HELLO, INLINE, NOTE, NUDGE, OWNER, Channel
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.channel import BYE, HELLO, NOTE, OWNER, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport.event_loop import EventLoop
 
 #: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.
 _CHUNK = 256 << 10
@@ -29,7 +29,7 @@ _HEADER = struct.Struct("<BQHI")
 def encode(
     kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], keys: Sequence[bytes]
 ) -> list[Bytes]:
-    if not buffers and len(body) <= INLINE:
+    if not buffers and len(body) <= SMALL_MESSAGE:
         return [b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))]
     parts = [memoryview(part) for part in (body, *buffers)]
     sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
@@ -73,7 +73,7 @@ def _options(liveness: float) -> dict[str, int]:
     }
 
 
-class _NetworkChannel(Channel):
+class _ZmqChannel(Channel):
     def __init__(self, sock: zmq_socket.Socket, envelope: list[bytes]) -> None:
         super().__init__()
         self._sock, self._envelope = sock, envelope
@@ -101,27 +101,27 @@ class _NetworkChannel(Channel):
             message = decode(frames)
             if message[0] == BYE:
                 self.peer_left(message[2])
-            elif message[0] != NUDGE:
+            elif message[0] != WAKE:
                 self.on_message(*message)
         except BaseException as error:
             self.reject(error)
 
 
-class Dialed(_NetworkChannel):
+class DialedChannel(_ZmqChannel):
     """The caller's end.
 
     After a break, a caller redials by itself and says only who it is. Such an attempt may be about
     to time out just as the network heals, so the first message that matters gets a fresh one.
     """
 
-    def __init__(self, hub: Hub, host: str, port: int, token: str, liveness: float) -> None:
+    def __init__(self, loop: EventLoop, host: str, port: int, token: str, liveness: float) -> None:
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
         self.address, self.opened = f"{host}:{port}", False
 
         def dial() -> zmq_socket.Socket:
-            sock = zmq_socket.Socket(hub, zmq.DEALER, self.deliver, **options)
+            sock = zmq_socket.Socket(loop, zmq.DEALER, self.deliver, **options)
             sock.connect(f"tcp://{self.address}", token, self._on_event)
             return sock
 
@@ -166,14 +166,14 @@ class Dialed(_NetworkChannel):
         self._sock.close()
 
 
-class _Accepted(_NetworkChannel):
+class _AcceptedChannel(_ZmqChannel):
     def __init__(
         self,
         sock: zmq_socket.Socket,
         peer: bytes,
-        peers: "dict[bytes, _Accepted]",
+        peers: "dict[bytes, _AcceptedChannel]",
         fd: int,
-        network: Network,
+        network: ListenSettings,
     ) -> None:
         super().__init__(sock, [peer])
         self._peers, self._fd, self._network = peers, fd, network
@@ -181,7 +181,7 @@ class _Accepted(_NetworkChannel):
 
     def probe(self) -> None:
         # A ROUTER tells of a closed connection only when it is sent to.
-        is_open = self._sock.send(self._envelope + encode(NUDGE, 0, b"", (), ()))
+        is_open = self._sock.send(self._envelope + encode(WAKE, 0, b"", (), ()))
         if not is_open or tcp.unanswered_for(self._fd) > self._network.liveness / 2:
             self.broke("the connection was lost")
 
@@ -193,15 +193,17 @@ class _Accepted(_NetworkChannel):
 class Listener:
     """One port, and a channel for each caller."""
 
-    def __init__(self, hub: Hub, network: Network, accept: Callable[[Channel], None]) -> None:
+    def __init__(
+        self, loop: EventLoop, network: ListenSettings, accept: Callable[[Channel], None]
+    ) -> None:
         # Kept whole: a worker must listen before the master can tell it the liveness timeout.
         self._accept, self._network = accept, network
-        self._peers: dict[bytes, _Accepted] = {}
+        self._peers: dict[bytes, _AcceptedChannel] = {}
         probes = min(ceil(network.liveness / 2), 127)
         # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
         options = {**_options(network.liveness), "tcp_keepalive_cnt": probes}
         self._sock = zmq_socket.Socket(
-            hub, zmq.ROUTER, self._on_frames, router_mandatory=1, **options
+            loop, zmq.ROUTER, self._on_frames, router_mandatory=1, **options
         )
         self.port = self._sock.bind_port(network.interface, network.ports, network.token)
 
@@ -210,12 +212,12 @@ class Listener:
         channel = self._peers.get(peer)
         if channel is None:
             if frames[1][:1] != bytes([HELLO]):
-                # A ROUTER cannot hang up on one peer, but a `Dialed` does so when it is told.
+                # A ROUTER cannot hang up on one peer, but a `DialedChannel` does so when it is told.
                 self._sock.send([peer, *encode(BYE, 0, b"", (), ())])
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()
-            channel = _Accepted(
+            channel = _AcceptedChannel(
                 self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._network
             )
             self._accept(channel)

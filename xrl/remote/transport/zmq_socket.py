@@ -1,4 +1,4 @@
-"""ZeroMQ sockets on a hub, with CURVE on every TCP link."""
+"""ZeroMQ sockets on an event loop, with CURVE on every TCP link."""
 
 import errno
 import functools
@@ -13,7 +13,7 @@ import zmq
 from zmq.utils import z85
 
 from xrl.remote.system.memory import Bytes
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 
 # Plain integers: arithmetic on pyzmq's enums would cost more than the send.
 _EVENTS, _POLLIN, _NOW, _MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)
@@ -52,9 +52,13 @@ def _as_os_error(error: zmq.ZMQError | OSError) -> OSError:
 
 class Socket:
     def __init__(
-        self, hub: Hub, kind: int, on_frames: Callable[[list[Any]], None], **options: int | bytes
+        self,
+        loop: EventLoop,
+        kind: int,
+        on_frames: Callable[[list[Any]], None],
+        **options: int | bytes,
     ) -> None:
-        self._hub, self._on_frames = hub, on_frames
+        self._loop, self._on_frames = loop, on_frames
         try:
             self._raw = _context(os.getpid()).socket(kind)
         except zmq.ZMQError as error:
@@ -65,7 +69,7 @@ class Socket:
         self._fd = self._raw.fileno()
         self._monitor: Socket | None = None
         self._drain_due = False
-        hub.watch(self._fd, self.drain)
+        loop.watch(self._fd, self.drain)
 
     def bind(self, endpoint: str, token: str) -> None:
         if endpoint.startswith("tcp:"):
@@ -112,7 +116,7 @@ class Socket:
         events = f"inproc://{os.urandom(8).hex()}"
         try:
             self._raw.monitor(events)
-            self._monitor = Socket(self._hub, zmq.PAIR, translate)
+            self._monitor = Socket(self._loop, zmq.PAIR, translate)
         except (zmq.ZMQError, OSError) as error:  # each needs a descriptor
             self.close()
             raise _as_os_error(error) from None
@@ -147,7 +151,7 @@ class Socket:
         # Any use of a socket can swallow the signal on its descriptor.
         if not self._drain_due and self._raw.get(_EVENTS) & _POLLIN:
             self._drain_due = True
-            self._hub.soon(self.drain)
+            self._loop.soon(self.drain)
 
     def drain(self) -> None:
         raw = self._raw
@@ -163,12 +167,12 @@ class Socket:
                 self._on_frames([frame.buffer for frame in frames])
         finally:
             if self._drain_due:
-                self._hub.soon(self.drain)  # after the other sockets have had a turn
+                self._loop.soon(self.drain)  # after the other sockets have had a turn
 
     def close(self, linger: float = 0) -> None:
         if self._raw.closed:
             return
-        self._hub.forget(self._fd)
+        self._loop.forget(self._fd)
         if self._monitor is not None:
             self._raw.monitor(None, 0)
             self._monitor.close()

@@ -26,7 +26,7 @@ class _Visitor:
     unread: int = 0
 
 
-class Desk:
+class ClientEndpoint:
     def __init__(
         self, answer: Callable[[worker_messages.Note, Callable[[worker_messages.Note], None]], None]
     ) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xrl.remote.protocol import job_stats, worker_messages
-from xrl.remote.protocol.master_messages import Network
+from xrl.remote.protocol.master_messages import ListenSettings
 from xrl.remote.system import processes
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
@@ -29,9 +29,9 @@ class _Past(NamedTuple):
 class Inspector:
     """It knows each actor's latest incarnation on this worker. A question never names a file."""
 
-    def __init__(self, hub: Hub) -> None:
-        self.network: Network | None = None
-        self._hub = hub
+    def __init__(self, loop: EventLoop) -> None:
+        self.network: ListenSettings | None = None
+        self._loop = loop
         self._living: dict[str, Job] = {}
         self._past: OrderedDict[str, _Past] = OrderedDict()
 
@@ -54,7 +54,7 @@ class Inspector:
             job = self._living.get(question.actor)
             known = _describe(job) if job else self._past.get(question.actor)
             if known is None:
-                reply(worker_messages.Sorry("Its worker has no record of it."))
+                reply(worker_messages.QueryFailed("Its worker has no record of it."))
             elif isinstance(question, worker_messages.AskProfile):
                 reply(known.profile)
             else:
@@ -63,7 +63,7 @@ class Inspector:
 
     def _dump_stack(self, job: Job | None, reply: Reply) -> None:
         if job is None or job.up is None or job.gone:
-            reply(worker_messages.Sorry("It is not running."))
+            reply(worker_messages.QueryFailed("It is not running."))
             return
         path = Path(job_stats.stack_file(job.setup.socket))
 
@@ -74,10 +74,10 @@ class Inspector:
             if text and text == before:  # it has stopped writing
                 reply(worker_messages.Stack(_users_frames(text.decode(errors="replace"))))
             elif tries:
-                self._hub.later(0.05, lambda: collect(tries - 1, text))
+                self._loop.later(0.05, lambda: collect(tries - 1, text))
             else:
                 reply(
-                    worker_messages.Sorry(
+                    worker_messages.QueryFailed(
                         "It did not answer: it is stopped, or stuck inside the kernel."
                     )
                 )
@@ -92,18 +92,18 @@ class Inspector:
         from xrl.remote.transport.zmq_channel import Listener
 
         if self.network is None:
-            return worker_messages.Sorry("It opens no network port.")
+            return worker_messages.QueryFailed("It opens no network port.")
         try:
-            listener = Listener(self._hub, self.network, lambda channel: channel.close())
+            listener = Listener(self._loop, self.network, lambda channel: channel.close())
         except OSError as error:
-            return worker_messages.Sorry(str(error))
-        self._hub.later(self.network.liveness, listener.close)
+            return worker_messages.QueryFailed(str(error))
+        self._loop.later(self.network.liveness, listener.close)
         return worker_messages.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
 
 
 def _describe(job: Job) -> _Past:
-    job.meter.read_page()
-    profile = worker_messages.Profile(job.meter.sample, job_stats.methods(job.meter.page))
+    job.usage.read_page()
+    profile = worker_messages.Profile(job.usage.sample, job_stats.methods(job.usage.page))
     return _Past(job.log, job.assignment.incarnation, profile)
 
 
@@ -114,7 +114,9 @@ def _users_frames(dump: str) -> str:
         ours = [index for index, frame in enumerate(frames) if frame.startswith(OUR_FRAME)]
         # An actor that waits for another one has xrl's frames on top of its own, too.
         hosted = [index for index in ours if f"{os.sep}actor_host.py" in frames[index]]
-        if hosted or not any(frames[index].endswith((" _attend", " _run")) for index in ours):
+        if hosted or not any(
+            frames[index].endswith((" _run_in_background", " _run")) for index in ours
+        ):
             kept = frames[: hosted[-1]] if hosted else frames
             threads.insert(0 if hosted else len(threads), "\n".join([title, *kept]))
     return "\n\n".join(threads)

@@ -14,13 +14,13 @@ from xrl.remote.protocol.master_messages import Cause, Death, JobUp
 from xrl.remote.settings import format_size, printable
 from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes
-from xrl.remote.transport.event_loop import Hub
-from xrl.remote.transport.unix_channel import LocalChannel, socket_pair
-from xrl.remote.worker.client_endpoint import SPARE_DESCRIPTORS, Desk
-from xrl.remote.worker.job_usage import Meter, memory_over
+from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
+from xrl.remote.worker.client_endpoint import SPARE_DESCRIPTORS, ClientEndpoint
+from xrl.remote.worker.job_usage import JobUsage, memory_over
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
-from xrl.remote.worker.spawner import Starter, can_fork
+from xrl.remote.worker.spawner import Spawner, can_fork
 
 #: Both ends of a socket and of two pipes, and the page.
 _DESCRIPTORS_TO_START = 7
@@ -29,11 +29,11 @@ _DESCRIPTORS_TO_START = 7
 class Job:
     def __init__(
         self,
-        hub: Hub,
+        loop: EventLoop,
         setup: worker_messages.Setup,
         log: Log,
-        desk: Desk,
-        starter: Starter,
+        endpoint: ClientEndpoint,
+        spawner: Spawner,
         on_up: Callable[[JobUp], None],
         on_stillborn: "Callable[[Job], None]",
     ) -> None:
@@ -42,14 +42,14 @@ class Job:
         self.up: JobUp | None = None
         self.gone = self.was_stopped = False
         log.on_shortage = self.announce
-        self._hub, self._desk, self._starter = hub, desk, starter
+        self._loop, self._endpoint, self._spawner = loop, endpoint, spawner
         self._on_up, self._on_stillborn = on_up, on_stillborn
-        self._capture = Capture(hub, log, self.tell_owner)
-        self._channel: LocalChannel | None = None
+        self._capture = Capture(loop, log, self.tell_owner)
+        self._channel: UnixChannel | None = None
         self._death: Death | None = None
         self._doomed = False
         self._stuck_at: int | None = None
-        self.meter = Meter(self.assignment.spec.id)
+        self.usage = JobUsage(self.assignment.spec.id)
         self._freeze = processes.Freeze()
 
     def start(self, may_fork: bool = True) -> None:
@@ -57,17 +57,17 @@ class Job:
         try:
             shortage.require(SPARE_DESCRIPTORS + _DESCRIPTORS_TO_START)
             ours, theirs = socket_pair()
-            self._channel = channel = LocalChannel(self._hub, ours)
+            self._channel = channel = UnixChannel(self._loop, ours)
             channel.on_message, channel.on_break = self._on_message, self._on_break
             page = job_stats.create()
-            self.meter.page = job_stats.open_page(page)
+            self.usage.page = job_stats.open_page(page)
             worker_messages.send(channel, self.setup, blobs=[page])
             files = [self._capture.pipe(STDOUT), self._capture.pipe(STDERR), theirs]
             if may_fork and can_fork(job):
                 spec = job.spec
-                self._starter.fork(spec.session, spec.preload, files, spec.program_env_vars)
+                self._spawner.fork(spec.session, spec.preload, files, spec.program_env_vars)
             else:
-                self.pid = self._starter.spawn(job, files)
+                self.pid = self._spawner.spawn(job, files)
         except (OSError, ValueError, MemoryError) as error:
             self._death = Death(f"could not be started ({error})")
             if lack := shortage.explain(error):
@@ -82,7 +82,7 @@ class Job:
     def _on_break(self, reason: str) -> None:
         if self.pid is None:  # its template died first, perhaps of an import
             self._capture.finish()
-            self._hub.soon(lambda: self.start(may_fork=False))
+            self._loop.soon(lambda: self.start(may_fork=False))
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
         note, job = worker_messages.read(body), self.assignment
@@ -94,7 +94,7 @@ class Job:
         elif isinstance(note, worker_messages.Quitting):
             self._death = self._death or note.death
         elif isinstance(note, worker_messages.Fetch) and self._channel is not None:
-            blob = self._desk.blob(note.key)
+            blob = self._endpoint.blob(note.key)
             worker_messages.send(self._channel, note, blobs=[blob] if blob else [])
         if self._doomed:
             self.kill()
@@ -105,22 +105,22 @@ class Job:
         return spec.name or master_messages.label(spec.class_name, None, self.assignment.number)
 
     def tell_owner(self, stream: int, data: bytes) -> None:
-        self._desk.forward(
+        self._endpoint.forward(
             self.assignment.spec.owner, worker_messages.Output(self._label, stream, data)
         )
 
     def announce(self, news: str) -> None:
         """Tell its owner, or if that was an actor and has gone, the program that began it all."""
-        spec, desk = self.assignment.spec, self._desk
-        orphaned = not desk.serves(spec.owner) and desk.serves(spec.session)
+        spec, endpoint = self.assignment.spec, self._endpoint
+        orphaned = not endpoint.serves(spec.owner) and endpoint.serves(spec.session)
         output = worker_messages.Output(self._label, STDERR, os.fsencode(news))
-        desk.tell(spec.session if orphaned else spec.owner, output)
+        endpoint.tell(spec.session if orphaned else spec.owner, output)
 
     def stop(self, grace: float) -> None:
         self.was_stopped = True
         if grace and self.up and self._channel is not None:
             worker_messages.send(self._channel, worker_messages.Quit())
-            self._hub.later(grace, self.kill)
+            self._loop.later(grace, self.kill)
         else:
             self.kill()
 
@@ -133,22 +133,22 @@ class Job:
         if (
             self.pid
             and not (self._death or self.gone)
-            and 0 < self.meter.page[job_stats.DEADLINE] < monotonic()
+            and 0 < self.usage.page[job_stats.DEADLINE] < monotonic()
         ):
-            text = f"made no progress for {self.meter.page[job_stats.TIMEOUT]:g} s, and was killed"
+            text = f"made no progress for {self.usage.page[job_stats.TIMEOUT]:g} s, and was killed"
             self._death = Death(text, Cause.NO_PROGRESS)
-            self._stuck_at = job_stats.progress_on(self.meter.page)
+            self._stuck_at = job_stats.progress_on(self.usage.page)
             os.kill(self.pid, processes.STUCK_SIGNAL)
-            self._hub.later(0.1, self.kill)
+            self._loop.later(0.1, self.kill)
 
     def inspect(self, frozen_limit: float) -> None:
         """Measure the job, and end it if it is over its memory or frozen."""
         if self.pid is None or self.gone:
             return
-        self.meter.measure(self.pid)
+        self.usage.measure(self.pid)
         limit = self.assignment.spec.max_memory
         if limit is not None and (
-            used := memory_over(self.pid, limit * 2**20 + job_stats.queue_peak(self.meter.page))
+            used := memory_over(self.pid, limit * 2**20 + job_stats.queue_peak(self.usage.page))
         ):
             size = format_size(used)
             text = f"was killed for using {size}, over its max_memory of {limit:g} MB"
@@ -174,10 +174,10 @@ class Job:
         return msgspec.structs.replace(
             death,
             host=self.setup.hostname,
-            memory=self.meter.sample.memory,
+            memory=self.usage.sample.memory,
             output=self._capture.tail(),
             log=printable(str(self.log.path)) if self.log.written else "",
-            progress=job_stats.progress_on(self.meter.page)
+            progress=job_stats.progress_on(self.usage.page)
             if self._stuck_at is None
             else self._stuck_at,
         )

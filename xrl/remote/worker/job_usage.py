@@ -5,14 +5,14 @@ from time import monotonic
 import psutil
 
 from xrl.remote.protocol import job_stats
-from xrl.remote.protocol.master_messages import Sample
+from xrl.remote.protocol.master_messages import JobSample
 from xrl.remote.system import processes
 
 
-class Meter:
+class JobUsage:
     def __init__(self, actor: str) -> None:
         self.page = job_stats.private()
-        self.sample = Sample(actor)
+        self.sample = JobSample(actor)
         self._started = self._measured = monotonic()
         self._cpu_seconds = 0.0
 

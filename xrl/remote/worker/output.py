@@ -8,7 +8,7 @@ from time import monotonic
 
 from xrl.remote.settings import format_size
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker.logs import Log
 
 #: An owner is sent this many bytes at once, and then this many a second.
@@ -33,8 +33,8 @@ def _innermost_calls(report: re.Match[str]) -> str:
 
 
 class Capture:
-    def __init__(self, hub: Hub, log: Log, forward: Callable[[int, bytes], None]) -> None:
-        self._hub, self._log, self._forward = hub, log, forward
+    def __init__(self, loop: EventLoop, log: Log, forward: Callable[[int, bytes], None]) -> None:
+        self._loop, self._log, self._forward = loop, log, forward
         self._pipes: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
         self._tail = b""
@@ -46,7 +46,7 @@ class Capture:
         ours, theirs = os.pipe()
         os.set_blocking(ours, False)
         self._pipes[stream] = ours
-        self._hub.watch(ours, lambda: self._read(stream))
+        self._loop.watch(ours, lambda: self._read(stream))
         return Descriptor(theirs)
 
     def tail(self) -> str:
@@ -72,7 +72,7 @@ class Capture:
         self._offer(stream, lines + newline)
         if (rest or self._skipped) and not self._flush_due:
             self._flush_due = True
-            self._hub.later(1, self._flush)
+            self._loop.later(1, self._flush)
         return True
 
     def _offer(self, stream: int, data: bytes) -> None:
@@ -97,7 +97,7 @@ class Capture:
 
     def _close(self, stream: int) -> None:
         fd = self._pipes.pop(stream)
-        self._hub.forget(fd)
+        self._loop.forget(fd)
         os.close(fd)
 
     def finish(self) -> None:

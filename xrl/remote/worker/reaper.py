@@ -1,6 +1,6 @@
 """Makes sure that nothing outlives a worker.
 
-The worker and its parent, the guardian, both adopt orphans. Whichever outlives the other kills
+The worker and its parent, the reaper, both adopt orphans. Whichever outlives the other kills
 every descendant and removes the temporary folder. If both die, the next worker sweeps up.
 Whoever removes the folder first keeps the files that actors wrote in it.
 """
@@ -85,7 +85,7 @@ def _remove(folder: str, may_copy: bool) -> None:
         for name in os.listdir(jobs):
             from pathlib import Path
 
-            from xrl.remote.worker import kept_files  # only now, so that the guardian stays small
+            from xrl.remote.worker import kept_files  # only now, so that the reaper stays small
 
             copies.append(kept_files.set_aside(Path(jobs, name), may_copy=may_copy))
     with suppress(OSError):
@@ -124,7 +124,7 @@ def folders_in_use() -> list[str]:
 
 
 def sweep() -> None:
-    """Remove what was left by workers that died together with their guardians."""
+    """Remove what was left by workers that died together with their reapers."""
     for folder, in_use in _folders():
         if not in_use:
             _sweep_folder(folder)

@@ -10,15 +10,15 @@ from xrl.remote.system import processes
 from xrl.remote.system.gpus import gpu_variables
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport.channel import NOTE
-from xrl.remote.transport.event_loop import Hub
-from xrl.remote.transport.unix_channel import LocalChannel, socket_pair
+from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
 
 
 @dataclass
-class Template:
+class ForkServer:
     session: str
     pid: int
-    channel: LocalChannel
+    channel: UnixChannel
     freeze: processes.Freeze = field(default_factory=processes.Freeze)
 
 
@@ -28,13 +28,13 @@ def can_fork(job: Assignment) -> bool:
     return not (job.gpus or job.spec.env_vars or sets_threads)  # a thread pool breaks in a fork
 
 
-class Starter:
-    def __init__(self, hub: Hub, shielded: bool = False) -> None:
-        self._hub, self._shielded = hub, shielded
+class Spawner:
+    def __init__(self, loop: EventLoop, ignores_sigterm: bool = False) -> None:
+        self._loop, self._ignores_sigterm = loop, ignores_sigterm
         self._null = os.open(os.devnull, os.O_RDWR)
         self._env = {**os.environ, **thread_variables(1), **gpu_variables([])}
         #: By session and by the program's `env_vars`.
-        self.templates: dict[tuple[str, frozenset[tuple[str, str]]], Template] = {}
+        self.fork_servers: dict[tuple[str, frozenset[tuple[str, str]]], ForkServer] = {}
 
     def fork(
         self,
@@ -45,12 +45,14 @@ class Starter:
     ) -> None:
         """`files` are the job's stdout, stderr and control socket. With none, only warm up."""
         key = session, frozenset(env_vars.items())
-        template = self.templates.get(key)
+        template = self.fork_servers.get(key)
         if template is None or template.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
             pid = self._run("xrl.remote.job.fork_server", own_files, {**self._env, **env_vars})
-            template = self.templates[key] = Template(session, pid, LocalChannel(self._hub, ours))
+            template = self.fork_servers[key] = ForkServer(
+                session, pid, UnixChannel(self._loop, ours)
+            )
         template.channel.send(NOTE, 0, " ".join(preload).encode(), (), files)
 
     def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
@@ -67,21 +69,23 @@ class Starter:
         return self._run("xrl.remote.job.main", fds, env)
 
     def _run(self, module: str, files: list[int], env: dict[str, str]) -> int:
-        if self._shielded:
+        if self._ignores_sigterm:
             return processes.spawn("xrl.remote.job.ignore_sigterm", files, env, "xrl-job", module)
         return processes.spawn(module, files, env, "xrl-job")
 
     def pids(self) -> set[int]:
-        return {template.pid for template in self.templates.values()}
+        return {template.pid for template in self.fork_servers.values()}
 
     def reaped(self, pid: int) -> None:
-        for key, template in list(self.templates.items()):
+        for key, template in list(self.fork_servers.items()):
             if template.pid == pid:
-                self.templates.pop(key).channel.close()
+                self.fork_servers.pop(key).channel.close()
 
     def end_frozen(self, limit: float) -> None:
         """The jobs that such a template owed are then started without it."""
-        processes.kill_all(t.pid for t in self.templates.values() if t.freeze.lasted(t.pid, limit))
+        processes.kill_all(
+            t.pid for t in self.fork_servers.values() if t.freeze.lasted(t.pid, limit)
+        )
 
     def keep_only(self, sessions: set[str]) -> None:
-        processes.kill_all(t.pid for t in self.templates.values() if t.session not in sessions)
+        processes.kill_all(t.pid for t in self.fork_servers.values() if t.session not in sessions)

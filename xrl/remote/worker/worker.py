@@ -14,18 +14,18 @@ import msgspec
 import psutil
 
 from xrl.remote import settings
-from xrl.remote.master_connection import MasterLink
+from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import worker_messages
 from xrl.remote.system import gpus, processes, resources
 from xrl.remote.transport import routes
-from xrl.remote.transport.event_loop import Hub
+from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker import kept_files, logs
-from xrl.remote.worker.client_endpoint import Desk
+from xrl.remote.worker.client_endpoint import ClientEndpoint
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
-from xrl.remote.worker.spawner import Starter
+from xrl.remote.worker.spawner import Spawner
 
 _INSPECT_EVERY = 0.5
 _CAP_LOGS_EVERY = 60.0
@@ -34,11 +34,11 @@ _KEEPING_PATIENCE = 0.3
 
 
 class Worker:
-    def __init__(self, hub: Hub, config: WorkerConfig, starter: Starter) -> None:
-        self._hub, self._config, self._starter = hub, config, starter
+    def __init__(self, loop: EventLoop, config: WorkerConfig, spawner: Spawner) -> None:
+        self._loop, self._config, self._spawner = loop, config, spawner
         self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
-        self._inspector = Inspector(hub)
-        self._desk = Desk(self._inspector.answer)
+        self._inspector = Inspector(loop)
+        self._endpoint = ClientEndpoint(self._inspector.answer)
         self._past_calls, self._counted = 0, (monotonic(), 0)
         self._jobs: dict[str, Job] = {}
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
@@ -53,14 +53,14 @@ class Worker:
         self._logs_grew = self._leaving = False
         self._info: m.WorkerInfo | None = None
         self._memory, self._master_seen = resources.Memory(), monotonic()
-        self._master = MasterLink(
-            hub, config.master, config.token, self._id, self._enlist, self._from_master
+        self._master = MasterConnection(
+            loop, config.master, config.token, self._id, self._register_worker, self._from_master
         )
         self._master.on_change = self._adopt_liveness
         self._master.await_welcome()
-        hub.every(self._master.liveness / 10, self._beat)
-        hub.every(_INSPECT_EVERY, self._inspect)
-        hub.later(1, self._cap_logs)
+        loop.every(self._master.liveness / 10, self._beat)
+        loop.every(_INSPECT_EVERY, self._inspect)
+        loop.later(1, self._cap_logs)
 
     def _open(self) -> m.WorkerInfo:
         """Start listening. Only a route to the master shows which address is ours."""
@@ -69,17 +69,17 @@ class Worker:
         advertised = "" if address.startswith("127.") and not config.advertise else address
         self._network = None
         if config.interface is not None:
-            self._network = m.Network(
+            self._network = m.ListenSettings(
                 config.interface, advertised, config.ports, config.token, self._master.liveness
             )
         self._inspector.network = self._network
         path = os.path.join(config.folder, "worker")
         own, self._listener = routes.serve(
-            self._hub, self._id, path, self._network, self._desk.accept
+            self._loop, self._id, path, self._network, self._endpoint.accept
         )
         libraries = {} if config.session else settings.library_versions()
         return m.WorkerInfo(
-            m.Host(self._id, self._hostname, own, libraries),
+            m.WorkerAddress(self._id, self._hostname, own, libraries),
             address,
             os.getpid(),
             settings.python_version(),
@@ -94,12 +94,12 @@ class Worker:
         if self._info is not None and self._network is not None:
             self._network.liveness = self._master.liveness
 
-    def _enlist(self) -> None:
+    def _register_worker(self) -> None:
         self._info = self._info or self._open()
         jobs = self._jobs.values()
         up = [job.up for job in jobs if job.up]
         self._master.send(
-            m.Enlist(
+            m.RegisterWorker(
                 self._info, [job.assignment for job in jobs], up, [*self._ended], self._leaving
             )
         )
@@ -107,7 +107,7 @@ class Worker:
 
     def _beat(self) -> None:
         now = monotonic()
-        samples = [job.meter.sample for job in self._jobs.values()]
+        samples = [job.usage.sample for job in self._jobs.values()]
         calls = self._past_calls + sum(sample.calls for sample in samples)
         (before, calls_before), self._counted = self._counted, (now, calls)
         with suppress(OSError):  # out of descriptors: a missed heartbeat would end every actor
@@ -157,7 +157,9 @@ class Worker:
             config.token,
             self._network,
         )
-        job = Job(self._hub, setup, log, self._desk, self._starter, self._master.send, self._finish)
+        job = Job(
+            self._loop, setup, log, self._endpoint, self._spawner, self._master.send, self._finish
+        )
         self._jobs[assignment.key] = job
         self._inspector.started(job)
         self._count_unsorted(assignment.spec.owner, 1)
@@ -166,7 +168,7 @@ class Worker:
     def _count_unsorted(self, owner: str, change: int) -> None:
         if not self._config.session:  # a private cluster's actors write in the client's own folder
             self._unsorted[owner] += change
-            self._desk.set_parting(owner, self._parting if self._unsorted[owner] else "")
+            self._endpoint.set_parting(owner, self._parting if self._unsorted[owner] else "")
             if not self._unsorted[owner]:
                 del self._unsorted[owner]
 
@@ -183,10 +185,10 @@ class Worker:
         for job in list(self._jobs.values()):
             job.learn_pid()
         living = {job.pid: job for job in self._jobs.values() if not job.gone}
-        processes.kill_all(set(children) - living.keys() - self._starter.pids())
+        processes.kill_all(set(children) - living.keys() - self._spawner.pids())
         kills, self._oom_kills = self._oom_kills, resources.oom_kills()
         for pid, status in ended.items():
-            self._starter.reaped(pid)
+            self._spawner.reaped(pid)
             if pid in living:
                 self._finish(living[pid], status, out_of_memory=self._oom_kills > kills)
 
@@ -201,12 +203,12 @@ class Worker:
             if self._jobs.get(assignment.key) is job:
                 del self._jobs[assignment.key]
                 self._logs_grew |= bool(job.log.written)
-                self._past_calls += job.meter.sample.calls
+                self._past_calls += job.usage.sample.calls
                 self._ended.append(down)
                 self._master.send(down)
 
         def keep_files() -> None:
-            soon = self._hub.soon
+            soon = self._loop.soon
             copy = kept_files.set_aside(folder, lambda news: soon(lambda: job.announce(news)))
             soon(lambda: self._count_unsorted(assignment.spec.owner, -1))
             if copy is not None:
@@ -217,7 +219,7 @@ class Worker:
         if folder.exists():
             # Longer if it was asked to end, so that `xrl.close` returns with them in place.
             patience = self._master.liveness / 2 if job.was_stopped else _KEEPING_PATIENCE
-            self._hub.later(patience, report)
+            self._loop.later(patience, report)
             _aside(keep_files)
         else:
             self._count_unsorted(assignment.spec.owner, -1)
@@ -230,11 +232,11 @@ class Worker:
             job.enforce_deadline()
             if job.assignment.spec.max_memory or (index + self._inspections) % 2:
                 job.inspect(frozen_limit=limit)
-        self._starter.end_frozen(limit)
+        self._spawner.end_frozen(limit)
         if self._listener is not None:
             self._listener.prune()
         sessions = {job.assignment.spec.session for job in self._jobs.values()}
-        self._starter.keep_only(sessions | self._desk.sessions() | {self._config.session})
+        self._spawner.keep_only(sessions | self._endpoint.sessions() | {self._config.session})
         self._end_ownerless()
 
     def _end_ownerless(self) -> None:
@@ -242,13 +244,13 @@ class Worker:
         now, before = monotonic(), self._ownerless_since
         self._ownerless_since = {}
         for key, job in self._jobs.items():
-            if not self._master.connected and not self._desk.serves(job.assignment.spec.owner):
+            if not self._master.connected and not self._endpoint.serves(job.assignment.spec.owner):
                 self._ownerless_since[key] = since = before.get(key, now)
                 if now - since > self._master.liveness / 5:
                     job.kill(m.Death("ended because both its owner and the master were gone"))
 
     def _cap_logs(self) -> None:
-        self._hub.later(_CAP_LOGS_EVERY, self._cap_logs)
+        self._loop.later(_CAP_LOGS_EVERY, self._cap_logs)
         if self._logs_grew or any(job.log.written for job in self._jobs.values()):
             self._logs_grew = False
             _aside(lambda: logs.enforce_cap(self._logs))
@@ -261,7 +263,7 @@ class Worker:
         def is_done() -> bool:
             return not (self._jobs or self._unsorted) or not self._master.connected
 
-        self._hub.wait(is_done, settings.LEAVING, True)
+        self._loop.wait(is_done, settings.LEAVING, True)
 
     def close(self, cause: str) -> None:
         self._master.send(m.Goodbye(cause))
@@ -277,7 +279,7 @@ class Worker:
 
 
 def _aside(work: Callable[[], object]) -> None:
-    """Slow disk work must not delay a heartbeat. `guardian.clean_up` waits for it."""
+    """Slow disk work must not delay a heartbeat. `reaper.clean_up` waits for it."""
     try:
         threading.Thread(target=work).start()
     except RuntimeError:  # out of threads

@@ -68,7 +68,7 @@ class Slurm(Backend):
 
         super().open(command)
         env = sbatch.environment(self._options)
-        os.environ.clear()  # submitit gives sbatch the keeper's own
+        os.environ.clear()  # submitit gives sbatch the supervisor's own
         os.environ.update(env, SUBMITIT_LOG_LEVEL="WARNING")
         try:
             self._folder.mkdir(0o700, parents=True)

@@ -17,7 +17,7 @@ from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, State, quote
 class _Child:
     host: str
     process: "subprocess.Popen[bytes]"
-    line: IO[bytes]  # its input. However the keeper ends, this closes, and the worker leaves
+    line: IO[bytes]  # its input. However the supervisor ends, this closes, and the worker leaves
     output: IO[bytes]
     deadline: float = inf
 
