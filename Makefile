@@ -73,6 +73,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 api: .venv/installed
 	.venv/bin/python docs/make_api.py

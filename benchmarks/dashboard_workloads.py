@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import pickle
 import re
 import sys
 import textwrap
@@ -19,8 +18,8 @@ from benchmarks.isolation import deliver
 from benchmarks.scale_workloads import ADDRESS, peak_memory
 from xrl.remote import actor_host, settings
 from xrl.remote.daemon import Daemon
+from xrl.remote.protocol.call_messages import CALL
 from xrl.remote.protocol.master_messages import Phase
-from xrl.remote.transport import channel
 from xrl.remote.transport.event_loop import EventLoop
 
 ACTORS = 5000
@@ -59,20 +58,20 @@ def pages() -> Samples:
 
 def overhead() -> Samples:
     """A job's handling of a call, with and without the lines that count it."""
-    source = textwrap.dedent(inspect.getsource(actor_host.Host.handle))
-    counting = r"(?m)^( +)(slot = self\._slots|page\[SINCE\]|page\[RUNNING\] = slot|page\[slot).*"
+    source = textwrap.dedent(inspect.getsource(actor_host.ActorHost.run))
+    counting = r"(?m)^( +)(slot = |page\[SINCE\]|page\[RUNNING\] = slot|page\[slot).*"
     bare, removed = re.subn(counting, r"\1pass", source)
     expect(removed, 5)
     scope = dict(vars(actor_host))
     exec(bare, scope)
-    host = actor_host.Host("here", lambda: None)
+    host = actor_host.ActorHost("here", lambda: None, lambda blob: blob)
     host.instance = Worker()
-    request = host, channel.CALL, pickle.dumps(("echo", (7,), {}, None)), ()
+    request = host, actor_host.Call(None, CALL, target="echo", args=(7,))
 
     def cost(handle: object) -> float:
         return min(timeit.repeat(partial(handle, *request), number=20_000, repeat=5)) / 20_000  # type: ignore[arg-type]
 
-    extra = [cost(actor_host.Host.handle) - cost(scope["handle"]) for _ in range(7)]
+    extra = [cost(actor_host.ActorHost.run) - cost(scope["run"]) for _ in range(7)]
     framework = Xrl()
     echo = framework.method(start_actors(framework, Worker, 1)[0][0], "echo")
     return {"counting": extra, "call": sample(lambda: expect(framework.get(echo(7)), 7))}

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from xrl.core import Algorithm as Algorithm
     from xrl.core import Model as Model
     from xrl.env import make_vec as make_vec
-    from xrl.remote.actor_host import context as context
     from xrl.remote.actor_host import progress as progress
     from xrl.remote.client.decorator import options as options
     from xrl.remote.client.decorator import remote_class as remote_class
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from xrl.remote.exceptions import FutureObjectEmpty as FutureObjectEmpty
     from xrl.remote.exceptions import RemoteError as RemoteError
     from xrl.remote.exceptions import ResourceError as ResourceError
+    from xrl.remote.job_context import context as context
 
 __version__ = "0.1.0"
 
@@ -55,7 +55,8 @@ _NAMES = {
     "remote.client.waiting": "as_completed get wait",
     "remote.exceptions": "ActorDiedError CallCancelledError ClusterConnectionError "
     "FutureObjectEmpty RemoteError ResourceError",
-    "remote.actor_host": "context progress",
+    "remote.actor_host": "progress",
+    "remote.job_context": "context",
     "env": "make_vec",
     "core": "Agent Algorithm Model",
 }

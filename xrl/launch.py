@@ -16,7 +16,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote.client.options import NONE, check
+from xrl import _checks
+from xrl._checks import NONE, check
 from xrl.remote.launch import checks
 from xrl.remote.launch.backend import LaunchError
 from xrl.remote.launch.backends.ray import Ray
@@ -61,12 +62,12 @@ def slurm(
     """
     check("options", options, (Mapping, NONE), lambda _: True, "a dict of sbatch options")
     named = {"partition": partition, "time": time, "mem": mem, "account": account}
-    named["gpus-per-node"] = checks.count("gpus", gpus, 0) or None
+    named["gpus-per-node"] = _checks.integer("gpus", gpus, 0) or None
     job = {**{name: value for name, value in named.items() if value is not None}, **(options or {})}
     interpreter = checks.interpreter(python)
     if workers is not None:
-        size = None if cpus is None else checks.count("cpus", cpus, 1)
-        backend = Slurm(size, job, checks.words("setup", setup), interpreter, folder)
+        size = None if cpus is None else _checks.integer("cpus", cpus, 1)
+        backend = Slurm(size, job, _checks.strings("setup", setup), interpreter, folder)
         return Cluster(backend, workers, shared)
     if "SLURM_JOB_NODELIST" not in os.environ:
         raise ValueError(
@@ -100,7 +101,7 @@ def ssh(
         python: The interpreter on the hosts. By default this one's path.
     """
     names = read_hosts(hosts)
-    arguments = checks.words("options", options)
+    arguments = _checks.strings("options", options)
     backend = Ssh(names, checks.interpreter(python), arguments, checks.cpu_flags(cpus))
     return Cluster(backend, len(names) if workers is None else workers, shared)
 
@@ -126,6 +127,6 @@ def ray(
     """
     check("address", address, (str, NONE), lambda text: text not in ("", "local"), "Ray's address")
     check("options", options, (Mapping, NONE), lambda _: True, "a dict of a Ray actor's options")
-    size = checks.count("cpus", cpus, 1), checks.count("gpus", gpus, 0)
+    size = _checks.integer("cpus", cpus, 1), _checks.integer("gpus", gpus, 0)
     interpreter = "" if python is None else checks.interpreter(python)
     return Cluster(Ray(address, *size, dict(options or {}), interpreter), workers, shared)

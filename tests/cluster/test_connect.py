@@ -7,7 +7,7 @@ import pytest
 
 import xrl
 from tests.cluster.probes import Probe, run, write
-from xrl.remote import settings
+from xrl.remote import auth
 
 
 def test_connecting_again_returns_the_connection_and_another_address_is_an_error(box):
@@ -120,14 +120,14 @@ def test_wrong_or_missing_token_is_named_and_the_right_one_then_works(box):
 def test_token_file_reads_the_same_however_it_was_saved(box, encoding, text):
     box.home.mkdir()
     (box.home / "token").write_bytes(text.encode(encoding))
-    assert settings.read_token() == settings.ensure_token() == "abc"
+    assert auth.read_token() == auth.ensure_token() == "abc"
 
 
 def test_token_variable_filled_from_a_windows_file_wins_over_the_file(box):
-    settings.ensure_token()
+    auth.ensure_token()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XRL_TOKEN", "\ufeffabc\r")
-        assert settings.read_token() == "abc"
+        assert auth.read_token() == "abc"
 
 
 def test_spaces_and_accents_in_home_and_temporary_folders_work(box):

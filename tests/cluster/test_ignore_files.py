@@ -33,7 +33,8 @@ def test_encoding_and_line_ends_do_not_change_what_is_ignored(tmp_path, encoding
 def test_accented_rule_applies_in_an_ascii_locale(box):
     make(box.project, FILES)
     (box.project / ".xrlignore").write_bytes(RULES.encode())
-    code = "from xrl.remote.client.ignore_rules import walk; print(sum(len(f) for _, f in walk('.', True)))"
+    code = "from xrl.remote.client.ignore_rules import walk\n"
+    code += "print(sum(len(f) for _, f in walk('.', True)))"
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert box.python("-c", code, env=env).stdout == "2\n"
 

@@ -58,7 +58,7 @@ def target():
         xrl.connect(address)
         actor = Probe()
         pid = actor.eval("os.getpid()")
-        key = actor.eval("__import__('xrl').remote.actor_host.job.setup.assignment.spec.id")
+        key = actor.eval("__import__('xrl').remote.job_context.job.spec.id")
         (worker,) = xrl.cluster_status()["workers"]
         ports = {"master": int(address.split(":")[1]), "worker": _port(worker["pid"])}
         names = {"worker": worker["id"].encode(), "job": master_messages.job_key(key, 0).encode()}

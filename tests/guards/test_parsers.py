@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xrl.remote.protocol import worker_messages
+from xrl.remote.protocol import call_messages, worker_messages
 from xrl.remote.system import memory
 from xrl.remote.transport import channel as kinds
 from xrl.remote.transport import unix_channel, zmq_channel
@@ -53,7 +53,7 @@ def test_network_message_arrives_as_it_was_sent(kind, number, pieces, blobs):
 @thorough
 @given(parts, keys, edits, st.integers(0, 3))
 def test_damaged_network_message_never_yields_more_than_arrived(pieces, blobs, edit, which):
-    frames = zmq_channel.encode(kinds.CALL, 1, pieces[0], pieces[1:], blobs)
+    frames = zmq_channel.encode(call_messages.CALL, 1, pieces[0], pieces[1:], blobs)
     frames[which % len(frames)] = damage(frames[which % len(frames)], edit)
     try:
         _, _, body, buffers, got_keys = zmq_channel.decode(frames)
@@ -105,7 +105,7 @@ def test_deeply_nested_note_is_refused():
 
 _headers = st.builds(
     struct.Struct("<BBBQ").pack,
-    st.sampled_from([kinds.CALL, kinds.NOTE, 255]),
+    st.sampled_from([call_messages.CALL, worker_messages.NOTE, 255]),
     st.integers(0, 7),
     st.integers(0, 4),
     st.just(1),

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from xrl.remote import master_connection
+from xrl.remote.protocol import call_messages, worker_messages
 from xrl.remote.protocol import master_messages as m
-from xrl.remote.protocol import worker_messages
 from xrl.remote.transport import channel as kinds
 from xrl.remote.transport import zmq_channel
 
@@ -41,10 +41,12 @@ def bait(target, role, canary):
         ]
     if role == "worker":
         upload = frames(
-            kinds.NOTE, worker_messages.encode(worker_messages.Upload(bytes(16))), [canary]
+            worker_messages.NOTE,
+            worker_messages.encode(worker_messages.Upload(bytes(16))),
+            [canary],
         )
-        return [hello(target, role), upload, frames(kinds.CALL, canary)]
-    return [hello(target, role), frames(kinds.CALL, canary)]
+        return [hello(target, role), upload, frames(call_messages.CALL, canary)]
+    return [hello(target, role), frames(call_messages.CALL, canary)]
 
 
 def read_status(caller):
@@ -61,7 +63,7 @@ def test_canary_fires_on_a_job_for_a_caller_with_the_token(target, call):
     canary, path = target.canary("with-token")
     caller = call("job", target.token)
     caller.send(*bait(target, "job", canary))
-    assert kind_of(caller.receive()) == kinds.ERROR  # it is a pickle, but not a call
+    assert kind_of(caller.receive()) == call_messages.ERROR  # it is a pickle, but not a call
     assert path.exists()
 
 
@@ -116,12 +118,12 @@ def test_worker_never_unpickles(target, call):
     while replies[-1][0] != kinds.BYE:
         replies.append(zmq_channel.decode(caller.receive()))
     assert worker_messages.Stored(bytes(16)) in [
-        worker_messages.read(r[2]) for r in replies if r[0] == kinds.NOTE
+        worker_messages.read(r[2]) for r in replies if r[0] == worker_messages.NOTE
     ]
     assert not path.exists()
 
 
-_LARGE = frames(kinds.CALL, bytes(600_000))
+_LARGE = frames(call_messages.CALL, bytes(600_000))
 DAMAGED = {
     "empty": [b""],
     "cut header": [_LARGE[0][:9]],
@@ -139,7 +141,7 @@ def test_damaged_message_costs_a_token_holder_its_channel(target, call, role, gr
     canary, path = target.canary(f"after-damage-{role}-{greets}")
     for message in DAMAGED.values():
         caller = call(role, target.token)
-        caller.send(*[hello(target, role)] * greets, message, frames(kinds.CALL, canary))
+        caller.send(*[hello(target, role)] * greets, message, frames(call_messages.CALL, canary))
         farewells = 0
         while farewells < 2:  # one for the damage, and one for the call that has no channel
             farewells += kind_of(caller.receive()) == kinds.BYE

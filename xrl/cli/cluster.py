@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from xrl.cli import params, records, target
-from xrl.remote import settings
+from xrl.remote import auth, settings
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch import stdin_watch
@@ -156,7 +156,7 @@ def start(
     """Start a cluster: a master, and a worker on this host."""
     everywhere = flags["bind"] == "0.0.0.0"
     local = f"{'localhost' if everywhere else flags['bind']}:{port}"
-    token = settings.ensure_token()
+    token = auth.ensure_token()
     # After a master has died, its worker and its monitor are still here, and rejoin by themselves.
     survivors = {record.role: record for record in records.running() if record.address == local}
     with _launch(token, block) as launch:
@@ -187,7 +187,7 @@ def start(
         source = (
             "XRL_TOKEN set as it is here"
             if os.environ.get("XRL_TOKEN")
-            else f"a copy of {settings.token_path()}"
+            else f"a copy of {auth.token_path()}"
         )
         click.echo(
             f"The cluster is running at {public}, with {cpus} CPU{'s' * (cpus != 1)}.\n\n"
@@ -230,7 +230,7 @@ def connect(
     """Add this host to a cluster, as a worker."""
     more = {name: flags[name] for name in ("exit_after", "heartbeat_file")}
     if launched is None:
-        with _launch(settings.read_token(), block) as launch:
+        with _launch(auth.read_token(), block) as launch:
             launch.start_worker(address, cpu_num, flags, **more)
             click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
         return

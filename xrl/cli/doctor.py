@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from xrl.cli import target
-from xrl.remote import settings
+from xrl.remote import auth, settings
 
 if TYPE_CHECKING:
     from xrl.remote.cluster_query import ClusterQuery, Report
@@ -58,7 +58,7 @@ def _examine(address: str) -> Iterator[Finding]:
 
 
 def _token_file(address: str) -> Iterator[Finding]:
-    path = settings.token_path()
+    path = auth.token_path()
     if address.startswith("ipc://"):
         yield OK, "A private cluster needs no token."
     elif os.environ.get("XRL_TOKEN", "").strip():

@@ -4,19 +4,15 @@ import os
 import pickle
 import types
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
+from msgspec import Struct
+
+from xrl.remote import job_context
+from xrl.remote.exceptions import RemoteSerializeError
 from xrl.remote.protocol import job_stats
-from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
-from xrl.remote.serialize import codec, error_report, missing, pickle_diagnosis
-from xrl.remote.session_info import SessionInfo
-from xrl.remote.system import memory, shortage
-from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport.channel import (
+from xrl.remote.protocol.call_messages import (
     BARRIER,
     CALL,
     CREATE,
@@ -25,61 +21,20 @@ from xrl.remote.transport.channel import (
     METHOD,
     RESULT,
     SAVE,
+    Reply,
 )
+from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
+from xrl.remote.serialize import codec, error_report, missing, pickle_diagnosis
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Bytes, Descriptor
 
-if TYPE_CHECKING:
-    from xrl.remote.program.state import ProgramState
-    from xrl.remote.protocol.worker_messages import Setup
-    from xrl.remote.transport.event_loop import EventLoop
-
-
-class Context(NamedTuple):
-    """Tells an actor from its copies and from its earlier lives."""
-
-    name: str | None
-    host: str
-    index: int  # type: ignore[assignment]
-    incarnation: int
-
-
-@dataclass
-class JobInfo:
-    """What the client inside a job needs to know about it."""
-
-    loop: "EventLoop"
-    setup: "Setup"
-    context: Context
-    #: What it took over from its creator, and the snapshot and its folder if one came with that.
-    program: "ProgramState | None" = None
-    snapshot: Descriptor | None = None
-    root: str = ""
-
-
-#: Set in a job's process.
-job: JobInfo | None = None
+#: This process's statistics. A job replaces it with the page that its worker reads.
 page = job_stats.private()
-inline_context: ContextVar[Context | None] = ContextVar("inline_context", default=None)
+os.register_at_fork(after_in_child=lambda: globals().update(page=job_stats.private()))
 
-
-def _after_fork() -> None:
-    global job, page
-    job, page = None, job_stats.private()  # an actor's child is not the actor
-
-
-os.register_at_fork(after_in_child=_after_fork)
-
-
-def session_info_of(job: JobInfo) -> SessionInfo:
-    """For the actors that an actor, or a child process of it, creates."""
-    spec, setup = job.setup.assignment.spec, job.program.setup if job.program else b""
-    return SessionInfo(
-        job.setup.master, job.setup.token, spec.session, env_vars=spec.program_env_vars, setup=setup
-    )
-
-
-def context() -> Context | None:
-    """Inside an actor: its `name`, `host`, `index` and `incarnation`. None elsewhere."""
-    return job.context if job else inline_context.get()
+#: What the statistics call the calls that are not to a method.
+_NAMES = {CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)", SAVE: "(checkpoint)"}
+_IS_METHOD = object()
 
 
 def progress(step: int | None, timeout: float | None = None) -> None:
@@ -98,122 +53,136 @@ def progress(step: int | None, timeout: float | None = None) -> None:
         page[TIMEOUT], page[DEADLINE] = timeout, monotonic() + timeout
 
 
-Reply = tuple[int, bytes, Sequence[Bytes]]
+class Call(Struct):
+    """All that belongs to one call, from its arrival to its reply."""
 
-
-def _no_blobs(index: int) -> Descriptor:
-    raise LookupError("the call came without its shared values")
+    #: The channel that gets the reply. None for a call that the process makes to itself.
+    caller: Any
+    kind: int
+    number: int = 0
+    body: Bytes = b""
+    buffers: Sequence[Bytes] = ()
+    blobs: Sequence[Any] = ()
+    # `decode` fills these in. The target is a name, or for CREATE the class and its methods' names.
+    target: Any = ""
+    args: Sequence[Any] = ()
+    kwargs: dict[str, Any] | None = None
+    #: For a lane: what to call in place of the instance's method.
+    function: Callable[..., Any] | None = None
 
 
 class ActorHost:
-    def __init__(self, hostname: str, on_shadow: Callable[[], None]) -> None:
+    """Owns one instance of a user's class. `job.server.Server` or `InlineLink` gives it its calls.
+
+    A call has three stages: `decode`, `invoke` and `encode`. `handle` runs them in turn.
+    """
+
+    def __init__(
+        self, hostname: str, on_shadow: Callable[[], None], fetch: Callable[[Any], Descriptor]
+    ) -> None:
         self.instance: Any = None
         #: Methods that an instance attribute of the same name has hidden.
         self.shadowed: set[str] = set()
         self.on_save: Callable[[codec.Pickled], None] = lambda state: None
-        self._slots: dict[str | int, int] = {}
-        self._hostname, self._on_shadow = hostname, on_shadow
-        self._unhidden: set[str] = set()
+        self._hostname, self._on_shadow, self._fetch = hostname, on_shadow, fetch
+        self._slots: dict[str, int] = {}  # each method's place in the statistics
+        self._unshadowed: set[str] = set()
 
-    def handle(
-        self,
-        kind: int,
-        body: Bytes,
-        buffers: Sequence[Bytes],
-        blob: Callable[[int], Descriptor] = _no_blobs,
-    ) -> Reply:
-        """Run one request. Only SystemExit gets out."""
-        slot = 0
+    def handle(self, call: Call) -> Reply:
+        """Only SystemExit gets out. Any other exception is in the reply."""
         try:
-            try:
-                target, args, kwargs, slots = pickle.loads(body, buffers=buffers)
-                if slots:
-                    args = _fill_slots(args, kwargs, slots, blob)
-            except Exception as error:
-                raise undecodable(error, "The actor", self._hostname) from error
-            slot = self._slots.get(target if kind == CALL else kind) or self._add_slot(kind, target)
-            page[SINCE] = since = monotonic()
-            page[RUNNING] = slot
-            if kind == CALL:
-                value = getattr(self.instance, target)(*args, **kwargs)
-            elif kind == GET:
-                value = getattr(self.instance, target)
-                if _is_bound(value) or self._is_unshadowed(target):
-                    return METHOD, b"", ()
-            else:
-                value = None
-                if kind == CREATE:
-                    cls, methods = target
-                    self.instance, self._unhidden = cls(*args, **kwargs), set(methods)
-                elif kind == SAVE:
-                    self.on_save(self._pickle_state())
-            page[PROGRESS] = -1
-            try:
-                return RESULT, *codec.dumps(value)
-            except Exception as error:
-                raise _unsendable(value, target, error) from None
+            self.decode(call)
         except BaseException as error:
-            return failed(error)
-        finally:
-            page[DEADLINE] = page[RUNNING] = 0.0
-            if slot:
-                page[slot] += 1.0
-                page[slot + 1] += monotonic() - since
-            fields = getattr(self.instance, "__dict__", None)
-            if fields and not fields.keys().isdisjoint(self._unhidden):
-                self.shadowed |= self._unhidden & fields.keys()
-                self._unhidden -= self.shadowed
-                self._on_shadow()
+            return error_reply(error)
+        reply = self.run(call)
+        fields = getattr(self.instance, "__dict__", None)
+        if fields and not fields.keys().isdisjoint(self._unshadowed):
+            self.shadowed |= self._unshadowed & fields.keys()
+            self._unshadowed -= self.shadowed
+            self._on_shadow()
+        return reply
 
-    def run(self, name: str, function: Callable[[Any], Any], argument: Any) -> Reply:
-        """`handle`, cut down to what a lane needs."""
-        slot = self._slots.get(name) or self._add_slot(CALL, name)
-        page[SINCE], page[RUNNING] = monotonic(), slot
+    def run(self, call: Call) -> Reply:
+        """Invoke and encode a decoded call, and count it in the statistics."""
+        name = call.target if call.kind == CALL else _NAMES[call.kind]
+        slot = self._slots.get(name) or self._slots.setdefault(name, job_stats.add_slot(page, name))
+        page[SINCE] = since = monotonic()
+        page[RUNNING] = slot
         try:
-            value = function(argument)
-            page[PROGRESS] = -1
-            try:
-                return RESULT, *codec.dumps(value)
-            except Exception as error:
-                raise _unsendable(value, name, error) from None
+            return self.encode(call, self.invoke(call))
         except BaseException as error:
-            return failed(error)
+            return error_reply(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
             page[slot] += 1.0
-            page[slot + 1] += monotonic() - page[SINCE]
+            page[slot + 1] += monotonic() - since
 
-    def _add_slot(self, kind: int, target: Any) -> int:
-        names = {CALL: target, CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)"}
-        slot = job_stats.add_slot(page, names.get(kind, "(checkpoint)"))
-        self._slots[target if kind == CALL else kind] = slot
-        return slot
+    def decode(self, call: Call) -> None:
+        if not call.body:
+            return
+        try:
+            call.target, call.args, call.kwargs, places = pickle.loads(
+                call.body, buffers=call.buffers
+            )
+            if places:
+                self._fill_in_refs(call, places)
+        except Exception as error:
+            raise pickle_diagnosis.undecodable(error, "The actor", self._hostname) from error
+
+    def _fill_in_refs(self, call: Call, places: Sequence[int | str]) -> None:
+        """Put each shared value where its `Ref` stood: at an index, or under a keyword."""
+        for place, blob in zip(places, call.blobs, strict=False):  # a snapshot may come last
+            body, *buffers = memory.open_blob(self._fetch(blob))
+            arguments: Any = call.args if isinstance(place, int) else call.kwargs
+            arguments[place] = codec.loads(body, buffers)
+
+    def invoke(self, call: Call) -> Any:
+        if call.kind == CALL:
+            function = call.function or getattr(self.instance, call.target)
+            return function(*call.args, **call.kwargs) if call.kwargs else function(*call.args)
+        if call.kind == GET:
+            value = getattr(self.instance, call.target)
+            # A name is a method again once the attribute that hid it has been deleted.
+            was_shadowed = call.target in self.shadowed and call.target not in vars(self.instance)
+            return _IS_METHOD if was_shadowed or _is_bound(value) else value
+        if call.kind == CREATE:
+            cls, methods = call.target
+            self.instance, self._unshadowed = cls(*call.args, **call.kwargs or {}), set(methods)
+        elif call.kind == SAVE:
+            self.on_save(self._pickle_state())
+        return None
+
+    def encode(self, call: Call, value: Any) -> Reply:
+        page[PROGRESS] = -1
+        if value is _IS_METHOD:
+            return Reply(METHOD)
+        try:
+            return Reply(RESULT, *codec.dumps(value))
+        except Exception as error:
+            raise _unsendable(value, call.target, error) from None
 
     def _pickle_state(self) -> codec.Pickled:
         """A CREATE request whose constructor just hands the instance back."""
-        request: Any = (_resume, [*self._unhidden, *self.shadowed]), (self.instance,), {}, None
+        request: Any = (_resume, [*self._unshadowed, *self.shadowed]), (self.instance,), {}, None
         try:
             return codec.dumps_afresh(request, is_state=True)
         except Exception as error:
             what = f"a checkpoint of {type(self.instance).__name__}"
             raise pickle_diagnosis.explain(what, [("self", self.instance)], error) from None
 
-    def _is_unshadowed(self, name: str) -> bool:
-        """Whether `name` is a method again, because the attribute that hid it was deleted."""
-        return name in self.shadowed and name not in vars(self.instance)
 
-
-def failed(error: BaseException) -> Reply:
+def error_reply(error: BaseException) -> Reply:
+    job = job_context.job
     # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
     reached, page[PROGRESS] = job_stats.progress_on(page), -1
-    clues = (
+    found = (
         missing.find(error, job.context.host, job.root, job.context.incarnation > 0)
         if job
         else None
     )
-    return ERROR, error_report.pack(error, reached, clues), ()
+    return Reply(ERROR, error_report.pack(error, reached, found))
 
 
 def _resume(instance: Any) -> Any:
@@ -227,23 +196,6 @@ def _is_bound(value: Any) -> bool:
     return isinstance(value, types.MethodType)
 
 
-def _fill_slots(
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    slots: Sequence[int | str],
-    blob: Callable[[int], Descriptor],
-) -> Sequence[Any]:
-    """Put each shared value where its `Ref` stood."""
-    filled = list(args)
-    for index, slot in enumerate(slots):
-        body, *buffers = memory.open_blob(blob(index))
-        if isinstance(slot, int):
-            filled[slot] = codec.loads(body, buffers)
-        else:
-            kwargs[slot] = codec.loads(body, buffers)
-    return filled
-
-
 def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError:
     if isinstance(value, (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)):
         return RemoteSerializeError(
@@ -251,16 +203,3 @@ def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError
             "Return a list, or the awaited value."
         )
     return pickle_diagnosis.explain(f"the result of {name}", [("result", value)], error)
-
-
-def undecodable(
-    error: Exception, who: str, hostname: str, cure: str = ""
-) -> RemoteDeserializeError:
-    if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
-        return RemoteDeserializeError(
-            f"{who} on {hostname} cannot take in what it was sent, because it {lack}."
-        )
-    return RemoteDeserializeError(
-        f"{who} on {hostname} cannot unpickle what it was sent "
-        f"({type(error).__name__}: {error}).{cure}"
-    )

@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from xrl.remote import settings
+from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows, worker_messages
 from xrl.remote.protocol.master_messages import Answer, Status
+from xrl.remote.protocol.worker_messages import NOTE
 from xrl.remote.transport import routes
-from xrl.remote.transport.channel import NOTE, Channel
+from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 N = TypeVar("N")
@@ -28,9 +29,9 @@ class Silent(Unavailable):
 
 class ClusterQuery:
     def __init__(self, address: str, token: str | None = None) -> None:
-        private = address.startswith("ipc://")
+        private = settings.is_private(address)
         self.address, self.loop = address, EventLoop()
-        self.token = token or ("" if private else settings.read_token())
+        self.token = token or ("" if private else auth.read_token())
         self._numbers = itertools.count(1)
         self._questions: dict[int, Status] = {}
         self._answers: dict[int, Any] = {}
@@ -65,7 +66,9 @@ class ClusterQuery:
                 del self._answers[number], self._questions[number]
 
     def dial(self, name: str, places: list[str]) -> Channel:
-        return routes.dial(self.loop, name, places, self.master.ip, self.token, 2 * _PATIENCE - 1)
+        return routes.dial(
+            routes.Dialer(self.loop, self.master.ip, self.token, 2 * _PATIENCE - 1), name, places
+        )
 
     def ask(self, worker: Report | None, question: worker_messages.Note, expected: type[N]) -> N:
         """`worker` is from a detailed status."""

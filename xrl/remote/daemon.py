@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from xrl.remote import settings
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.settings import LEAVING, LIVENESS
 from xrl.remote.system import files, processes, shortage
@@ -49,7 +50,9 @@ class Daemon:
             json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
             file.seek(0)
             module = "xrl.monitor.server" if monitor else __name__
-            env = {key: value for key, value in os.environ.items() if key != reaper.MARK}
+            env = {
+                key: value for key, value in os.environ.items() if key != settings.WORKER_VARIABLE
+            }
             fds = [file.fileno(), log, log, theirs]
             self.pid = processes.spawn(module, fds, env, f"xrl-{role}")
             on_failure.pop_all()

@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 import zmq
 
+from xrl.remote.auth import token_path
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.protocol.master_messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Welcome
-from xrl.remote.settings import LIVENESS, split_address, token_path
+from xrl.remote.settings import LIVENESS, is_private, split_address
 from xrl.remote.transport import zmq_socket
 from xrl.remote.transport.event_loop import EventLoop
 
@@ -43,7 +44,7 @@ def heartbeat_options(liveness: float) -> dict[str, int]:
 
 def resolve(address: str) -> tuple[str, str]:
     """The master's IP address, and the endpoint to connect to."""
-    if address.startswith("ipc://"):
+    if is_private(address):
         return "127.0.0.1", address
     host, port = split_address(address)
     try:

@@ -1,11 +1,10 @@
-"""What every process reads from its surroundings: addresses, the token, and where files go."""
+"""What every process reads from its surroundings: addresses, versions, and where files go."""
 
 import os
 import re
 import sys
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 
-from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.system import shortage
 
 #: Seconds within which a dead or unreachable peer becomes an error, by default.
@@ -14,8 +13,17 @@ LIVENESS = 10.0
 LEAVING = 20.0
 #: Libraries whose pickles may not load under another version.
 KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
-#: The variable that leads a `multiprocessing` child to its parent's cluster: a SessionInfo, in JSON.
+#: The variable that leads a `multiprocessing` child to its parent's cluster. See session_info.py.
 PARENT_VARIABLE = "XRL_PARENT"
+#: Set for every descendant of a worker, so that a sweep can tell them from other processes.
+WORKER_VARIABLE = "XRL_WORKER_FOLDER"
+#: The address of `connect(inline=True)`.
+INLINE = "inline"
+
+
+def is_private(address: str) -> bool:
+    """Whether a master's address is that of a private cluster."""
+    return address.startswith("ipc://")
 
 
 def new_id() -> str:
@@ -63,66 +71,6 @@ def split_address(address: object) -> tuple[str, int]:
             "such as 'localhost:8010'."
         )
     return match[1], int(match[2])
-
-
-def decode_text(data: bytes) -> str:
-    """A small text file, as an editor or a Windows shell may have saved it."""
-    wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("utf-16" if wide else "cp1252", "replace")
-
-
-def clean_token(text: str) -> str:
-    """Without what an editor adds, which `cat` and `open().read()` pass on."""
-    return text.strip().lstrip("\ufeff").strip()
-
-
-def token_path() -> str:
-    return os.path.join(home(), "token")
-
-
-def read_token() -> str:
-    token = clean_token(os.environ.get("XRL_TOKEN", ""))
-    if token:
-        return token
-    try:
-        with open(token_path(), "rb") as file:
-            token = clean_token(decode_text(file.read(4096)))
-        problem = "is empty"
-    except FileNotFoundError:
-        problem = "does not exist"
-    except OSError as error:
-        problem = f"cannot be read ({error})"
-    if not token:
-        raise ClusterConnectionError(
-            f"There is no token: XRL_TOKEN is not set, and {token_path()} {problem}. "
-            "`xrl start` makes that file; copy it from the master's host."
-        )
-    return token
-
-
-def ensure_token() -> str:
-    """Read the token, making one first if there is none."""
-    path = token_path()
-    if not clean_token(os.environ.get("XRL_TOKEN", "")) and not os.path.exists(path):
-        with writing_home():
-            _make_token(path)
-    return read_token()
-
-
-def _make_token(path: str) -> None:
-    os.makedirs(home(), mode=0o700, exist_ok=True)
-    draft = f"{path}.{new_id()}"
-    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        with open(fd, "w") as file:
-            file.write(os.urandom(32).hex() + "\n")
-        with suppress(FileExistsError):
-            os.link(draft, path)  # unlike a rename, it lets the first of two racing starts win
-    finally:
-        os.unlink(draft)
 
 
 def format_size(size: float) -> str:

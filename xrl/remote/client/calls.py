@@ -1,14 +1,23 @@
 """The calls that one process has open to one actor: sent in order, once each, and all settled."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-from xrl.remote.client.future import Failure, Future
-from xrl.remote.client.ref import Request
+from xrl.remote.client.failure import Failure
+from xrl.remote.client.future import Future
+from xrl.remote.client.output import SerialExecutor
+from xrl.remote.exceptions import RemoteError, ResourceError
+from xrl.remote.protocol import call_messages as kinds
+from xrl.remote.protocol.call_messages import CALL_OVERHEAD, Request
+from xrl.remote.settings import format_size
 from xrl.remote.system import memory
-from xrl.remote.system.memory import Descriptor
-from xrl.remote.transport.channel import CALL_OVERHEAD, CANCEL, Channel
+from xrl.remote.system.interrupts import hold, release
+from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.event_loop import EventLoop
 
 #: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
 WINDOW = 128 << 20
@@ -24,87 +33,222 @@ def window_for(max_memory: float | None) -> int:
 
 
 def _size(request: Request) -> int:
-    return len(request[0]) + sum(map(len, request[1])) + CALL_OVERHEAD
+    return len(request.body) + sum(map(len, request.buffers)) + CALL_OVERHEAD
+
+
+def waits_for_itself(label: str) -> RemoteError:
+    return RemoteError(
+        f"{label} is waiting for a call to itself, which could never start. "
+        "Use self.method(...), or handle.method.future(...) without waiting for it."
+    )
+
+
+class Unsent(NamedTuple):
+    future: Future[Any]
+    kind: int
+    request: Request
+
+
+class Connector(Protocol):
+    """What `Calls` needs of its `Link`, which opens and closes the channel."""
+
+    host_name: str
+
+    @property
+    def label(self) -> str: ...
+    def connect(self) -> None: ...
+    def worker_has(self, blobs: Sequence[Descriptor]) -> bool: ...
+    def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None: ...
+    def warn(self, message: str) -> None: ...
 
 
 class Calls:
-    def __init__(self, are_on_host: Callable[[Sequence[Descriptor]], bool]) -> None:
+    """Owns the futures of one process's calls to one actor.
+
+    A handle calls `submit` or `call`, the channel calls `on_message`, and the `Link` sets
+    `channel`. A call is in `unsent` until there is a channel and room, then in `sent` until its
+    reply, or in `awaiting_cause` if the channel breaks first. The event loop's lock guards it all.
+    """
+
+    def __init__(
+        self, link: Connector, loop: EventLoop, callbacks: SerialExecutor, is_self: bool
+    ) -> None:
+        self._link, self._loop, self._callbacks = link, loop, callbacks
+        self.is_self, self.is_inherited = is_self, False
+        self.refusal: Failure | None = None
         self.channel: Channel | None = None
+        self.unsent: deque[Unsent] = deque()
         self.sent: dict[int, Future[Any]] = {}
-        self.unsent: deque[tuple[Future[Any], int, Request]] = deque()
-        self.in_flight = 0
+        self.awaiting_cause: list[Future[Any]] = []
+        #: The name of the oldest of those that had been sent, and so may have been running.
+        self.interrupted: str | None = None
         #: 0 holds every new call back, for the actor's next incarnation.
         self.window = WINDOW
+        self._in_flight = self._last_number = self._uncounted = 0
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
-        self.cancelling: set[int] = set()
-        self._last_number = self._uncounted = 0
-        self._are_on_host = are_on_host
+        self._cancelling: set[int] = set()
+
+    @property
+    def label(self) -> str:
+        return self._link.label
+
+    @property
+    def lock(self) -> "threading.RLock":
+        return self._loop.lock
+
+    # Sending.
+
+    def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
+        """Submit, and wait for the result. A quick call then needs one hold of signals, not two."""
+        if self.is_self:
+            self.refuse_to_wait_for_self()
+        held = hold()
+        try:
+            future = self.submit(kind, name, request, handle)
+            self._loop.wait(future._is_done)
+        finally:
+            release(held)
+        return future.get()
+
+    def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
+        blobs = request.blobs
+        future: Future[Any] = Future(self, name, (handle, blobs) if blobs else handle)
+        held = hold()
+        try:
+            with self._loop.lock:
+                channel = self.channel
+                if self.refusal is not None:
+                    future._fail(self.refusal)
+                elif channel and not (self.unsent or blobs) and self._in_flight < self.window:
+                    self.send(channel, future, kind, request)
+                else:
+                    self._queue(future, kind, request)
+        finally:
+            release(held)
+        if len(self.sent) & 63 == 63:  # in a long run of submissions, keep the replies moving
+            self._loop.wait(lambda: False, 0)
+        return future
 
     def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:
-        body, buffers, blobs = request
+        body, buffers, blobs = request.body, request.buffers, request.blobs
         future._number = self._last_number = number = self._last_number + 1
         future._cost = cost = len(body) + CALL_OVERHEAD
         if buffers or blobs:
-            future._cost = cost = cost + sum(map(len, buffers)) + len(blobs) * _BLOB_COST
-        self.in_flight += cost
+            future._cost = cost = _size(request) + len(blobs) * _BLOB_COST
+        self._in_flight += cost
         self.sent[number] = future
         channel.send(kind, number, body, buffers, blobs)
 
-    def long_backlog(self, request: Request) -> int:
-        """Called before `add`. Now and then: the bytes of the unsent calls, if that is a lot."""
+    def _queue(self, future: Future[Any], kind: int, request: Request) -> None:
         self._uncounted += _size(request)
-        if self._uncounted < _COUNT_EVERY:
-            return 0
-        backlog = sum(_size(unsent) for _, _, unsent in self.unsent)
-        self._uncounted = 0
-        return backlog if backlog >= _LONG_BACKLOG else 0
-
-    def recount(self) -> None:
-        """Have the next `long_backlog` count."""
-        self._uncounted = _COUNT_EVERY
-
-    def add(self, future: Future[Any], kind: int, request: Request) -> None:
-        self.unsent.append((future, kind, request))
+        if kind == kinds.CALL and self._uncounted >= _COUNT_EVERY:
+            self._check_backlog()
+        self.unsent.append(Unsent(future, kind, request))
         self.flush()
-        if self.unsent and request[1]:  # the caller's arrays may change before it is sent
-            copies = [memory.private_copy(buffer) for buffer in request[1]]
-            self.unsent[-1] = future, kind, (request[0], copies, request[2])
+        if self.unsent and request.buffers:  # the caller's arrays may change before it is sent
+            request.buffers = [*map(memory.private_copy, request.buffers)]
+        self._link.connect()
+
+    def _check_backlog(self) -> None:
+        if (size := sum(_size(call.request) for call in self.unsent)) >= _LONG_BACKLOG:
+            from xrl.remote.system.resources import Memory
+
+            cure = "Wait for earlier results, as with xrl.wait, before you submit more."
+            if size > (host := Memory()).total - host.used():
+                raise ResourceError(
+                    f"{format_size(size)} of calls to {self.label} wait in this process, which is "
+                    f"more memory than is left. {cure}"
+                )
+            self._link.warn(f"Calls to {self.label} are piling up in this process's memory. {cure}")
+        self._uncounted = 0
 
     def flush(self) -> None:
-        while self.unsent and (channel := self.channel) and self.in_flight < self.window:
-            blobs = self.unsent[0][2][2]
-            if blobs and not channel.local and not self._are_on_host(blobs):
+        while self.unsent and (channel := self.channel) and self._in_flight < self.window:
+            blobs = self.unsent[0].request.blobs
+            if blobs and not channel.local and not self._link.worker_has(blobs):
                 return
             self.send(channel, *self.unsent.popleft())
 
-    def withdraw(self, future: Future[Any]) -> bool:
-        """True if the call had not left. If it had, ask the job."""
-        for index, entry in enumerate(self.unsent):
-            if entry[0] is future:
-                del self.unsent[index]
-                self.flush()
-                return True
-        if self.channel is not None and self.sent.get(future._number) is future:
-            self.cancelling.add(future._number)
-            self.channel.send(CANCEL, future._number)
-        return False
+    # Settling.
 
-    def running(self) -> str | None:
-        return next((future._name for future in self.sent.values()), None)
+    def on_message(
+        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], _: Any
+    ) -> None:
+        if self._cancelling and kind != kinds.STATE:
+            self._cancelling.discard(number)
+        if kind >= kinds.STARTED:
+            self._link.on_notice(kind, number, body, buffers)
+            return
+        future = self.sent[number]
+        future._settle(kind, body, buffers, self._link.host_name)
+        if self.sent.pop(number, None) is not None:  # a listener may have hung up
+            self._in_flight -= future._cost
+        if self.unsent:
+            self.flush()
 
-    def hang_up(self) -> list[Future[Any]]:
-        """Close the channel, and give up every open call that is not being held back."""
+    def hang_up(self) -> None:
+        """Close the channel. Open calls then await the cause, unless they are being held back."""
         if self.channel is not None:
             self.channel.close()
-        futures = list(self.sent.values())
+        self.interrupted = self.interrupted or next((f._name for f in self.sent.values()), None)
+        self.awaiting_cause += self.sent.values()
         while self.window and self.unsent:
-            futures.append(self.unsent.popleft()[0])
-        self.channel, self.in_flight = None, 0
+            self.awaiting_cause.append(self.unsent.popleft().future)
+        self.channel, self._in_flight = None, 0
         self.sent.clear()
-        self.cancelling.clear()
-        return futures
+        self._cancelling.clear()
 
+    def fail_awaiting(self, explain: Callable[[str | None], Failure]) -> None:
+        """Fail the calls that await a cause. `explain` gets the interrupted call's name."""
+        futures, interrupted = self.awaiting_cause, self.interrupted
+        self.awaiting_cause, self.interrupted = [], None
+        if futures:
+            failure = explain(interrupted)
+            for future in futures:
+                future._fail(failure)
 
-def fail(futures: list[Future[Any]], failure: Failure) -> None:
-    for future in futures:
-        future._settle(failure)
+    # What a future asks for.
+
+    def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
+        if self.is_self and timeout != 0:
+            self.refuse_to_wait_for_self()
+        if self._loop.wait(ready, timeout):
+            return True
+        if self.is_inherited:
+            raise RemoteError(
+                "This future belongs to the parent process. Make the call again here."
+            )
+        return False
+
+    def refuse_to_wait_for_self(self) -> None:
+        if self.is_self and threading.current_thread() is threading.main_thread():
+            raise waits_for_itself(self.label)
+
+    def cancel(self, future: Future[Any]) -> None:
+        with self._loop.changing():
+            index = next((i for i, call in enumerate(self.unsent) if call.future is future), None)
+            if index is not None:
+                del self.unsent[index]
+                self.flush()
+                future._settle(kinds.CANCELLED)
+            elif self.channel is not None and self.sent.get(future._number) is future:
+                self._cancelling.add(future._number)
+                self.channel.send(kinds.CANCEL, future._number)
+        # The job answers even in mid-call, unless that call holds the GIL.
+        self._loop.wait(lambda: future._number not in self._cancelling, 1.0)
+
+    def call_back(
+        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = False
+    ) -> None:
+        """`at_once` is for our own code, which must not queue behind the user's callbacks."""
+
+        def on_done(future: Future[Any]) -> None:
+            self._loop.eager -= 1
+            if at_once:
+                callback(future)
+            else:
+                self._callbacks.post(partial(callback, future))
+
+        with self._loop.changing():
+            self._loop.want_eagerly()
+            future._listen(on_done)

@@ -9,23 +9,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from xrl.remote import actor_host, settings
+from xrl.remote import auth, job_context, settings
 from xrl.remote.client import descriptors
-from xrl.remote.client.future import Future
-from xrl.remote.client.link import Link
+from xrl.remote.client.link import Link, State
 from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
 from xrl.remote.client.project import Project, find_declared, find_package
-from xrl.remote.client.ref import Request
-from xrl.remote.client.session import Connection, is_private
 from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.program import capture
 from xrl.remote.protocol import master_messages as m
-from xrl.remote.protocol import status_rows
+from xrl.remote.protocol import status_rows, worker_messages
+from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import Cause
 from xrl.remote.session_info import SessionInfo
+from xrl.remote.settings import is_private
 from xrl.remote.system import processes, shortage
 from xrl.remote.transport import routes, zmq_socket
 from xrl.remote.transport.channel import Channel
@@ -43,32 +42,33 @@ _QUIET = 60.0
 
 
 class Client:
+    """Owns a process's connection to the master, and its links to actors and workers.
+
+    `session` makes one for each process. `creation` asks it for actors, and `handle` for links.
+    """
+
     def __init__(
         self, info: SessionInfo, cluster: "LocalCluster | None", project: Project | None
     ) -> None:
         self.id = settings.new_id()
         self.address, self.session = info.address, info.session or self.id
-        self.connection = Connection(info.address)
-        self.abandoned = False
-        self._job, self.cluster = actor_host.job, cluster
-        self.hosted_actor = self._job.setup.assignment.spec.id if self._job else None
+        self._job, self.cluster = job_context.job, cluster
+        self.hosted_actor = self._job.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = capture.script_source()
         self.amend(info.files, info.modules, None)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
-            token=info.token or settings.read_token(), session=self.session
+            token=info.token or auth.read_token(), session=self.session
         )
-        self.printing, self._callbacks = (
-            SerialExecutor("xrl-output"),
-            SerialExecutor("xrl-callbacks"),
-        )
+        self.printing = SerialExecutor("xrl-output")
+        self.callbacks = SerialExecutor("xrl-callbacks")
         self._links: dict[str, Link] = {}
-        self._hosts: dict[str, WorkerLink] = {}
+        self._workers: dict[str, WorkerLink] = {}
         self._questions: dict[int, m.Message] = {}
         self._answers: dict[int, Any] = {}
         self._question_numbers = itertools.count()
-        self._notified: set[str] = set()
+        self._warned: set[str] = set()
         self._has_borrowed = False
         self._absence_checks: int | None = None
         self._versions: dict[str, str] | None = None
@@ -149,12 +149,11 @@ class Client:
         for message in (m.Join(info, claims, watched, ending, seen), *self._questions.values()):
             self.master.send(message)
 
-    def tell_master(self, message: m.Message) -> None:
-        self.master.send(message)
-
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.ActorView) and message.actor in self._links:
-            self._links[message.actor].update(message)
+            (link := self._links[message.actor]).update(message)
+            if link.state is State.DEAD:
+                del self._links[link.id]
         elif isinstance(message, m.Answer) and message.request in self._questions:
             del self._questions[message.request]
             self._answers[message.request] = message.value
@@ -213,7 +212,7 @@ class Client:
 
     def add_program(self, request: Request) -> Request:
         """Extend a constructor's request with the state of this program, and its files."""
-        (body, buffers, blobs), job = request, self._job
+        blobs, job = request.blobs, self._job
         state = capture.capture(self._script, self.session_info.setup, is_private(self.address))
         if self.project is not None:
             state, files = self.project.ship(state)
@@ -221,11 +220,11 @@ class Client:
         elif job and job.program and job.snapshot:
             state, blobs = capture.pass_on(state, job.program, job.root), [*blobs, job.snapshot]
         elif job and job.program and job.program.environ and state.environ:
-            for name in job.setup.assignment.spec.env_vars:  # these are for this actor alone
+            for name in job.spec.env_vars:  # these are for this actor alone
                 state.environ.pop(name, None)
                 if name in job.program.environ:
                     state.environ[name] = job.program.environ[name]
-        return pickle.dumps((pickle.dumps(state), body)), buffers, blobs
+        return Request(pickle.dumps((pickle.dumps(state), request.body)), request.buffers, blobs)
 
     def _run_finalizers(self) -> None:
         with self.loop.changing():
@@ -262,32 +261,32 @@ class Client:
         for link in list(self._links.values()):
             link.hang_up_if_unused()
 
-    def forget(self, link: Link) -> None:
-        self._links.pop(link.id, None)
-
     def dial(self, name: str, places: list[str]) -> Channel:
         descriptors.make_room()
         # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
         liveness = max(self.liveness - 1, 2)
-        return routes.dial(
-            self.loop, name, places, self.master.ip, self.session_info.token, liveness
-        )
+        dialer = routes.Dialer(self.loop, self.master.ip, self.session_info.token, liveness)
+        return routes.dial(dialer, name, places)
 
     def worker_link(self, host: m.WorkerAddress | None) -> WorkerLink | None:
         if host is None:
             return None
-        if host.id not in self._hosts or self._hosts[host.id].channel.closed:
+        if host.id not in self._workers or self._workers[host.id].channel.closed:
             self._compare_libraries(host)
             try:
-                self._hosts[host.id] = WorkerLink(self, host)
+                channel = self.dial(host.id, host.routes)
             except OSError:
                 return None
-        return self._hosts[host.id]
+            introduction = worker_messages.encode(worker_messages.Introduce(self.id, self.session))
+            channel.greet(worker_messages.NOTE, 0, introduction)
+            redial = partial(self.loop.later, self.liveness / 10, partial(self._redial, host))
+            self._workers[host.id] = WorkerLink(self.loop, channel, host, self.printing, redial)
+        return self._workers[host.id]
 
-    def redial(self, host: m.WorkerAddress) -> None:
+    def _redial(self, host: m.WorkerAddress) -> None:
         """Without this channel a worker holds our actors' output back, and takes us for gone."""
         for link in self._links.values():
-            if isinstance(link, OwnerLink) and not link.finished and link.is_on(host):
+            if isinstance(link, OwnerLink) and not link.is_finished and link.is_on(host):
                 self.worker_link(host)
                 return
 
@@ -297,29 +296,13 @@ class Client:
         ours = self._versions = self._versions or settings.library_versions()
         in_use = {name: version for name, version in ours.items() if name in sys.modules}
         if differences := settings.library_differences(in_use, host.libraries):
-            self.notify(f"Libraries differ on {host.name}: {differences}.")
+            self.warn(f"Libraries differ on {host.name}: {differences}.")
 
-    def notify(self, message: str) -> None:
-        if message not in self._notified:
-            self._notified.add(message)
-            self.loop.later(_QUIET, partial(self._notified.discard, message))
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.loop.later(_QUIET, partial(self._warned.discard, message))
             self.printing.post(partial(log.warning, "%s", message))
-
-    def call_back(
-        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = False
-    ) -> None:
-        """`at_once` is for our own code, which must not queue behind the user's callbacks."""
-
-        def on_done(future: Future[Any]) -> None:
-            self.loop.eager -= 1
-            if at_once:
-                callback(future)
-            else:
-                self._callbacks.post(partial(callback, future))
-
-        with self.loop.changing():
-            self.loop.want_eagerly()
-            future._listen(on_done)
 
     # Ending.
 
@@ -331,7 +314,7 @@ class Client:
             with loop.changing():
                 for link in list(self._links.values()):
                     link.finish(m.Death("is out of reach after xrl.disconnect()", Cause.ENDED))
-                for host in self._hosts.values():
+                for host in self._workers.values():
                     host.channel.close()
                 self.master.send(m.Goodbye("disconnected"))
                 self.master.close()
@@ -340,7 +323,7 @@ class Client:
             if self.cluster is not None:
                 self.cluster.stop(patience=1)
             self.printing.finish(0.5)
-            self._callbacks.finish(0.5)
+            self.callbacks.finish(0.5)
 
     def _collect_last_output(self, cause: str) -> None:
         with self.loop.changing():
@@ -355,12 +338,13 @@ class Client:
 
         self.loop.wait(all_ended, _EXIT_GRACE + 0.4)
         with self.loop.changing():
-            hosts = list(self._hosts.values())
+            hosts = list(self._workers.values())
             for host in hosts:
                 host.flush()
         self.loop.wait(lambda: not any(host.flushing for host in hosts), 0.2)
 
     def abandon(self) -> None:
         """We are the child of a fork. The sockets and the actors stay the parent's."""
-        self.abandoned = True
+        for link in self._links.values():
+            link.calls.is_inherited = True
         self.loop.abandon()

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from xrl.remote import actor_host, settings
+from xrl.remote import job_context, settings
 from xrl.remote.client import class_info, waiting
-from xrl.remote.client.future import Failure
 from xrl.remote.client.handle import handle_class
 from xrl.remote.client.options import Options
-from xrl.remote.client.ref import pack
+from xrl.remote.client.request import pack
 from xrl.remote.client.session import Backend, heavy_libraries
 from xrl.remote.program.modules import importing_frame, own_modules
 from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand
@@ -25,7 +24,7 @@ def start(
     kwargs: dict[str, Any],
     wait: bool,
 ) -> list[Any]:
-    if actor_host.job is not None:
+    if job_context.job is not None:
         _refuse_during_import(cls)
     if options.checkpoint_every and not options.max_restarts:
         raise ValueError("checkpoint_every saves a state for restarts, so set max_restarts too.")
@@ -34,8 +33,9 @@ def start(
     parameters = class_info.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
     own_modules()  # first, since it decides which modules travel by value
-    body, buffers, blobs = pack(target, args, kwargs, parameters, codec.dumps_afresh)
-    request = client.add_program((body, [memory.private_copy(buffer) for buffer in buffers], blobs))
+    request = pack(target, args, kwargs, parameters, codec.dumps_afresh)
+    request.buffers = [*map(memory.private_copy, request.buffers)]
+    request = client.add_program(request)
     amounts = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
     demand = Demand(*amounts, options.host, settings.python_version())  # type: ignore[call-arg, arg-type]
     # Known beforehand, because Ctrl-C can land after an actor is asked for and before it is listed.
@@ -69,8 +69,8 @@ def start(
     except BaseException:
         client.give_up(ids)
         for link in links:  # the error being raised speaks for them all
-            for failure in (link.failure, link.created._outcome):
-                if isinstance(failure, Failure):
+            for failure in (link.calls.refusal, link.created._failure):
+                if failure is not None:
                     failure.read = True
         raise
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Generic, NoReturn, TypeVar, cast, get_origin, overload
 
+from xrl._checks import NONE, check
 from xrl.remote.client import session
-from xrl.remote.client.options import NONE, Options, check, is_text
+from xrl.remote.client.options import Options, is_text
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)

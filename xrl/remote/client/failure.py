@@ -1,9 +1,15 @@
-"""Puts an actor's end into words."""
+"""Why a call failed: an exception in the actor, or its death, with advice for each cause."""
 
-from xrl.remote.client.future import Failure
+import os
+from collections.abc import Callable
+
+from xrl.remote.client import advice
+from xrl.remote.client.output import log
 from xrl.remote.exceptions import ActorDiedError, ResourceError
 from xrl.remote.protocol.master_messages import Cause, Death
+from xrl.remote.serialize import error_report
 from xrl.remote.settings import format_size
+from xrl.remote.system.memory import Bytes
 
 _ADVICE = {
     Cause.CRASHED: "To recover automatically, set max_restarts.",
@@ -22,7 +28,47 @@ _ADVICE = {
 }
 
 
-def write(label: str, death: Death, during: str | None = None, restarted: bool = False) -> Failure:
+class Failure:
+    """Why one or more calls failed. It is logged if it is dropped before anyone has read it."""
+
+    progress: int | None = None
+
+    def __init__(self, kind: type[Exception], message: str, expected: bool = False) -> None:
+        self.kind, self.message, self.read = kind, message, expected
+        self._pid = os.getpid()
+
+    def error(self) -> BaseException:
+        # A new one each time: a stored exception would keep its frames, and their handles, alive.
+        self.read = True
+        error = self.kind(self.message)
+        if self.progress is not None:
+            vars(error)["progress"] = self.progress
+        return error
+
+    def log_if_unread(self, getpid: Callable[[], int] = os.getpid) -> None:
+        # Late in the interpreter's shutdown, this module's names are None.
+        if not self.read and getpid() == self._pid and log is not None:
+            self.read = True
+            log.error("A call failed, and nobody read its result: %s", self.message)
+
+    __del__ = log_if_unread
+
+
+class RaisedInActor(Failure):
+    """An exception from the actor's own code."""
+
+    def __init__(self, body: Bytes, where: str) -> None:
+        self._report, self._where = advice.complete(error_report.read(body)), where
+        super().__init__(Exception, self._report.message(where))
+
+    def error(self) -> BaseException:
+        self.read = True
+        return error_report.rebuild(self._report, self._where)
+
+
+def explain_death(
+    label: str, death: Death, during: str | None = None, restarted: bool = False
+) -> Failure:
     """`during` is the oldest call that the actor had been sent and had not answered."""
     if death.cause is Cause.UNPLACED:
         return Failure(ResourceError, f"{label} {death.text}")

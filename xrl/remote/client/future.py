@@ -1,174 +1,167 @@
 """The result of a call, now or later."""
 
-import os
 import pickle
 import socket
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
-from xrl.remote.actor_host import undecodable
-from xrl.remote.client import advice
+from xrl.remote.client.failure import Failure, RaisedInActor
 from xrl.remote.client.options import check_timeout
-from xrl.remote.client.output import log, run_logged
+from xrl.remote.client.output import run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
-from xrl.remote.serialize import error_report
+from xrl.remote.protocol.call_messages import CANCELLED, ERROR, METHOD, RESULT
+from xrl.remote.serialize.codec import Pickled
+from xrl.remote.serialize.pickle_diagnosis import undecodable
 from xrl.remote.system.memory import Bytes
 
-if TYPE_CHECKING:
-    from xrl.remote.client.link import Link
-
 T = TypeVar("T")
+#: What reading an attribute gives if it turns out to be a method.
+IS_METHOD = object()
 
 
-class Failure:
-    """Why one or more calls failed. It is logged if it is dropped before anyone has read it."""
+class FutureSource(Protocol):
+    """What a future needs from whatever will settle it: `Calls`, or an inline actor."""
 
-    progress: int | None = None
-
-    def __init__(self, kind: type[Exception], message: str, expected: bool = False) -> None:
-        self.kind, self.message, self.read = kind, message, expected
-        self._pid = os.getpid()
-
-    def error(self) -> BaseException:
-        # A new one each time: a stored exception would keep its frames, and their handles, alive.
-        self.read = True
-        error = self.kind(self.message)
-        if self.progress is not None:
-            vars(error)["progress"] = self.progress
-        return error
-
-    def log_if_unread(self, getpid: Callable[[], int] = os.getpid) -> None:
-        # Late in the interpreter's shutdown, this module's names are None.
-        if not self.read and getpid() == self._pid and log is not None:
-            self.read = True
-            log.error("A call failed, and nobody read its result: %s", self.message)
-
-    __del__ = log_if_unread
-
-
-class RaisedInActor(Failure):
-    """An exception from the actor's own code."""
-
-    def __init__(self, body: Bytes, where: str) -> None:
-        self._report, self._where = advice.complete(error_report.read(body)), where
-        super().__init__(Exception, self._report.message(where))
-
-    def error(self) -> BaseException:
-        self.read = True
-        return error_report.rebuild(self._report, self._where)
-
-
-#: Still pickled, already read, or failed.
-Outcome = tuple[Bytes, Sequence[Bytes]] | list[Any] | Failure
+    @property
+    def label(self) -> str: ...
+    @property
+    def lock(self) -> AbstractContextManager[Any]: ...
+    @property
+    def is_self(self) -> bool: ...
+    def wait(self, ready: Callable[[], object], timeout: float | None) -> bool: ...
+    def refuse_to_wait_for_self(self) -> None: ...
+    def cancel(self, future: "Future[Any]") -> None: ...
+    def call_back(
+        self, future: "Future[Any]", callback: Callable[[Any], object], at_once: bool = False
+    ) -> None: ...
 
 
 class Future(Generic[T]):
     """A call's result. It may be read any number of times, from any thread."""
 
     __slots__ = (
-        "__weakref__",
-        "_cost",
-        "_keep",
-        "_link",
-        "_listeners",
-        "_name",
-        "_number",
-        "_outcome",
-    )
+        "__weakref__", "_cost", "_done", "_failure", "_keep", "_listeners", "_name", "_number",
+        "_pickled", "_source", "_value",
+    )  # fmt: skip
 
-    def __init__(self, link: "Link", name: str, keep: object) -> None:
-        self._link, self._name = link, name
+    def __init__(self, source: FutureSource, name: str, keep: object) -> None:
+        self._source, self._name = source, name
         #: The handle and the `Ref`s, which must outlive the call.
         self._keep = keep
-        self._outcome: Outcome | None = None
+        self._done = False
+        self._failure: Failure | None = None
+        #: The result's pickle and its buffers, until `get` turns them into `_value`.
+        self._pickled: Pickled | None = None
         self._listeners: list[Callable[[Future[T]], object]] | None = None
         self._number = self._cost = 0
 
-    def _settle(self, outcome: Outcome) -> None:
-        self._outcome, self._keep = outcome, None
+    def _settle(
+        self, kind: int, body: Bytes = b"", buffers: Sequence[Bytes] = (), host: str = ""
+    ) -> None:
+        """Take the actor's reply. `host` is for the message of an error."""
+        if kind == RESULT:
+            self._pickled = body, buffers
+        elif kind == METHOD:
+            self._value: Any = IS_METHOD
+        elif kind == CANCELLED:
+            self._failure = Failure(
+                CallCancelledError, f"{self._describe()} was cancelled.", expected=True
+            )
+        elif self._failure is None:
+            self._failure = RaisedInActor(
+                body, f"{self._name} of {self._source.label}{host and f' on {host}'}"
+            )
+        self._done, self._keep = True, None
         if self._listeners:
             listeners, self._listeners = self._listeners, None
             for listener in listeners:
                 listener(self)
 
+    def _fail(self, failure: Failure) -> None:
+        self._failure = failure
+        self._settle(ERROR)
+
     def _listen(self, listener: "Callable[[Future[T]], object]") -> None:
-        """Call `listener` once settled. Both happen under the loop's lock."""
-        if self._outcome is not None:
+        """Call `listener` once settled. Both happen under the source's lock."""
+        if self._done:
             listener(self)
         elif self._listeners is None:
             self._listeners = [listener]
         else:
             self._listeners.append(listener)
 
-    def _settled(self) -> bool:
-        return self._outcome is not None
+    def _is_done(self) -> bool:
+        return self._done
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """The result. Raises the call's error, or `FutureObjectEmpty` if it is not done in time."""
-        if self._outcome is None:
+        if not self._done:
             if timeout is not None:
                 check_timeout(timeout)
-            self._link.wait(self._settled, timeout if block else 0)
-        outcome = self._outcome
-        if type(outcome) is tuple:
+            if not self._source.wait(self._is_done, timeout if block else 0):
+                waited = f" within {timeout:g} s" if block and timeout else " yet"
+                raise FutureObjectEmpty(f"{self._describe()} has not finished{waited}. It goes on.")
+        if self._failure is not None:
+            raise self._failure.error()
+        if (pickled := self._pickled) is not None:
             try:
-                outcome = self._outcome = [pickle.loads(outcome[0], buffers=outcome[1])]
+                self._value = pickle.loads(pickled[0], buffers=pickled[1])
             except TimeoutError:  # a watchdog's signal handler raised it
                 raise
             except Exception as error:
                 is_missing = isinstance(error, ModuleNotFoundError)
                 cure = " Install that here too, or return plain data." if is_missing else ""
                 raise undecodable(error, "The caller", socket.gethostname(), cure) from error
-        if type(outcome) is list:
-            return outcome[0]  # type: ignore[no-any-return]
-        if isinstance(outcome, Failure):
-            raise outcome.error()
-        waited = f" within {timeout:g} s" if block and timeout else " yet"
-        raise FutureObjectEmpty(f"{self._describe()} has not finished{waited}. It goes on.")
+            self._pickled = None
+        return self._value  # type: ignore[no-any-return]
 
     def _describe(self) -> str:
-        return f"{self._name}() on {self._link.label}"
+        return f"{self._name}() on {self._source.label}"
 
     def get_nowait(self) -> T:
+        """`get(block=False)`."""
         return self.get(block=False)
 
     def result(self, timeout: float | None = None) -> T:
+        """`get`, under the name that `concurrent.futures` uses."""
         return self.get(timeout=timeout)
 
     def done(self) -> bool:
-        return self._outcome is not None or self._link.wait(self._settled, 0)
+        """Whether the call has finished, well or not."""
+        return self._done or self._source.wait(self._is_done, 0)
 
     def empty(self) -> bool:
+        """PARL's `not done()`."""
         return not self.done()
 
     def cancel(self) -> bool:
         """Withdraw the call if it has not started. True means that it never will."""
-        if self._outcome is None:
-            self._link.cancel(self)
-        return isinstance(self._outcome, Failure) and self._outcome.kind is CallCancelledError
+        if not self._done:
+            self._source.cancel(self)
+        return self._failure is not None and self._failure.kind is CallCancelledError
 
     def add_done_callback(self, callback: "Callable[[Future[T]], object]") -> None:
         """Call `callback(future)` when it is done: on a side thread, or here if it already is."""
         if not callable(callback):
             raise TypeError(f"add_done_callback needs a function, not {callback!r}.")
-        if self._outcome is None:
-            self._link.client.call_back(self, callback)
+        if not self._done:
+            self._source.call_back(self, callback)
         else:
             run_logged(lambda: callback(self))
 
     def __await__(self) -> Generator[Any, None, T]:
-        if self._outcome is None:
+        if not self._done:
             import asyncio
 
             loop, done = asyncio.get_running_loop(), asyncio.Event()
-            self._link.refuse_to_wait_for_self()
+            self._source.refuse_to_wait_for_self()
 
             def wake(_: object) -> None:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(done.set)
 
-            self._link.client.call_back(self, wake, at_once=True)
+            self._source.call_back(self, wake, at_once=True)
             yield from done.wait().__await__()
         return self.get()
 
@@ -176,6 +169,5 @@ class Future(Generic[T]):
         raise TypeError("a Future cannot leave its process; send future.get() instead")
 
     def __repr__(self) -> str:
-        failed = isinstance(self._outcome, Failure)
-        state = "pending" if self._outcome is None else "failed" if failed else "done"
+        state = "failed" if self._failure else "done" if self._done else "pending"
         return f"<Future of {self._describe()}, {state}>"

@@ -3,18 +3,15 @@
 import functools
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from xrl.remote.client import session
+from xrl.remote.client.actor_link import ActorLink
 from xrl.remote.client.class_info import FORWARDED, ClassInfo
-from xrl.remote.client.future import Future
-from xrl.remote.client.link import IS_METHOD
-from xrl.remote.client.ref import pack
+from xrl.remote.client.future import IS_METHOD, Future
+from xrl.remote.client.request import pack
 from xrl.remote.exceptions import ActorDiedError
-from xrl.remote.transport.channel import CALL, GET, SAVE
-
-if TYPE_CHECKING:
-    from xrl.remote.client.link import Link
+from xrl.remote.protocol.call_messages import CALL, GET, SAVE
 
 
 class Method:
@@ -28,13 +25,14 @@ class Method:
     def future(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the call, and return at once."""
         handle, name = self._handle, self._name
-        return handle._xrl_link.submit(
-            CALL, name, pack(name, args, kwargs, self._parameters), handle
-        )
+        calls = handle._xrl_link.calls
+        if calls.is_inherited:
+            calls = _own_link(handle).calls
+        return calls.submit(CALL, name, pack(name, args, kwargs, self._parameters), handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._handle._xrl_class.wait:
-            return _ask(self._handle, CALL, self._name, args, kwargs, self._parameters)
+            return _call_and_wait(self._handle, CALL, self._name, args, kwargs, self._parameters)
         return self.future(*args, **kwargs)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
@@ -50,16 +48,16 @@ class _Unsupported(Method):
     __slots__ = ()
 
     def future(self, /, *args: Any, **kwargs: Any) -> Any:
-        interface = self._handle._xrl_class
+        info = self._handle._xrl_class
         raise TypeError(
-            f"{interface.class_name}.{self._name} is {interface.unsupported[self._name]}, which an "
+            f"{info.class_name}.{self._name} is {info.unsupported[self._name]}, which an "
             "actor cannot serve yet. Call it from a plain method that returns the finished value."
         )
 
     __call__ = future
 
 
-def _ask(
+def _call_and_wait(
     handle: "Handle",
     kind: int,
     name: str,
@@ -67,15 +65,15 @@ def _ask(
     kwargs: dict[str, Any] | None = None,
     parameters: Sequence[str] = (),
 ) -> Any:
-    link = handle._xrl_link
-    if link.is_self:
-        link.refuse_to_wait_for_self()
-    return link.call(kind, name, pack(name, args, kwargs or {}, parameters), handle)
+    calls = handle._xrl_link.calls
+    if calls.is_inherited:
+        calls = _own_link(handle).calls
+    return calls.call(kind, name, pack(name, args, kwargs or {}, parameters), handle)
 
 
-def _method_property(name: str, interface: ClassInfo) -> property:
-    kind = _Unsupported if name in interface.unsupported else Method
-    parameters = interface.methods[name]
+def _method_property(name: str, class_info: ClassInfo) -> property:
+    kind = _Unsupported if name in class_info.unsupported else Method
+    parameters = class_info.methods[name]
 
     def look_up(handle: Handle) -> Any:
         if name in handle._xrl_link.shadowed:
@@ -86,24 +84,29 @@ def _method_property(name: str, interface: ClassInfo) -> property:
 
 
 def _blocking(name: str) -> Any:
-    return lambda handle, *args: _ask(handle, CALL, name, args, None, ("key", "value"))
+    return lambda handle, *args: _call_and_wait(handle, CALL, name, args, None, ("key", "value"))
 
 
 class Handle:
+    """What a user holds in place of an instance. It owns nothing but its link to the actor.
+
+    `handle_class` makes a subclass for each remote class, with a property for each method.
+    """
+
     __slots__ = ("__weakref__", "_xrl_link", "_xrl_owner")
     _xrl_class: ClassVar[ClassInfo]
     _xrl_encoded: ClassVar[bytes]
     # IPython then asks for no `_repr_html_` and the like, each of which would wait for the actor.
     _ipython_canary_method_should_not_exist_ = True
 
-    def __init__(self, link: "Link", owner: bool) -> None:
+    def __init__(self, link: ActorLink, owner: bool) -> None:
         self._xrl_link, self._xrl_owner = link, owner
         link.shadowed.update(self._xrl_class.maybe_shadowed)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_xrl") or name[:2] == name[-2:] == "__":
             raise AttributeError(f"an actor's handle has no attribute {name!r}")
-        value = _ask(self, GET, name)
+        value = _call_and_wait(self, GET, name)
         return Method(self, name, ()) if value is IS_METHOD else value
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -119,15 +122,15 @@ class Handle:
 
     def destroy(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the class's own `destroy` method if it has one, then close the actor."""
-        link = self._xrl_link.here()
+        link = _own_link(self)
         try:
-            if "destroy" not in self._xrl_class.methods or link.failure:
+            if "destroy" not in self._xrl_class.methods or link.calls.refusal:
                 return None
             future = Method(self, "destroy", ()).future(*args, **kwargs)
-            if link.is_self:
+            if link.calls.is_self:
                 return None  # it runs after the call that we are in
-            link.wait(future._settled, None)
-            if future._outcome is link.failure:  # it never ran: `__init__` failed, perhaps
+            link.calls.wait(future._is_done, None)
+            if future._failure and future._failure is link.calls.refusal:  # it never ran
                 return None
             with suppress(ActorDiedError):
                 return future.get()
@@ -144,12 +147,12 @@ class Handle:
         return hash(self._xrl_link.id)
 
     def __repr__(self) -> str:
-        return f"<actor {self._xrl_link.label}>"
+        return f"<actor {self._xrl_link.calls.label}>"
 
     def __reduce__(self) -> Any:
         link = self._xrl_link
         link.shared = True
-        return _borrow, (link.id, link.name, self._xrl_encoded, link.client.address)
+        return _borrow, (link.id, link.name, self._xrl_encoded, link.address)
 
     def __del__(self) -> None:
         if self._xrl_owner:
@@ -160,18 +163,18 @@ class Handle:
 
 @functools.lru_cache(maxsize=256)
 def handle_class(encoded: bytes) -> type[Handle]:
-    interface = ClassInfo.decode(encoded)
+    class_info = ClassInfo.decode(encoded)
     members: dict[str, Any] = {
         "__slots__": (),
-        "_xrl_class": interface,
+        "_xrl_class": class_info,
         "_xrl_encoded": encoded,
     }
-    for name in interface.methods.keys() - {"destroy"}:
+    for name in class_info.methods.keys() - {"destroy"}:
         blocks = name in FORWARDED and name != "__call__"
-        members[name] = _blocking(name) if blocks else _method_property(name, interface)
-    if interface.has_iter:
+        members[name] = _blocking(name) if blocks else _method_property(name, class_info)
+    if class_info.has_iter:
         members["__iter__"] = None  # or Python would iterate by index, which is something else
-    return type(f"{interface.class_name}Handle", (Handle,), members)
+    return type(f"{class_info.class_name}Handle", (Handle,), members)
 
 
 def _borrow(actor: str, name: str | None, encoded: bytes, address: str) -> Handle:
@@ -179,10 +182,20 @@ def _borrow(actor: str, name: str | None, encoded: bytes, address: str) -> Handl
     return cls(session.current(address).borrow(actor, cls._xrl_class.class_name, name), False)
 
 
-def link_of(actor: Any, function: str) -> "Link":
+def _own_link(handle: Handle) -> ActorLink:
+    """In the child of a fork, this gives the handle a link of the child's own."""
+    link = handle._xrl_link
+    if link.calls.is_inherited:
+        own = session.current().borrow(link.id, handle._xrl_class.class_name, link.name)
+        own.shadowed |= link.shadowed
+        handle._xrl_link, handle._xrl_owner = own, False
+    return handle._xrl_link
+
+
+def link_of(actor: Any, function: str) -> ActorLink:
     if not isinstance(actor, Handle):
         raise TypeError(f"xrl.{function} takes an actor, not a {type(actor).__name__}.")
-    return actor._xrl_link.here()
+    return _own_link(actor)
 
 
 def close(actor: Any) -> None:
@@ -201,7 +214,7 @@ def checkpoint(actor: Any) -> None:
     A restart resumes from the latest state, and without one runs `__init__` again.
     """
     link_of(actor, "checkpoint")
-    _ask(actor, SAVE, "checkpoint")
+    _call_and_wait(actor, SAVE, "checkpoint")
 
 
 def get_actor(name: str) -> Any:

@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from xrl._text import decode_text
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.settings import decode_text
 
 ENTRY_LIMIT = 500_000
 _NEVER = {".git", "__pycache__"}

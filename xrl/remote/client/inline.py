@@ -4,44 +4,45 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
-from xrl.remote import actor_host
-from xrl.remote.client import failure
-from xrl.remote.client.future import Failure, Future, RaisedInActor
-from xrl.remote.client.link import IS_METHOD
+from xrl.remote import job_context
+from xrl.remote.actor_host import ActorHost, Call
+from xrl.remote.client.calls import Unsent, waits_for_itself
+from xrl.remote.client.failure import Failure, explain_death
+from xrl.remote.client.future import Future
 from xrl.remote.client.output import run_logged
-from xrl.remote.client.ref import Request
-from xrl.remote.client.session import INLINE, Connection
-from xrl.remote.exceptions import CallCancelledError, RemoteError
+from xrl.remote.exceptions import RemoteError
+from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import master_messages
+from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
-from xrl.remote.system import memory
-from xrl.remote.transport import channel as kinds
+from xrl.remote.settings import INLINE
+from xrl.remote.system.memory import private_copy
 
 
 class InlineLink:
-    """Has the methods of `Link` that handles and futures use.
+    """Owns one inline actor. To a handle it is both the `ActorLink` and its `ActorCalls`.
 
     A call is over when `submit` returns, unless the actor is further up the same stack. Then it
     waits for that earlier call to end, as it would in a process.
     """
 
-    def __init__(self, client: "InlineClient", spec: ActorSpec, number: int) -> None:
-        self.client, self.spec, self.number = client, spec, number
+    address, borrowers, is_inherited = INLINE, 0, False
+    created: Future[Any]
+
+    def __init__(self, living: "dict[str, InlineLink]", spec: ActorSpec, number: int) -> None:
+        self._living, self.spec, self.number, self.calls = living, spec, number, self
         self.id, self.name, self.shared = spec.id, spec.name, spec.name is not None
         self.label = master_messages.label(spec.class_name, spec.name, number)
         self.shadowed: set[str] = set()
-        self.borrowers = 0
-        self.failure: Failure | None = None
-        self.created: Future[Any]
-        self._context = actor_host.Context(spec.name, socket.gethostname(), spec.index, 0)
-        self._host = actor_host.ActorHost(self._context.host, self._on_shadow)
-        self._turn = threading.RLock()
-        self.loop = SimpleNamespace(lock=self._turn)
+        self.refusal: Failure | None = None
+        #: Held by the thread whose call the actor is running.
+        self.lock = threading.RLock()
+        self._context = job_context.Context(spec.name, socket.gethostname(), spec.index, 0)
+        self._host = ActorHost(self._context.host, self._on_shadow, lambda blob: blob)
         self._running_in: int | None = None
-        self._queue: deque[tuple[Future[Any], int, Request]] = deque()
+        self._queue: deque[Unsent] = deque()
 
     @property
     def is_self(self) -> bool:
@@ -50,87 +51,82 @@ class InlineLink:
     def _on_shadow(self) -> None:
         self.shadowed |= self._host.shadowed
 
-    def here(self) -> "InlineLink":
-        return self
-
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
-        future: Future[Any] = Future(self, name, handle)  # type: ignore[arg-type]
-        copies = [memory.private_copy(buffer) for buffer in request[1]]
-        with self._turn:
-            self._queue.append((future, kind, (request[0], copies, request[2])))
-            self._catch_up()
+        future: Future[Any] = Future(self, name, handle)
+        copy = Request(request.body, [*map(private_copy, request.buffers)], request.blobs)
+        with self.lock:
+            self._queue.append(Unsent(future, kind, copy))
+            self._run_queued()
         return future
 
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
+        self.refuse_to_wait_for_self()
         return self.submit(kind, name, request, handle).get()
 
-    def _catch_up(self) -> None:
+    def _run_queued(self) -> None:
         while self._queue and not self.is_self:
             future, kind, request = self._queue.popleft()
             try:
-                future._settle(self.failure or self._run(kind, future._name, request))
+                self._run(future, Call(None, kind, 0, request.body, request.buffers, request.blobs))
             except KeyboardInterrupt:
                 message = f"{future._describe()} was interrupted."
-                future._settle(Failure(RemoteError, message, expected=True))
+                future._fail(Failure(RemoteError, message, expected=True))
                 raise
+
+    def _run(self, future: Future[Any], call: Call) -> None:
+        self._running_in, outer = (
+            threading.get_ident(),
+            job_context.inline_context.set(self._context),
+        )
+        try:
+            reply = None if self.refusal else self._host.handle(call)
+        except SystemExit as error:
+            reply = None
+            self._finish(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
+        finally:
+            self._running_in = None
+            job_context.inline_context.reset(outer)
+        if reply is not None:
+            future._settle(reply.kind, reply.body, [*map(private_copy, reply.buffers)])
+        elif self.refusal is not None:
+            future._fail(self.refusal)
 
     def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
         if timeout != 0 and not ready():
             self.refuse_to_wait_for_self()
-            with self._turn:
-                self._catch_up()
+            with self.lock:
+                self._run_queued()
         return bool(ready())
 
     def refuse_to_wait_for_self(self) -> None:
         if self.is_self:
-            raise RemoteError(
-                f"{self.label} is waiting for a call to itself, which could never start. "
-                "Use self.method(...), or handle.method.future(...) without waiting for it."
-            )
+            raise waits_for_itself(self.label)
 
     def cancel(self, future: Future[Any]) -> None:
-        with self._turn:
-            if any(call[0] is future for call in self._queue):
-                self._queue = deque(call for call in self._queue if call[0] is not future)
-                message = f"{future._describe()} was cancelled."
-                future._settle(Failure(CallCancelledError, message, expected=True))
+        with self.lock:
+            if any(call.future is future for call in self._queue):
+                self._queue = deque(call for call in self._queue if call.future is not future)
+                future._settle(kinds.CANCELLED)
 
-    def _run(self, kind: int, name: str, request: Request) -> Any:
-        body, buffers, blobs = request
-        self._running_in, outer = (
-            threading.get_ident(),
-            actor_host.inline_context.set(self._context),
-        )
-        try:
-            kind, body, buffers = self._host.handle(kind, body, buffers, blobs.__getitem__)
-        except SystemExit as error:
-            self._finish(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
-            return self.failure
-        finally:
-            self._running_in = None
-            actor_host.inline_context.reset(outer)
-        if kind == kinds.ERROR:
-            return RaisedInActor(body, f"{name} of {self.label}")
-        if kind == kinds.METHOD:
-            return [IS_METHOD]
-        return body, [memory.private_copy(buffer) for buffer in buffers]
-
-    def is_on_this_host(self) -> bool:
-        return False  # there is no job to open a lane to
+    def call_back(
+        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = True
+    ) -> None:
+        with self.lock:
+            future._listen(lambda done: run_logged(lambda: callback(done)))
 
     def await_name(self) -> None:
         pass
 
     def _finish(self, death: Death) -> None:
-        self.failure = self.failure or failure.write(self.label, death)
+        self.refusal = self.refusal or explain_death(self.label, death)
         self._host.instance = None
-        self.client.links.pop(self.id, None)
+        self._living.pop(self.id, None)
 
-    def end(self, cause: str, grace: float = 0) -> None:
-        self._finish(Death(cause, Cause.ENDED))
+    def end(self, text: str) -> None:
+        self._finish(Death(text, Cause.ENDED))
 
     def close(self) -> None:
-        with self._turn:
+        with self.lock:
             self.end("was closed")
 
     def kill(self) -> None:
@@ -142,10 +138,11 @@ class InlineLink:
 
 
 class InlineClient:
+    """Stands in for `Client` after `connect(inline=True)`."""
+
     address = session = id = INLINE
 
     def __init__(self) -> None:
-        self.connection = Connection(INLINE)
         self.links: dict[str, InlineLink] = {}
         self.env_vars: dict[str, str] = {}
         self._count = 0
@@ -158,9 +155,9 @@ class InlineClient:
 
     def create(self, spec: ActorSpec, request: Request) -> InlineLink:
         self._count += 1
-        link = InlineLink(self, spec, self._count)
+        link = InlineLink(self.links, spec, self._count)
         if spec.name is not None and self.look_up(spec.name):
-            raise failure.write(
+            raise explain_death(
                 link.label, Death("has a name that is in use", Cause.NAME_IN_USE)
             ).error()
         self.links[spec.id] = link
@@ -169,8 +166,8 @@ class InlineClient:
         except KeyboardInterrupt:
             link.end("was interrupted in __init__")
             raise
-        if isinstance(link.created._outcome, Failure):
-            link.failure = link.created._outcome
+        if link.created._failure is not None:
+            link.refusal = link.created._failure
             link.end("failed in __init__")
         return link
 
@@ -178,23 +175,17 @@ class InlineClient:
         for link in filter(None, map(self.links.get, actors)):
             link.end("was given up before it had started")
 
-    def borrow(self, actor: str, class_name: str, name: str | None) -> Any:
+    def borrow(self, actor: str, class_name: str, name: str | None) -> InlineLink:
         if actor in self.links:
             return self.links[actor]
         demand = master_messages.Demand(0, 0, None, "")
-        gone = InlineLink(self, ActorSpec(actor, INLINE, INLINE, class_name, demand, name), 0)
+        gone = InlineLink(self.links, ActorSpec(actor, INLINE, INLINE, class_name, demand, name), 0)
         gone.end("has ended")
         return gone
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
         named = (link.spec for link in list(self.links.values()) if link.name == name)
         return next(((spec.id, spec.interface) for spec in named), None)
-
-    def call_back(
-        self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = True
-    ) -> None:
-        with future._link.loop.lock:
-            future._listen(lambda done: run_logged(lambda: callback(done)))
 
     def status(self) -> dict[str, Any]:
         actors = [

@@ -15,13 +15,15 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.client import failure
+from xrl._checks import check
+from xrl.remote.client.failure import explain_death
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
-from xrl.remote.client.options import check
+from xrl.remote.client.link import Link
+from xrl.remote.protocol.call_messages import BARRIER, LANE_RESULT, OPEN_LANE, Request
 from xrl.remote.system import files, memory
 from xrl.remote.transport import unix_channel
-from xrl.remote.transport.channel import LANE_RESULT, OPEN_LANE, SMALL_MESSAGE
+from xrl.remote.transport.channel import SMALL_MESSAGE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller looks whether the actor has been given up. A death closes the socket
@@ -32,9 +34,9 @@ _LOOK_UP = struct.pack("ll", 0, 250_000)
 class Lane:
     """Made by `xrl.lane`. Use it from one thread at a time."""
 
-    def __init__(self, method: Method, size: int, beside: "Lane | None") -> None:
+    def __init__(self, method: Method, link: Link, size: int, beside: "Lane | None") -> None:
         self._handle, self._name = method._handle, method._name
-        self._link, self._key = self._handle._xrl_link, os.urandom(8)
+        self._link, self._key = link, os.urandom(8)
         if beside is None:
             file = memory.Descriptor(files.in_memory("xrl-lane"))
             os.ftruncate(file.fd, max(size, 1))
@@ -50,9 +52,9 @@ class Lane:
         weakref.finalize(self, self._sock.close)
         # The result in a list; else the call that collects it; else whether a reply is due.
         self._outcome: list[Any] | Future[Any] | bool = [None]
-        request = pickle.dumps((self._name, self._key, size)), (), (file, theirs)
-        self._name = self._link.submit(OPEN_LANE, self._name, request, self._handle).get()
-        self._channel, self._incarnation = self._link._calls.channel, self._link.view.incarnation
+        request = Request(pickle.dumps((self._name, self._key, size)), (), (file, theirs))
+        self._name = link.calls.submit(OPEN_LANE, self._name, request, self._handle).get()
+        self._channel, self._incarnation = link.calls.channel, link.view.incarnation
 
     def start(self, data: bytes = b"") -> None:
         """Run the function once. Earlier ordinary calls from this process finish first."""
@@ -60,10 +62,10 @@ class Lane:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
         if len(request := b"." + data) > SMALL_MESSAGE + 1:
             raise ValueError(f"A lane takes {SMALL_MESSAGE} bytes at most. Put more in its memory.")
-        calls = self._link._calls
+        calls = self._link.calls
         if calls.sent or calls.unsent:
-            self._link.wait(lambda: not (calls.sent or calls.unsent), None)
-        if self._link.failure or not calls.window or calls.channel is not self._channel:
+            calls.wait(lambda: not (calls.sent or calls.unsent), None)
+        if calls.refusal or not calls.window or calls.channel is not self._channel:
             self._outcome = self._collect(b"")
             return
         if type(self._outcome) is not list:
@@ -93,7 +95,7 @@ class Lane:
         return outcome.get()
 
     def _receive(self) -> bytes:
-        while self._link._calls.channel is self._channel:
+        while self._link.calls.channel is self._channel:
             try:
                 return self._sock.recv(SMALL_MESSAGE)
             except BlockingIOError:
@@ -111,10 +113,10 @@ class Lane:
     def _collect(self, key: bytes) -> Future[Any]:
         link = self._link
         if key and link.view.incarnation > self._incarnation and link.view.death:
-            lost: Future[Any] = Future(link, self._name, None)
-            lost._settle(failure.write(link.label, link.view.death, self._name, restarted=True))
+            lost: Future[Any] = Future(link.calls, self._name, None)
+            lost._fail(explain_death(link.label, link.view.death, self._name, restarted=True))
             return lost
-        return link.submit(LANE_RESULT, self._name, (key, (), ()), self._handle)
+        return link.calls.submit(LANE_RESULT, self._name, Request(key), self._handle)
 
 
 def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | None:
@@ -132,4 +134,9 @@ def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | No
     if beside is not None and len(beside.memory) != size:
         raise ValueError(f"size is {size}, but the lane beside it has {len(beside.memory)} bytes.")
     link = method._handle._xrl_link
-    return Lane(method, int(size), beside) if link.is_on_this_host() else None
+    if not isinstance(link, Link) or link.calls.is_inherited or link.calls.is_self:
+        return None
+    if link.calls.channel is None:  # only a channel shows whether the actor is on this host
+        link.calls.call(BARRIER, "lane", Request(), None)
+    channel = link.calls.channel
+    return Lane(method, link, int(size), beside) if channel and channel.local else None

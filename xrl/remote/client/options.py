@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from xrl._checks import NONE, check
+
 
 class Options(NamedTuple):
     wait: bool = True
@@ -24,12 +26,6 @@ class Options(NamedTuple):
         if changes.get("env_vars"):  # a copy, so that what was checked is what is used
             changes = {**changes, "env_vars": dict(changes["env_vars"])}
         return self._replace(**changes)
-
-
-def check(name: str, value: Any, kinds: Any, fits: Callable[[Any], bool], wanted: str) -> None:
-    wrong_type = not isinstance(value, kinds) or (isinstance(value, bool) and kinds is not bool)
-    if wrong_type or (value is not None and not fits(value)):
-        raise (TypeError if wrong_type else ValueError)(f"{name} must be {wanted}, not {value!r}.")
 
 
 def check_timeout(timeout: Any) -> None:
@@ -56,7 +52,6 @@ def _is_environment(variables: Mapping[Any, Any]) -> bool:
         return False
 
 
-NONE = type(None)
 _RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
     "wait": (bool, lambda value: True, "True or False"),
     "n_cpu": (numbers.Real, _is_amount, "a number of CPUs: 0, or from 0.001 up"),

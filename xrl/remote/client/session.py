@@ -8,18 +8,19 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakKeyDictionary
 
-from xrl.remote import session_info, settings
-from xrl.remote import system as system  # refuses any OS but Linux
-from xrl.remote.client.options import NONE, Options, check
+from xrl._checks import NONE, check
+from xrl.remote import auth, job_context, session_info, settings
+from xrl.remote.client.options import Options
 from xrl.remote.session_info import PLACEMENT_TIMEOUT, SessionInfo
+from xrl.remote.settings import INLINE, is_private
 
 if TYPE_CHECKING:
     from xrl.remote.client.client import Client
     from xrl.remote.client.inline import InlineClient
 
 Backend: TypeAlias = "Client | InlineClient"
-INLINE = "inline"
 _PATH = (str, bytes, os.PathLike)
 
 _lock = threading.RLock()
@@ -40,15 +41,18 @@ class Connection:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if _client is not None and _client.connection is self:
+        if _client is not None and _connections.get(_client) is self:
             disconnect()
 
     def __repr__(self) -> str:
         return f"<xrl connection to {_describe(self.address)}>"
 
 
-def is_private(address: str) -> bool:
-    return address.startswith("ipc://")
+_connections: "WeakKeyDictionary[Backend, Connection]" = WeakKeyDictionary()
+
+
+def _connection_of(client: Backend) -> Connection:
+    return _connections.setdefault(client, Connection(client.address))
 
 
 def _describe(address: str) -> str:
@@ -60,10 +64,6 @@ def _describe(address: str) -> str:
 def heavy_libraries() -> list[str]:
     """What a fork server should import for this process's actors."""
     return [name for name in ("numpy", "numpy.random", "torch", "gymnasium") if name in sys.modules]
-
-
-def _job() -> Any:
-    return getattr(sys.modules.get("xrl.remote.actor_host"), "job", None)
 
 
 def connect(
@@ -98,7 +98,7 @@ def connect(
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
     if not isinstance(token, (str, NONE)):  # `check` would show it
         raise TypeError(f"token must be a string, not {type(token).__name__}.")
-    token = token and settings.clean_token(token)
+    token = token and auth.clean_token(token)
     check("token", token, (str, NONE), bool, "the cluster's token")
     check("inline", inline, bool, lambda _: True, "True or False")
     check("monitor", monitor, bool, lambda _: True, "True or False")
@@ -122,8 +122,8 @@ def connect(
     with _lock:
         known = master_address is None or (_client and master_address == _client.address)
         address = master_address if known else normalise(master_address)
-        if _job() is not None:
-            return current().connection
+        if job_context.job is not None:
+            return _connection_of(current())
         if _client is not None:
             wanted = INLINE if inline else address
             if wanted not in (None, _client.address) and not (
@@ -148,7 +148,7 @@ def connect(
             _client = _open(extended(info), int(cpu_num or 0))
         if monitor:
             _start_monitor(_client)
-        return _client.connection
+        return _connection_of(_client)
 
 
 def _start_monitor(client: Any) -> None:
@@ -158,8 +158,8 @@ def _start_monitor(client: Any) -> None:
     if cluster is None:  # the same script may run with XRL_ADDRESS set, so this is no error
         inform("monitor=True is for a private cluster. `xrl status` shows another's dashboard.")
     else:
-        client.connection.monitor_url = cluster.start_monitor()
-        inform(f"The dashboard is at {client.connection.monitor_url}")
+        _connection_of(client).monitor_url = url = cluster.start_monitor()
+        inform(f"The dashboard is at {url}")
 
 
 def _patterns(files: Any) -> list[str]:
@@ -261,10 +261,8 @@ def current(address: str | None = None) -> Backend:
     with _lock:
         if _client is not None:
             return _client
-        if (job := _job()) is not None:
-            from xrl.remote.actor_host import session_info_of
-
-            _client = _open(session_info_of(job))
+        if (job := job_context.job) is not None:
+            _client = _open(job.session_info())
         elif (info := _inherited_info()) is not None:
             _client = _open(info)
         elif address is not None and (address == INLINE or is_private(address)):
@@ -278,13 +276,13 @@ def current(address: str | None = None) -> Backend:
 
 def existing() -> "Backend | None":
     """This process's client, if it has one. An actor always has."""
-    return current() if _job() else _client
+    return current() if job_context.job else _client
 
 
 def disconnect() -> None:
     """End this process's actors, and its private cluster if it has one."""
     global _client
-    if _job() is not None:
+    if job_context.job is not None:
         return  # a job's client lasts as long as the job
     with _lock:
         client, _client = _client, None

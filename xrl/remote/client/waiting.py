@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar, overload
 
-from xrl.remote.client.future import Future
-from xrl.remote.client.options import check, check_timeout
+from xrl._checks import check
+from xrl.remote.client.future import Future, FutureSource
+from xrl.remote.client.options import check_timeout
 from xrl.remote.client.ref import Ref
 from xrl.remote.exceptions import FutureObjectEmpty
 
@@ -42,18 +43,18 @@ def wait(
         check("num_returns", num_returns, numbers.Integral, lambda _: True, "a whole number")
     if not 0 <= num_returns <= max(len(listed), 1):
         raise ValueError(f"num_returns is {num_returns!r}, but there are {len(listed)} futures.")
-    pending = [future for future in listed if future._outcome is None]
+    pending = [future for future in listed if not future._done]
     if pending:
         missing = num_returns - (len(listed) - len(pending))
-        link = _link_to_wait_on(pending, missing)
-        link.wait(lambda: False, 0)  # take in what has arrived, so that `done` is complete
+        source = _source_to_wait_on(pending, missing)
+        source.wait(lambda: False, 0)  # take in what has arrived, so that `done` is complete
         if missing > 0:
             with _arrivals(pending) as arrived:
-                link.wait(lambda: len(arrived) >= missing, timeout)
+                source.wait(lambda: len(arrived) >= missing, timeout)
     done: list[Future[T]] = []
     pending = []
     for future in listed:
-        (pending if future._outcome is None else done).append(future)
+        (done if future._done else pending).append(future)
     return done, pending
 
 
@@ -68,7 +69,7 @@ def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> 
             listed.clear()  # a result that the caller has finished with can then be freed
             while waiting:
                 left = None if timeout is None else max(deadline - monotonic(), 0)
-                if not arrived and not _link_to_wait_on(waiting, 1).wait(lambda: arrived, left):
+                if not arrived and not _source_to_wait_on(waiting, 1).wait(lambda: arrived, left):
                     raise _timed_out(waiting, timeout or 0)
                 del waiting[arrived[0]]
                 yield arrived.popleft()
@@ -76,15 +77,15 @@ def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> 
     return generate()
 
 
-def _link_to_wait_on(pending: Iterable[Future[T]], missing: int) -> Any:
-    """Any link will do, as they share an event loop. An actor's link to itself refuses to wait."""
+def _source_to_wait_on(pending: Iterable[Future[T]], missing: int) -> FutureSource:
+    """Any will do, as they share an event loop. But an actor refuses to wait for itself."""
     own = None
     for future in pending:
-        if future._link.is_self:
-            own = future._link
+        if future._source.is_self:
+            own = future._source
         elif (missing := missing - 1) <= 0:
-            return future._link
-    return own or future._link
+            return future._source
+    return own or future._source
 
 
 @contextmanager
@@ -93,16 +94,16 @@ def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
     note, listened = arrived.append, []
     try:
         for future in futures:
-            if future._outcome is not None:
+            if future._done:
                 note(future)
                 continue
-            with future._link.loop.lock:
+            with future._source.lock:
                 future._listen(note)
-                listened.append((future._link.loop, future._listeners or []))
+                listened.append((future._source, future._listeners or []))
         yield arrived
     finally:
-        for loop, listeners in listened:
-            with loop.lock:
+        for source, listeners in listened:
+            with source.lock:
                 if note in listeners:
                     listeners.remove(note)
 
@@ -126,6 +127,6 @@ def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[A
 
 
 def _timed_out(futures: Iterable[Future[Any]], timeout: float) -> FutureObjectEmpty:
-    late = [future._describe() for future in futures if future._outcome is None]
+    late = [future._describe() for future in futures if not future._done]
     names = ", ".join(late[:3]) + ", ..." * (len(late) > 3)
     return FutureObjectEmpty(f"After {timeout:g} s, {len(late)} calls had not finished: {names}.")

@@ -3,17 +3,16 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from xrl.remote.client.output import log, show_output
+from xrl.remote.client.output import SerialExecutor, log, show_output
 from xrl.remote.protocol import worker_messages
 from xrl.remote.protocol.master_messages import WorkerAddress
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.system.shortage import Shortage
-
-if TYPE_CHECKING:
-    from xrl.remote.client.client import Client
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.event_loop import EventLoop
 
 _Then = Callable[[WorkerAddress, str], None]
 #: Less than a closing client waits for its flush to come back.
@@ -21,15 +20,23 @@ _FLUSH_PATIENCE = 0.15
 
 
 class WorkerLink:
-    def __init__(self, client: "Client", host: WorkerAddress) -> None:
-        self._client, self._host = client, host
-        self.channel = client.dial(host.id, host.routes)
+    """Owns a client's channel to one worker, and knows which blobs that worker holds for it."""
+
+    def __init__(
+        self,
+        loop: EventLoop,
+        channel: Channel,
+        worker: WorkerAddress,
+        printing: SerialExecutor,
+        on_break: Callable[[], object],
+    ) -> None:
+        self._loop, self.channel, self._worker = loop, channel, worker
+        self._printing, self._tell_client = printing, on_break
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
         self.flushing = False
         self._parting = ""
         self._stored: set[bytes] = set()
         self._uploads: dict[bytes, tuple[Descriptor, list[_Then]]] = {}
-        worker_messages.send(self.channel, worker_messages.Introduce(client.id, client.session))
 
     def has(self, blobs: Sequence[Descriptor], then: _Then) -> bool:
         """Whether the worker has all `blobs`. If not, `then(host, trouble)` follows each one."""
@@ -43,7 +50,7 @@ class WorkerLink:
         return not missing
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        note, loop = worker_messages.read(body), self._client.loop
+        note, loop = worker_messages.read(body), self._loop
         if isinstance(note, worker_messages.Want):
             parts = memory.open_blob(self._uploads[note.key][0])
             worker_messages.send(self.channel, worker_messages.Upload(note.key), parts)
@@ -56,9 +63,9 @@ class WorkerLink:
             if note.is_shortage:
                 trouble = Shortage(f"could not be sent a value, because its worker {note.trouble}")
             for then in waiting:
-                then(self._host, trouble)
+                then(self._worker, trouble)
         elif isinstance(note, worker_messages.Output):
-            self._client.printing.post(partial(self._show, note))
+            self._printing.post(partial(self._show, note))
         elif isinstance(note, worker_messages.Parting):
             self._parting = note.text
         elif isinstance(note, worker_messages.Flush):
@@ -68,11 +75,11 @@ class WorkerLink:
     def _show_parting(self) -> None:
         text, self._parting = self._parting, ""
         if text:
-            self._client.printing.post(partial(log.warning, "%s", text))
+            self._printing.post(partial(log.warning, "%s", text))
 
     def _show(self, output: worker_messages.Output) -> None:
         show_output(output.label, output.stream, output.data)
-        with self._client.loop.lock:
+        with self._loop.lock:
             worker_messages.send(self.channel, worker_messages.Shown(len(output.data)))
 
     def _drop(self, key: bytes) -> None:
@@ -82,7 +89,7 @@ class WorkerLink:
     def flush(self) -> None:
         self.flushing = not self.channel.closed
         worker_messages.send(self.channel, worker_messages.Flush())
-        self._client.loop.later(_FLUSH_PATIENCE, self._show_parting)
+        self._loop.later(_FLUSH_PATIENCE, self._show_parting)
 
     def _on_break(self, reason: str) -> None:
         self.flushing = False
@@ -90,6 +97,5 @@ class WorkerLink:
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
             for then in waiting:
-                then(self._host, reason)
-        client = self._client
-        client.loop.later(client.liveness / 10, partial(client.redial, self._host))
+                then(self._worker, reason)
+        self._tell_client()

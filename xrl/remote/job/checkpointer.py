@@ -9,17 +9,17 @@ import pickle
 import sys
 from collections import deque
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xrl.remote.actor_host import Reply
+from xrl.remote.actor_host import Call
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.protocol.master_messages import ActorSpec
+from xrl.remote.job_context import JobInfo
+from xrl.remote.protocol import call_messages as kinds
+from xrl.remote.protocol.call_messages import Reply
 from xrl.remote.serialize import codec, error_report
-from xrl.remote.transport import channel as kinds
+from xrl.remote.settings import LIVENESS
 from xrl.remote.transport.channel import Channel
-from xrl.remote.transport.event_loop import EventLoop
 
-NO_ARGUMENTS = pickle.dumps(("", (), {}, None))
 _NOT_STORED = (
     "The checkpoint was not stored, because the actor's owner cannot reach it. The earlier "
     "checkpoint stays. Check the network between their hosts, and call xrl.checkpoint again."
@@ -27,32 +27,32 @@ _NOT_STORED = (
 
 
 class _Request(NamedTuple):
-    channel: Channel
-    number: int
+    """A caller's request to save, until the owner holds the state with this number."""
+
+    call: Call
     reply: Reply
     state: int
     made_at: float
 
 
 class Checkpointer:
-    def __init__(
-        self, loop: EventLoop, spec: ActorSpec, liveness: float, queue: deque[Any]
-    ) -> None:
-        self.interval = spec.checkpoint_every
+    """Owns a job's side of checkpoints. `Server` tells it of saves and of the owner's receipts."""
+
+    def __init__(self, job: JobInfo, queue: deque[Call]) -> None:
         #: Whether a call has run since the last save.
         self.stale = False
         #: The pickled `ProgramState` of the first CREATE request, which every later one repeats.
         self.program = b""
-        self._loop, self._queue, self._liveness = loop, queue, liveness
-        self._restarts = spec.max_restarts != 0
+        self._loop, self._spec, self._queue = job.loop, job.spec, queue
+        self._liveness = job.setup.network.liveness if job.setup.network else LIVENESS
         self._owner: Channel | None = None
         self._taken = self._stored = 0
         self._requests: list[_Request] = []
         self._is_queued = self._is_watching = self._has_complained = False
 
     def start(self) -> None:
-        if self.interval:
-            self._loop.every(self.interval, self._on_timer)
+        if self._spec.checkpoint_every:
+            self._loop.every(self._spec.checkpoint_every, self._on_timer)
 
     def send_state(self, state: codec.Pickled) -> None:
         with self._loop.lock:
@@ -72,20 +72,20 @@ class Checkpointer:
         if has_reconnected and stored < self._taken:
             self._queue_save()
 
-    def on_saved(self, channel: Channel | None, number: int, reply: Reply) -> None:
-        """A save has run, for the call `number` on `channel`, or with no channel for ourselves."""
-        request = _Request(channel, number, reply, self._taken, monotonic()) if channel else None
-        if request is None:
+    def on_saved(self, call: Call, reply: Reply) -> None:
+        """A save has run, for a caller or, if `call` has none, for ourselves."""
+        self.stale, request = False, _Request(call, reply, self._taken, monotonic())
+        if call.caller is None:
             self._is_queued = False
-            if reply[0] == kinds.ERROR:
+            if reply.kind == kinds.ERROR:
                 self._fail_requests(reply, made_before=monotonic())
             self._complain(
-                reply[0] == kinds.ERROR
-                and f"checkpoint_every: {error_report.read(reply[1]).summary}"
+                reply.kind == kinds.ERROR
+                and f"checkpoint_every: {error_report.read(reply.body).summary}"
             )
-        elif reply[0] == kinds.ERROR or self._stored >= self._taken:
+        elif reply.kind == kinds.ERROR or self._stored >= self._taken:
             self._answer(request, reply)
-        elif not self._restarts:
+        elif not self._spec.max_restarts:
             self._complain("xrl.checkpoint has no effect on an actor without max_restarts.")
             self._answer(request, reply)
         else:
@@ -94,7 +94,7 @@ class Checkpointer:
                 self._watch_owner()
 
     def _answer(self, request: _Request, reply: Reply) -> None:
-        request.channel.send(reply[0], request.number, *reply[1:])
+        request.call.caller.send(reply.kind, request.call.number, reply.body, reply.buffers)
 
     def _complain(self, text: str | bool) -> None:
         if text and not self._has_complained:
@@ -106,7 +106,7 @@ class Checkpointer:
         if self._owner is not None and self._is_watching:
             self._owner.probe()
         if self._owner is None or self._owner.closed:
-            error = kinds.ERROR, error_report.pack(ClusterConnectionError(_NOT_STORED)), ()
+            error = Reply(kinds.ERROR, error_report.pack(ClusterConnectionError(_NOT_STORED)))
             self._fail_requests(error, made_before=monotonic() - 0.85 * self._liveness)
         self._is_watching = bool(self._requests)
         if self._is_watching:
@@ -124,4 +124,4 @@ class Checkpointer:
     def _queue_save(self) -> None:
         if not self._is_queued:
             self._is_queued = True
-            self._queue.appendleft((None, kinds.SAVE, 0, NO_ARGUMENTS, (), ()))
+            self._queue.appendleft(Call(None, kinds.SAVE))

@@ -58,7 +58,9 @@ def _fork_twice(requests: socket.socket, files: list[int]) -> None:
         if pid:
             os.write(
                 job.CONTROL,
-                unix_channel.packet(worker_messages.encode(worker_messages.Forked(pid))),
+                unix_channel.packet(
+                    worker_messages.NOTE, worker_messages.encode(worker_messages.Forked(pid))
+                ),
             )
         else:
             os.close(held)

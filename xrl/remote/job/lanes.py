@@ -5,18 +5,19 @@ import os
 import pickle
 import socket
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.actor_host import ActorHost, Reply
+from xrl.remote.actor_host import ActorHost, Call
 from xrl.remote.exceptions import ActorDiedError
+from xrl.remote.protocol import call_messages as kinds
+from xrl.remote.protocol.call_messages import RESULT, Reply
 from xrl.remote.serialize import error_report
 from xrl.remote.system import files, memory
-from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport import channel as kinds
+from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport import unix_channel
-from xrl.remote.transport.channel import RESULT, SMALL_MESSAGE
+from xrl.remote.transport.channel import SMALL_MESSAGE
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.spin import Poller
 
@@ -28,34 +29,36 @@ _NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 
 class _Lane:
     def __init__(self, key: bytes, name: str, function: Any, file: Descriptor) -> None:
-        self.key, self.name, self.function = key, name, function
+        self.key, self.call = key, Call(None, kinds.CALL, target=name, function=function)
         self.sock = unix_channel.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
         self.sock.setblocking(True)
         self.poller = Poller(PATIENCE)
         self.poller.epoll.register(self.sock, files.READABLE)
-        self.latest: Reply = RESULT, pickle.dumps(None), ()
+        self.latest = Reply(RESULT, pickle.dumps(None))
 
     def send(self, *reply: object) -> None:
-        """It stands in the queue where a caller's channel would, and has answered already."""
+        """A lane is queued as the caller of a LANE_READY call, whose reply nobody needs."""
 
 
 class Lanes:
+    """Owns a job's lanes. `Server` passes it the calls that are about them."""
+
     def __init__(
-        self, loop: EventLoop, host: ActorHost, queue: deque[Any], stop: Callable[[], object]
+        self, loop: EventLoop, host: ActorHost, queue: deque[Call], stop: Callable[[], object]
     ) -> None:
         self._loop, self._host, self._queue, self._stop = loop, host, queue, stop
         self._lanes: dict[bytes, _Lane] = {}
 
-    def handle(self, caller: Any, kind: int, body: Bytes, blobs: Sequence[Any]) -> Reply:
-        if kind == kinds.OPEN_LANE:
-            return self._open(*pickle.loads(body), *blobs)
-        if kind == kinds.LANE_READY:
-            self._serve(caller)
-            return RESULT, b"", ()
-        if lane := self._lanes.get(bytes(body)):
+    def handle(self, call: Call) -> Reply:
+        if call.kind == kinds.OPEN_LANE:
+            return self._open(*pickle.loads(call.body), *call.blobs)
+        if call.kind == kinds.LANE_READY:
+            self._serve(call.caller)
+            return Reply(RESULT)
+        if lane := self._lanes.get(bytes(call.body)):
             return lane.latest
         gone = "This lane has ended, with an earlier incarnation or connection. Open another."
-        return kinds.ERROR, error_report.pack(ActorDiedError(gone)), ()
+        return Reply(kinds.ERROR, error_report.pack(ActorDiedError(gone)))
 
     def _open(self, name: str, key: bytes, size: int, file: Descriptor, end: Descriptor) -> Reply:
         def build(shared: memoryview) -> str:
@@ -64,35 +67,40 @@ class Lanes:
                 raise TypeError(f"{name}() must return the function that the lane is to call.")
             self._lanes[key] = lane = _Lane(key, getattr(function, "__name__", name), function, end)
             self._watch(lane)
-            return lane.name
+            return str(lane.call.target)
 
-        return self._host.run(name, build, memory.map_file(file.fd, mmap.MAP_SHARED)[:size])
+        shared = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+        return self._host.run(Call(None, kinds.CALL, target=name, args=[shared], function=build))
 
     def _watch(self, lane: _Lane, ahead: int = 0) -> None:
         """Only `ahead` of the queued calls can have been sent before the lane's next one."""
-        ride = lane, kinds.LANE_READY, 0, b"", (), ()
+        ready = Call(lane, kinds.LANE_READY)
 
         def on_ready() -> None:
             self._loop.forget(lane.sock.fileno())
-            self._queue.appendleft(ride)
+            self._queue.appendleft(ready)
 
         with self._loop.lock:
             if lane.poller.epoll.poll(0):
-                self._queue.insert(ahead, ride)
+                self._queue.insert(ahead, ready)
             else:
                 self._loop.watch(lane.sock.fileno(), on_ready)
 
     def _serve(self, lane: _Lane) -> None:
         """Serve `lane` for as long as it keeps us busy and nothing else waits."""
         sock, run, queue, stop = lane.sock, self._host.run, self._queue, self._stop
-        poller = lane.poller
+        poller, call = lane.poller, lane.call
         with suppress(OSError):
             while request := sock.recv(SMALL_MESSAGE + 1, _NOW):
-                kind, body, buffers = run(lane.name, lane.function, request[1:])
-                lane.latest = kind, body, buffers and [*map(memory.private_copy, buffers)]
-                simple = kind == RESULT and not buffers and len(body) <= SMALL_MESSAGE
+                call.args = (request[1:],)
+                lane.latest = reply = run(call)
+                if reply.buffers:
+                    reply.buffers = [*map(memory.private_copy, reply.buffers)]
+                fits = (
+                    reply.kind == RESULT and not reply.buffers and len(reply.body) <= SMALL_MESSAGE
+                )
                 ahead = len(queue)
-                sock.send(body if simple else b".", _NO_SIGPIPE)
+                sock.send(reply.body if fits else b".", _NO_SIGPIPE)  # "." says: ask by LANE_RESULT
                 if queue or stop() or not poller.poll_briefly():
                     self._watch(lane, ahead)
                     return

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from xrl.remote import actor_host
+from xrl.remote import actor_host, job_context
 from xrl.remote.job.lanes import PATIENCE
 from xrl.remote.job.server import Server
 from xrl.remote.protocol import job_stats, worker_messages
@@ -112,10 +112,9 @@ def _run(loop: EventLoop, worker: _WorkerLine, forked: bool) -> None:
     faulthandler.register(processes.STACK_SIGNAL, stacks)
     if forked:
         _set_up_after_fork(job.spec.demand.threads)
-    context = actor_host.Context(job.spec.name, setup.hostname, job.spec.index, job.incarnation)
-    actor_host.job = actor_host.JobInfo(loop, setup, context)
+    job_context.job = info = job_context.JobInfo(loop, setup)
     sys.breakpointhook = _refuse_breakpoint
-    server = Server(loop, actor_host.job, worker.fetch)
+    server = Server(info, worker.fetch)
     own, _ = routes.serve(loop, job.key, setup.socket, setup.network, server.accept)
     worker.tell(worker_messages.Listening(own))
     loop.start_background()
@@ -154,7 +153,9 @@ def _leave(loop: EventLoop) -> NoReturn:
         with suppress(Exception):
             stream.flush()
     libc.flush_streams()
-    if (sockets := sys.modules.get("xrl.remote.transport.zmq_socket")) is not None:
+    if "zmq" in sys.modules:
+        from xrl.remote.transport import zmq_socket
+
         loop.lock.acquire()  # for good: no other thread may touch a socket again
-        sockets.flush_context()  # the last replies are still with ZeroMQ's thread
+        zmq_socket.flush_context()  # the last replies are still with ZeroMQ's thread
     os._exit(0)

@@ -1,54 +1,46 @@
 """Queues the calls that reach a job, and runs them one at a time in the main thread."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from xrl.remote import actor_host, settings
-from xrl.remote.actor_host import ActorHost, JobInfo, failed, session_info_of
+from xrl.remote import actor_host, session_info, settings
+from xrl.remote.actor_host import ActorHost, Call, error_reply
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.job.checkpointer import NO_ARGUMENTS, Checkpointer
+from xrl.remote.job.checkpointer import Checkpointer
 from xrl.remote.job.lanes import Lanes
+from xrl.remote.job_context import JobInfo
 from xrl.remote.program.adopt import adopt
 from xrl.remote.program.state import ProgramState
+from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import snapshot
 from xrl.remote.protocol.job_stats import QUEUE_PEAK
 from xrl.remote.serialize import codec
-from xrl.remote.session_info import publish
-from xrl.remote.settings import LIVENESS
 from xrl.remote.system import gpus, memory, shortage
-from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport import channel as kinds
-from xrl.remote.transport.channel import (
-    CALL_OVERHEAD,
-    CANCEL,
-    CREATE,
-    OPEN_LANE,
-    SMALL_MESSAGE,
-    Channel,
-)
-from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.worker.reaper import MARK
+from xrl.remote.system.memory import Descriptor
+from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
 
-Call = tuple[Channel, int, int, Bytes, Sequence[Bytes], Sequence[Any]]
 _SAVES = frozenset({kinds.SAVE, kinds.HAND_OVER})
-_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, OPEN_LANE, kinds.LANE_RESULT})
+_FOR_LANES = frozenset({kinds.OPEN_LANE, kinds.LANE_RESULT})
+_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, *_FOR_LANES})
 
 
 class Server:
-    def __init__(self, loop: EventLoop, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
-        self._loop, self._job, self._fetch = loop, job, fetch
-        self._host = ActorHost(job.context.host, self._announce_shadows)
+    """Owns a job's queue of calls, and its callers' channels.
+
+    The event loop adds calls through `_on_message`, in whichever thread is polling. `job.main`
+    calls `run` in the main thread, which passes each to the `ActorHost` and sends the reply.
+    """
+
+    def __init__(self, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
+        self._loop, self._job, self._fetch = job.loop, job, fetch
+        self._host = ActorHost(job.context.host, self._announce_shadows, self._blob)
         self._queue: deque[Call] = deque()
-        self._creation: Call | None = None
         self._channels: set[Channel] = set()
-        self._claimed = False
-        spec, network = job.setup.assignment.spec, job.setup.network
-        self._has_max_memory = spec.max_memory is not None
-        self._checkpointer = Checkpointer(
-            loop, spec, network.liveness if network else LIVENESS, self._queue
-        )
+        self._creation: Call | None = None
+        self._has_had_creation = False
+        self._checkpointer = Checkpointer(job, self._queue)
         self._host.on_save = self._checkpointer.send_state
 
     def accept(self, channel: Channel) -> None:
@@ -63,31 +55,31 @@ class Server:
             for channel in self._channels:
                 channel.send(kinds.SHADOWED, 0, " ".join(self._host.shadowed).encode())
 
-    def _on_message(self, *call: Any) -> None:
-        kind = call[1]
-        if kind in _QUEUED:
+    def _on_message(self, *fields: Any) -> None:
+        call = Call(*fields)
+        if call.kind in _QUEUED:
             self._queue.append(call)
-            if self._has_max_memory and len(self._queue) > 1:
+            if self._job.spec.max_memory and len(self._queue) > 1:
                 self._count_queue(call)
-        elif kind == CANCEL:
-            self._cancel(call[0], call[2])
-        elif kind == kinds.OWNER:
-            self._checkpointer.on_receipt(call[0], call[2])
-        elif not self._claimed:
-            self._creation, self._claimed = call, True
+        elif call.kind == kinds.CANCEL:
+            self._cancel(call.caller, call.number)
+        elif call.kind == kinds.OWNER:
+            self._checkpointer.on_receipt(call.caller, call.number)
+        elif not self._has_had_creation:
+            self._creation, self._has_had_creation = call, True
         else:  # the owner's channel broke, and it cannot know that the first CREATE arrived
-            self._queue.appendleft((call[0], kinds.BARRIER, call[2], NO_ARGUMENTS, (), ()))
+            self._queue.appendleft(Call(call.caller, kinds.BARRIER, call.number))
 
     def _count_queue(self, newest: Call) -> None:
         """Waiting calls are not the actor's memory, and freeing them may not shrink the process."""
-        if newest[4] or len(newest[3]) > SMALL_MESSAGE or not len(self._queue) % 64:
-            size = sum(len(part) for call in self._queue for part in (call[3], *call[4]))
-            size += len(self._queue) * CALL_OVERHEAD
+        if newest.buffers or len(newest.body) > SMALL_MESSAGE or not len(self._queue) % 64:
+            size = sum(len(part) for call in self._queue for part in (call.body, *call.buffers))
+            size += len(self._queue) * kinds.CALL_OVERHEAD
             actor_host.page[QUEUE_PEAK] = max(actor_host.page[QUEUE_PEAK], size)
 
     def _cancel(self, channel: Channel, number: int) -> None:
         for index, call in enumerate(self._queue):
-            if call[2] == number and call[0] is channel:
+            if call.number == number and call.caller is channel:
                 del self._queue[index]
                 channel.send(kinds.CANCELLED, number)
                 return
@@ -95,85 +87,78 @@ class Server:
 
     def run(self, must_quit: Callable[[], bool]) -> None:
         loop, queue, lock, host = self._loop, self._queue, self._loop.lock, self._host
-        checkpointer, lanes = self._checkpointer, Lanes(loop, host, queue, must_quit)
+        lanes = Lanes(loop, host, queue, must_quit)
+
+        def has_work() -> object:
+            return queue or must_quit()
+
         try:
             loop.wait(lambda: self._creation or must_quit())
             if not self._create():
                 loop.wait(must_quit)  # its owner ends it, so that it is not restarted
-
-            def has_work() -> object:
-                return queue or must_quit()
-
             while not must_quit():
                 if not queue:
                     loop.wait(has_work)
                 with lock:
                     if not queue:
                         continue
-                    channel, kind, number, body, buffers, blobs = queue.popleft()
-                if kind in _SAVES:
-                    self._save(channel, number)
-                    if kind == kinds.HAND_OVER:
+                    call = queue.popleft()
+                if call.kind in _SAVES:
+                    self._save(call)
+                    if call.kind == kinds.HAND_OVER:
                         self._only_save(must_quit)
                     continue
-                if kind >= OPEN_LANE:
-                    answer, body, buffers = lanes.handle(channel, kind, body, blobs)
-                elif blobs:
-                    answer, body, buffers = host.handle(kind, body, buffers, self._opener(blobs))
-                else:
-                    answer, body, buffers = host.handle(kind, body, buffers)
-                checkpointer.stale = True
+                reply = lanes.handle(call) if call.kind >= kinds.OPEN_LANE else host.handle(call)
+                self._checkpointer.stale = True
                 with lock:
-                    channel.send(answer, number, body, buffers)
-                body = buffers = blobs = ()  # an idle actor keeps no large value alive
+                    call.caller.send(reply.kind, call.number, reply.body, reply.buffers)
+                del call, reply  # an idle actor keeps no large value alive
         finally:
             host.instance = None
 
-    def _save(self, channel: Channel | None, number: int) -> None:
-        reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
+    def _save(self, call: Call) -> None:
+        reply = self._host.handle(Call(None, kinds.SAVE))
         with self._loop.lock:
-            self._checkpointer.stale = False
-            self._checkpointer.on_saved(channel, number, reply)
+            self._checkpointer.on_saved(call, reply)
 
     def _only_save(self, must_quit: Callable[[], bool]) -> None:
         """After a hand-over, a call that ran would be missing from the state."""
         while self._loop.wait(lambda: self._queue or must_quit()) and not must_quit():
             with self._loop.lock:
-                saves = [call for call in self._queue if call[1] in _SAVES]
+                saves = [call for call in self._queue if call.kind in _SAVES]
                 self._queue.clear()
             for call in saves:
-                self._save(call[0], call[2])
+                self._save(call)
 
     def _blob(self, blob: Descriptor | bytes) -> Descriptor:
+        """From another host only a blob's key arrives, and our worker has the blob."""
         return self._fetch(blob) if isinstance(blob, bytes) else blob
 
-    def _opener(self, blobs: Sequence[Any]) -> Callable[[int], Descriptor]:
-        return lambda index: self._blob(blobs[index])
-
     def _create(self) -> bool:
-        if self._creation is None:
+        call, self._creation = self._creation, None
+        if call is None:
             return False
-        (channel, _, number, body, buffers, blobs), self._creation = self._creation, None
+        call.kind = kinds.CREATE
         try:
-            self._checkpointer.program, body = codec.loads(body)
-            self._adopt(codec.loads(self._checkpointer.program), blobs)
+            self._checkpointer.program, call.body = codec.loads(call.body)
+            self._adopt(codec.loads(self._checkpointer.program), call)
         except Exception as error:
-            reply = failed(error)
+            reply = error_reply(error)
         else:
-            reply = self._host.handle(CREATE, body, buffers, self._opener(blobs))
-        if reply[0] == kinds.RESULT and self._checkpointer.interval:
+            reply = self._host.handle(call)
+        if reply.kind == kinds.RESULT and self._job.spec.checkpoint_every:
             # Saved at once, so that a state which cannot be pickled fails the constructor.
-            reply = self._host.handle(kinds.SAVE, NO_ARGUMENTS, ())
+            reply = self._host.handle(Call(None, kinds.SAVE))
         with self._loop.lock:
             self._checkpointer.start()
-            channel.send(reply[0], number, *reply[1:])
-        return reply[0] == kinds.RESULT
+            call.caller.send(reply.kind, call.number, reply.body, reply.buffers)
+        return reply.kind == kinds.RESULT
 
-    def _adopt(self, program: ProgramState, blobs: Sequence[Any]) -> None:
+    def _adopt(self, program: ProgramState, call: Call) -> None:
         """Take on the creator's state. A snapshot, if there is one, is the last blob."""
-        job, spec = self._job, self._job.setup.assignment.spec
+        job, spec = self._job, self._job.spec
         if program.shipped:
-            job.snapshot = blob = self._blob(blobs[-1])
+            job.snapshot = blob = self._blob(call.blobs[-1])
             blob.key = snapshot.key_of(parts := memory.open_blob(blob))
             try:
                 job.root = snapshot.unpack(parts, job.setup.folder, program.cwd)
@@ -184,11 +169,11 @@ class Server:
                     ) from None
                 raise
         job.program = program
-        publish(session_info_of(job))
+        session_info.publish(job.session_info())
         ours = (
             *settings.thread_variables(1),
             *gpus.VARIABLES,
             settings.PARENT_VARIABLE,
-            MARK,
+            settings.WORKER_VARIABLE,
         )
         adopt(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})

@@ -87,7 +87,7 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Give back whatever is left. The client calls its own copy's if the supervisor has died."""
+        """Give back whatever is left. If the supervisor has died, the client calls its copy."""
 
 
 def need_program(name: str, cure: str) -> None:

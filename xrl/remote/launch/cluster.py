@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
-from xrl.remote import settings
+from xrl import _checks
+from xrl._checks import NONE, check
+from xrl.remote import auth, settings
 from xrl.remote.client import session
-from xrl.remote.client.options import NONE, check
 from xrl.remote.client.output import inform
 from xrl.remote.daemon import Daemon
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.launch import checks
 from xrl.remote.launch.backend import Backend, Command, LaunchError
 from xrl.remote.launch.supervisor_client import SupervisorClient
 
@@ -107,8 +107,8 @@ class Cluster:
         client: Any = session.existing()
         if client is None:
             address = options.master or os.environ.get("XRL_ADDRESS")
-            found = (session.normalise(address), settings.read_token()) if address else None
-        elif client.address == session.INLINE or session.is_private(client.address):
+            found = (session.normalise(address), auth.read_token()) if address else None
+        elif client.address == settings.INLINE or settings.is_private(client.address):
             raise ValueError(
                 "This process already uses a private cluster or inline actors, which no other "
                 "host can join. Launch before the first actor, or call xrl.disconnect() first."
@@ -121,7 +121,7 @@ class Cluster:
         return found
 
     def _start_master(self, options: _Options, stack: ExitStack) -> tuple[str, str]:
-        token = settings.ensure_token()
+        token = auth.ensure_token()
         self._master = Daemon(token=token, listen=f"tcp://0.0.0.0:{options.port or 0}")
         stack.callback(self._master.stop)
         try:
@@ -133,8 +133,8 @@ class Cluster:
             ) from None
 
     def _check(self, workers: int, wait: bool, timeout: float | None) -> None:
-        checks.count("workers", workers, 0)
-        checks.seconds("timeout", timeout)
+        _checks.integer("workers", workers, 0)
+        _checks.seconds("timeout", timeout)
         check("wait", wait, bool, lambda _: True, "True or False")
         if self._capacity and workers > self._capacity[0]:
             most, why = self._capacity

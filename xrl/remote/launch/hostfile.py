@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from xrl.remote import settings
+from xrl._text import decode_text
 
 # No shell character passes, because ssh puts the name into a ProxyCommand as it is.
 _HOST = re.compile(r"(ssh://)?\w[\w.@:%+-]*", re.ASCII)
@@ -30,7 +30,7 @@ def read_hosts(hosts: str | os.PathLike[str] | Iterable[str]) -> list[str]:
 
 def _read_file(path: Path) -> list[tuple[str, str]]:
     try:
-        text = settings.decode_text(path.read_bytes())
+        text = decode_text(path.read_bytes())
     except OSError as error:
         raise ValueError(
             f"The host file {str(path)!r} cannot be read ({error.strerror}). "

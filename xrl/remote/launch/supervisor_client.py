@@ -15,13 +15,12 @@ from xrl.remote.launch.backend import Backend, Command, LaunchError, quote
 from xrl.remote.launch.pool import Report
 from xrl.remote.launch.supervisor import CLOSE_LIMIT, Plan
 from xrl.remote.system import files, processes
-from xrl.remote.worker import reaper
 
 _LONGEST_REPORT = 1 << 20
 #: Progress is shown when it changes, but not more often than this, and at least every minute.
 _SHOW_EVERY = 2.0
 #: A scheduler passes the environment on to its jobs, and may record it.
-_WITHHELD = ("XRL_TOKEN", settings.PARENT_VARIABLE, reaper.MARK)
+_WITHHELD = ("XRL_TOKEN", settings.PARENT_VARIABLE, settings.WORKER_VARIABLE)
 
 
 class SupervisorClient:

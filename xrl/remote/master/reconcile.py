@@ -13,7 +13,6 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Phase
 
 _ENDING = (Phase.STOPPING, Phase.DEAD)
-_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
 
 
 class Reconciler:
@@ -80,7 +79,7 @@ class Reconciler:
         if actor.phase is not Phase.UNCLAIMED or actor.incarnation != claim.incarnation:
             return
         if claim.placed:
-            self._actors.lost(actor, _UNSEEN)
+            self._actors.lost(actor, m.LOST_UNSEEN)
         else:
             actor.become(Phase.WAITING)
             self._actors.enqueue(actor)
@@ -154,7 +153,7 @@ class Reconciler:
                 self._timers.after_silence(check)
                 return
             self._actors.supersede(actor, incarnation, actor.restarts)
-            self._actors.restart(actor, _UNSEEN)
+            self._actors.restart(actor, m.LOST_UNSEEN)
             self._actors.place_waiting()
 
         self._timers.after_silence(check)

@@ -42,7 +42,8 @@ class Master:
         elif isinstance(event, m.Join):
             self._join(peer, event)
         elif isinstance(event, m.Status):
-            self._send(peer, m.Answer(event.request, status.report(self, now, event.detail)))
+            members = self.workers.values(), self.clients.values(), self.actors
+            self._send(peer, m.Answer(event.request, status.report(*members, now, event.detail)))
         elif peer in self.workers:
             self._from_worker(self.workers[peer], event)
         elif peer in self.clients:

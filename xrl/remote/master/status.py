@@ -1,26 +1,30 @@
 """The master's state as plain data: what `cluster_status()` returns."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import msgspec
 
+from xrl.remote.master.actors import Actors
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.protocol.master_messages import UNIT, JobSample, Phase
 from xrl.remote.protocol.status_rows import ActorRow, DetailedRow
-
-if TYPE_CHECKING:
-    from xrl.remote.master.state import Master
 
 _decoder = msgspec.msgpack.Decoder(list[JobSample])
 _UNMEASURED = JobSample("")
 _LIVING = False, None, None
 
 
-def report(master: "Master", now: float, detail: bool) -> dict[str, Any]:
+def report(
+    all_workers: Collection[Worker],
+    clients: Iterable[Client],
+    actors: Actors,
+    now: float,
+    detail: bool,
+) -> dict[str, Any]:
     """`detail` adds what the dashboard and the commands need, and users do not."""
-    workers = [_worker(worker, detail) for worker in master.workers.values()]
-    samples = {w: {s.actor: s for s in _samples(w)} for w in master.workers.values()}
-    actors = master.actors
+    workers = [_worker(worker, detail) for worker in all_workers]
+    samples = {w: {s.actor: s for s in _samples(w)} for w in all_workers}
 
     def describe(actor: Actor) -> ActorRow:
         sample = samples[actor.worker].get(actor.spec.id) if actor.worker else None
@@ -31,7 +35,7 @@ def report(master: "Master", now: float, detail: bool) -> dict[str, Any]:
         "total_vacant_cpus": sum(worker["vacant_cpus"] for worker in workers),
         "total_deaths": actors.crashes,
         "workers": workers,
-        "clients": [_client(client) for client in master.clients.values() if _is_root(client)],
+        "clients": [_client(client) for client in clients if _is_root(client)],
         "actors": [describe(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
         "recent_deaths": [
             describe(a) for a in actors.crashed if a.death and a.death.cause.is_crash

@@ -35,16 +35,6 @@ class Phase(str, enum.Enum):
     DEAD = "dead"
 
 
-class ListenSettings(Record):
-    """How a worker and its jobs listen for other hosts."""
-
-    interface: str
-    advertise: str
-    ports: tuple[int, int] | None
-    token: str
-    liveness: float
-
-
 class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
     cpu: Count
     gpu: Count
@@ -97,7 +87,7 @@ def job_key(actor: str, incarnation: int) -> str:
 
 
 class Cause(enum.Enum):
-    """Why an incarnation ended, or its calls failed. client/obituary.py has each one's advice."""
+    """Why an incarnation ended, or its calls failed. client/failure.py has each one's advice."""
 
     CRASHED = "crashed"  # by a signal or an exit code
     CALLED_EXIT = "called exit"
@@ -131,6 +121,9 @@ class Death(Record):
     log: str = ""
     progress: int | None = None
     restarts_used: int = 0  # set when they were all that it had
+
+
+LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
 
 
 class WorkerAddress(Record):

@@ -10,11 +10,13 @@ from xrl.remote.protocol.master_messages import (
     Assignment,
     Death,
     JobSample,
-    ListenSettings,
     Message,
 )
 from xrl.remote.system.memory import Bytes
-from xrl.remote.transport.channel import NOTE, Channel
+from xrl.remote.transport.channel import Channel, ListenSettings
+
+#: The kind of channel message whose body is one of the structs below.
+NOTE = 30
 
 # Between a worker and a job.
 
@@ -157,7 +159,8 @@ class QueryFailed(Message):
 Note = (
     Setup | Forked | Listening | Quit | Quitting | Fetch
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Parting | Flush
-    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen | QueryFailed
+    | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
+    | QueryFailed
 )  # fmt: skip
 
 _decoder = msgspec.msgpack.Decoder(Note)

@@ -1,4 +1,4 @@
-"""Finds the part of a value that cannot be pickled, and says how to reach it."""
+"""Explains why a value cannot be pickled, down to the part at fault, or cannot be unpickled."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.exceptions import RemoteSerializeError
+from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 from xrl.remote.serialize import codec
 from xrl.remote.system import shortage
 
@@ -31,6 +31,19 @@ def explain(what: str, roots: Iterable[tuple[str, Any]], error: Exception) -> Re
     return RemoteSerializeError(
         f"Cannot send {what}: {where} cannot be pickled ({type(error).__name__}: {error}). "
         "Leave it out, or create it where it is used."
+    )
+
+
+def undecodable(
+    error: Exception, who: str, hostname: str, cure: str = ""
+) -> RemoteDeserializeError:
+    if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
+        return RemoteDeserializeError(
+            f"{who} on {hostname} cannot take in what it was sent, because it {lack}."
+        )
+    return RemoteDeserializeError(
+        f"{who} on {hostname} cannot unpickle what it was sent "
+        f"({type(error).__name__}: {error}).{cure}"
     )
 
 

@@ -1,7 +1,7 @@
 """A channel carries messages in order between two processes, until it breaks. It never reconnects.
 
 A message is a kind, a number, a body, large buffers that travel beside the body, and blobs.
-`send` never blocks, and has copied everything when it returns. The event loop's lock guards a channel.
+`send` never blocks, and has copied everything when it returns. The event loop's lock guards it.
 """
 
 import abc
@@ -9,47 +9,19 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+import msgspec
+
 from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes
 from xrl.remote.system.shortage import Shortage
 
-# For the channels themselves.
+# The kinds of message that channels use themselves. Those from 10 up are for the protocols.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
 BYE: Final = 1  # the body, if any, says what the sender ran out of
 WAKE: Final = 2  # says nothing; the receiver retries whatever it could not send
 
-# From a caller to a job. The number identifies the call.
-CREATE: Final = 10
-CALL: Final = 11
-GET: Final = 12
-BARRIER: Final = 14
-CANCEL: Final = 15
-SAVE: Final = 16
-HAND_OVER: Final = 17  # save, and then run nothing more
-OWNER: Final = 18  # the owner is on this channel, and holds the state with this number
-
-# For lanes.
-OPEN_LANE: Final = 40
-LANE_RESULT: Final = 41  # the outcome of a lane's latest call
-LANE_READY: Final = 42  # only within a job: a lane has a call waiting
-
-# From a job to a caller.
-RESULT: Final = 20
-ERROR: Final = 21
-METHOD: Final = 22  # answers GET: the attribute is a method
-CANCELLED: Final = 23
-# These settle no call.
-STARTED: Final = 24  # answers CANCEL: too late
-SHADOWED: Final = 25  # instance attributes now hide these methods
-STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back; numbered
-
-# To and from a worker. The body is a struct from `messages`.
-NOTE: Final = 30
-
 #: Larger bodies travel like buffers.
 SMALL_MESSAGE: Final = 32 << 10
-#: About what a waiting call takes besides its bytes.
-CALL_OVERHEAD: Final = 512
 
 OnMessage = Callable[[int, int, Bytes, Sequence[Bytes], Sequence[Any]], None]
 
@@ -58,13 +30,28 @@ def _ignore(*args: object) -> None:
     pass
 
 
+class ListenSettings(msgspec.Struct, array_like=True):
+    """How a worker and its jobs listen for other hosts."""
+
+    interface: str
+    advertise: str
+    ports: tuple[int, int] | None
+    token: str
+    liveness: float
+
+
 class Channel(abc.ABC):
+    """One end of a connection. Whoever holds it sets `on_message` and `on_break`."""
+
+    #: False while a connection is being made. `on_open` is called when that changes.
+    opened = True
     #: Whether blobs arrive as descriptors. If not, only their keys arrive.
     local = False
 
     def __init__(self) -> None:
         self.closed = False
         self._last_words = b""
+        self.on_open: Callable[[], None] = _ignore
         self.on_message: OnMessage = _ignore
         self.on_break: Callable[[str], None] = _ignore
 
@@ -77,6 +64,10 @@ class Channel(abc.ABC):
         buffers: Sequence[Bytes] = (),
         blobs: Sequence[Any] = (),
     ) -> None: ...
+
+    def greet(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        """Send a small first message, which may be repeated if the connection is tried again."""
+        self.send(kind, number, body)
 
     @abc.abstractmethod
     def drain(self) -> None:

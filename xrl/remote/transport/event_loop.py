@@ -110,7 +110,7 @@ class EventLoop:
             release(held)
 
     def wait(self, ready: Action, timeout: float | None = None, background: bool = False) -> bool:
-        """Handle events until `ready()` is true. False if the time ran out, or the event loop closed."""
+        """Handle events until `ready()` is true. False on a timeout, or once closed."""
         deadline = inf if timeout is None else monotonic() + timeout
         me = get_ident()
         read = False

@@ -4,13 +4,14 @@ An empty HOST means the master's host, under whatever name the caller knows it.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from xrl.remote.protocol.master_messages import ListenSettings
 from xrl.remote.settings import forces_tcp
 from xrl.remote.transport import unix_channel
-from xrl.remote.transport.channel import HELLO, Channel
+from xrl.remote.transport.channel import HELLO, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.fallback import FallbackChannel
 
 if TYPE_CHECKING:
     from xrl.remote.transport.zmq_channel import Listener
@@ -37,21 +38,47 @@ def serve(
     return [f"unix:{path}", f"tcp:{network.advertise}:{listener.port}"], listener
 
 
-def dial(
-    loop: EventLoop, name: str, routes: list[str], master_host: str, token: str, liveness: float
-) -> Channel:
-    """Open a channel to the process called `name`. Raises OSError if no route can be tried."""
-    channel: Channel | None = None
-    for route in routes:
-        scheme, _, place = route.partition(":")
-        if scheme == "unix" and (len(routes) == 1 or not forces_tcp()):
-            channel = unix_channel.connect(loop, place)
-        elif scheme == "tcp":
-            from xrl.remote.transport.zmq_channel import DialedChannel
+class Dialer(NamedTuple):
+    """What a process needs to open channels."""
 
-            host, _, port = place.rpartition(":")
-            channel = DialedChannel(loop, host or master_host, int(port), token, liveness)
-        if channel is not None:
-            channel.send(HELLO, 0, name.encode())
-            return channel
+    loop: EventLoop
+    master_host: str
+    token: str
+    liveness: float
+
+
+def _dial_unix(dialer: Dialer, path: str) -> Channel | None:
+    return unix_channel.connect(dialer.loop, path)
+
+
+def _dial_tcp(dialer: Dialer, place: str) -> Channel:
+    from xrl.remote.transport.zmq_channel import DialedChannel
+
+    host, _, port = place.rpartition(":")
+    return DialedChannel(
+        dialer.loop, host or dialer.master_host, int(port), dialer.token, dialer.liveness
+    )
+
+
+#: For each scheme, what opens a channel. It gives None if the route leads nowhere from this host.
+TRANSPORTS: dict[str, Callable[[Dialer, str], Channel | None]] = {
+    "unix": _dial_unix,
+    "tcp": _dial_tcp,
+}
+
+
+def dial(dialer: Dialer, name: str, routes: list[str]) -> Channel:
+    """A channel to the process called `name`, by the first route that works.
+
+    Raises OSError if each can be ruled out at once. Otherwise the channel breaks when the last has.
+    """
+    for index, route in enumerate(routes, start=1):
+        (scheme, _, place), others = route.partition(":"), routes[index:]
+        if scheme not in TRANSPORTS or (scheme == "unix" and others and forces_tcp()):
+            continue
+        if channel := TRANSPORTS[scheme](dialer, place):
+            channel.greet(HELLO, 0, name.encode())
+            if channel.opened or not others:
+                return channel
+            return FallbackChannel(channel, partial(dial, dialer, name, others))
     raise OSError(f"nothing listens at {' or '.join(routes)}")

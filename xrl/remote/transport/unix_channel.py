@@ -14,7 +14,7 @@ from typing import Any
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import segments
-from xrl.remote.transport.channel import BYE, NOTE, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport.channel import BYE, SMALL_MESSAGE, WAKE, Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 #: The most descriptors that one message may carry, besides its segment.
@@ -56,9 +56,9 @@ def socket_pair() -> tuple[socket.socket, Descriptor]:
     return ours, Descriptor(theirs.detach())
 
 
-def packet(note: bytes) -> bytes:
+def packet(kind: int, body: bytes) -> bytes:
     """One small message as it travels, for a process that has no event loop."""
-    return _HEADER.pack(NOTE, 0, 0, 0) + note
+    return _HEADER.pack(kind, 0, 0, 0) + body
 
 
 def receive_blocking(sock: socket.socket) -> tuple[bytes, list[int]] | None:

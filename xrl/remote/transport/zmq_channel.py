@@ -8,11 +8,10 @@ from typing import Any
 
 import zmq
 
-from xrl.remote.protocol.master_messages import ListenSettings
 from xrl.remote.system import memory, tcp
 from xrl.remote.system.memory import KEY_SIZE, Bytes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.channel import BYE, HELLO, NOTE, OWNER, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport.channel import BYE, HELLO, SMALL_MESSAGE, WAKE, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 
 #: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.
@@ -88,9 +87,9 @@ class _ZmqChannel(Channel):
     ) -> None:
         if not self.closed:
             keys = [blob.key for blob in blobs] if blobs else ()
-            self._put(kind, encode(kind, number, body, buffers, keys))
+            self._put(encode(kind, number, body, buffers, keys))
 
-    def _put(self, kind: int, frames: list[Bytes]) -> None:
+    def _put(self, frames: list[Bytes]) -> None:
         self._sock.send(self._envelope + frames)
 
     def drain(self) -> None:
@@ -130,14 +129,16 @@ class DialedChannel(_ZmqChannel):
         #: What has been sent, for as long as all of it could be sent again without harm.
         self._greeting: list[list[Bytes]] | None = []
 
-    def _put(self, kind: int, frames: list[Bytes]) -> None:
+    def greet(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        self._sock.send(frames := encode(kind, number, body, (), ()))
+        if self._greeting is not None:
+            self._greeting.append(frames)
+
+    def _put(self, frames: list[Bytes]) -> None:
         if (greeting := self._greeting) is not None:
-            if len(greeting) < 2 and kind in (HELLO, OWNER, NOTE) and len(frames) == 1:
-                greeting.append(frames)
-            else:
-                self._greeting = None
-                if monotonic() - self._dialed_at > _STALLED and not self._sock.has_news():
-                    self._dial_again(greeting)
+            self._greeting = None
+            if monotonic() - self._dialed_at > _STALLED and not self._sock.has_news():
+                self._dial_again(greeting)
         self._sock.send(frames)
 
     def _dial_again(self, greeting: list[list[Bytes]]) -> None:
@@ -153,6 +154,7 @@ class DialedChannel(_ZmqChannel):
     def _on_event(self, event: str) -> None:
         if event == zmq_socket.OPENED:
             self.opened, self._greeting = True, None
+            self.on_open()
         elif self.opened:
             self.drain()
             self.broke(f"the connection to {self.address} was lost")
@@ -212,7 +214,7 @@ class Listener:
         channel = self._peers.get(peer)
         if channel is None:
             if frames[1][:1] != bytes([HELLO]):
-                # A ROUTER cannot hang up on one peer, but a `DialedChannel` does so when it is told.
+                # A ROUTER cannot hang up on one peer, but the peer does so when it is told.
                 self._sock.send([peer, *encode(BYE, 0, b"", (), ())])
                 return
             if len(self._peers) % 64 == 63:

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from xrl.remote.protocol import worker_messages
+from xrl.remote.protocol.worker_messages import NOTE
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport.channel import NOTE, Channel
+from xrl.remote.transport.channel import Channel
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xrl.remote.protocol import job_stats, worker_messages
-from xrl.remote.protocol.master_messages import ListenSettings
 from xrl.remote.system import processes
+from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
@@ -117,6 +117,7 @@ def _users_frames(dump: str) -> str:
         if hosted or not any(
             frames[index].endswith((" _run_in_background", " _run")) for index in ours
         ):
-            kept = frames[: hosted[-1]] if hosted else frames
+            invoked = [index for index in hosted if frames[index].endswith(" invoke")]
+            kept = frames[: (invoked or hosted)[-1]] if hosted else frames
             threads.insert(0 if hosted else len(threads), "\n".join([title, *kept]))
     return "\n\n".join(threads)

@@ -12,10 +12,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from xrl.remote import settings
 from xrl.remote.system import files, processes
 
-#: Set for every descendant, so that a sweep can tell them from other processes.
-MARK = "XRL_WORKER_FOLDER"
 _PREFIX = "xrl-run-"
 #: A Unix socket's path holds 107 bytes, and ours add this many to the temporary folder's.
 _LONGEST_BASE = 60
@@ -41,7 +40,7 @@ def guard(folder: str, ready: int) -> int:
     os.mkdir(folder, 0o700)
     files.lock(os.open(folder, os.O_RDONLY), shared=True)  # held until both of us are gone
     os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
-    os.environ[MARK] = folder
+    os.environ[settings.WORKER_VARIABLE] = folder
     lifeline, held = os.pipe()
     processes.adopt_orphans()
     worker = os.fork()
@@ -135,7 +134,11 @@ def _sweep_folder(folder: str) -> None:
 
     def marked() -> list[int]:
         found = psutil.process_iter(["environ"])
-        return [p.pid for p in found if (p.info["environ"] or {}).get(MARK) == folder]
+        return [
+            p.pid
+            for p in found
+            if (p.info["environ"] or {}).get(settings.WORKER_VARIABLE) == folder
+        ]
 
     _kill_until_gone(marked)
     _remove(folder, may_copy=False)  # a slow copy would hold up the start of a cluster

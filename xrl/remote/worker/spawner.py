@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from xrl.remote.protocol.master_messages import Assignment
+from xrl.remote.protocol.worker_messages import NOTE
 from xrl.remote.settings import thread_variables
 from xrl.remote.system import processes
 from xrl.remote.system.gpus import gpu_variables
 from xrl.remote.system.memory import Descriptor
-from xrl.remote.transport.channel import NOTE
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
 

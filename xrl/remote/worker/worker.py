@@ -19,6 +19,7 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import worker_messages
 from xrl.remote.system import gpus, processes, resources
 from xrl.remote.transport import routes
+from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker import kept_files, logs
 from xrl.remote.worker.client_endpoint import ClientEndpoint
@@ -69,7 +70,7 @@ class Worker:
         advertised = "" if address.startswith("127.") and not config.advertise else address
         self._network = None
         if config.interface is not None:
-            self._network = m.ListenSettings(
+            self._network = ListenSettings(
                 config.interface, advertised, config.ports, config.token, self._master.liveness
             )
         self._inspector.network = self._network

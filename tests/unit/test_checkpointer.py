@@ -2,10 +2,12 @@
 
 from collections import deque
 from contextlib import closing
+from types import SimpleNamespace
 
-from tests.unit.test_master import LIVENESS, spec
+from tests.unit.test_master import spec
 from xrl.remote.job.checkpointer import Checkpointer
-from xrl.remote.transport.channel import STATE, Channel
+from xrl.remote.protocol.call_messages import STATE
+from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 
@@ -26,7 +28,10 @@ class Recorder(Channel):
 
 def test_receipt_held_up_on_an_earlier_channel_does_not_divert_later_states():
     with closing(EventLoop()) as loop:
-        checkpointer = Checkpointer(loop, spec("a", max_restarts=1), LIVENESS, deque())
+        job = SimpleNamespace(
+            loop=loop, spec=spec("a", max_restarts=1), setup=SimpleNamespace(network=None)
+        )
+        checkpointer = Checkpointer(job, deque())
         old, new = Recorder(), Recorder()
         for channel in (old, new):
             channel.on_message = lambda stored, channel=channel: checkpointer.on_receipt(
