@@ -105,7 +105,7 @@ def test_deeply_nested_note_is_refused():
 
 _headers = st.builds(
     struct.Struct("<BBBQ").pack,
-    st.sampled_from([call_messages.CALL, worker_messages.NOTE, 255]),
+    st.sampled_from([call_messages.CALL, worker_messages.KIND, 255]),
     st.integers(0, 7),
     st.integers(0, 4),
     st.just(1),

@@ -41,7 +41,7 @@ def bait(target, role, canary):
         ]
     if role == "worker":
         upload = frames(
-            worker_messages.NOTE,
+            worker_messages.KIND,
             worker_messages.encode(worker_messages.Upload(bytes(16))),
             [canary],
         )
@@ -118,7 +118,7 @@ def test_worker_never_unpickles(target, call):
     while replies[-1][0] != kinds.BYE:
         replies.append(zmq_channel.decode(caller.receive()))
     assert worker_messages.Stored(bytes(16)) in [
-        worker_messages.read(r[2]) for r in replies if r[0] == worker_messages.NOTE
+        worker_messages.read(r[2]) for r in replies if r[0] == worker_messages.KIND
     ]
     assert not path.exists()
 

@@ -8,7 +8,7 @@ from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows, worker_messages
 from xrl.remote.protocol.master_messages import Answer, Status
-from xrl.remote.protocol.worker_messages import NOTE
+from xrl.remote.protocol.worker_messages import KIND
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -70,7 +70,9 @@ class ClusterQuery:
             routes.Dialer(self.loop, self.master.ip, self.token, 2 * _PATIENCE - 1), name, places
         )
 
-    def ask(self, worker: Report | None, question: worker_messages.Note, expected: type[N]) -> N:
+    def ask(
+        self, worker: Report | None, question: worker_messages.WorkerMessage, expected: type[N]
+    ) -> N:
         """`worker` is from a detailed status."""
         if worker is None:
             raise Unavailable("It is on no worker now.")
@@ -78,7 +80,7 @@ class ClusterQuery:
         with self.loop.changing():
             channel = self._channel_to(worker)
             self._answers[number] = None
-            channel.send(NOTE, number, worker_messages.encode(question))
+            channel.send(KIND, number, worker_messages.encode(question))
         try:
             self.loop.wait(lambda: self._answers[number] or channel.closed, _PATIENCE)
         finally:

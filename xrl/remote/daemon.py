@@ -79,8 +79,8 @@ class Daemon:
     def is_running(self) -> bool:
         return is_running(self.pid, self.started)
 
-    def stop(self, patience: float = LEAVING + 5) -> None:
-        stop(self.pid, self.started, patience)
+    def stop(self, timeout: float = LEAVING + 5) -> None:
+        stop(self.pid, self.started, timeout)
         with suppress(ChildProcessError):
             os.waitpid(self.pid, os.WNOHANG)
 
@@ -89,7 +89,7 @@ def is_running(pid: int, started: int | None) -> bool:
     return started is not None and processes.started_at(pid) == started
 
 
-def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
+def stop(pid: int, started: int | None, timeout: float = LEAVING + 5) -> None:
     """End a daemon, unless its id has passed to another process."""
 
     def ended_within(seconds: float) -> bool:
@@ -102,7 +102,7 @@ def stop(pid: int, started: int | None, patience: float = LEAVING + 5) -> None:
         if is_running(pid, started):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
-        if not ended_within(patience):
+        if not ended_within(timeout):
             processes.kill_all(processes.children(pid) or [pid])  # a reaper then cleans up
             if not ended_within(5):
                 os.kill(pid, signal.SIGKILL)

@@ -278,7 +278,7 @@ class Client:
             except OSError:
                 return None
             introduction = worker_messages.encode(worker_messages.Introduce(self.id, self.session))
-            channel.greet(worker_messages.NOTE, 0, introduction)
+            channel.greet(worker_messages.KIND, 0, introduction)
             redial = partial(self.loop.later, self.liveness / 10, partial(self._redial, host))
             self._workers[host.id] = WorkerLink(self.loop, channel, host, self.printing, redial)
         return self._workers[host.id]
@@ -321,7 +321,7 @@ class Client:
             loop.close()
             zmq_socket.flush_context()
             if self.cluster is not None:
-                self.cluster.stop(patience=1)
+                self.cluster.stop(timeout=1)
             self.printing.finish(0.5)
             self.callbacks.finish(0.5)
 

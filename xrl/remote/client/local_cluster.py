@@ -34,7 +34,7 @@ class LocalCluster(Daemon):
             self._link = self._monitor.await_ready()
         return self._link
 
-    def stop(self, patience: float = 1) -> None:
+    def stop(self, timeout: float = 1) -> None:
         if self._monitor is not None:
-            self._monitor.stop(patience)
-        super().stop(patience)
+            self._monitor.stop(timeout)
+        super().stop(timeout)

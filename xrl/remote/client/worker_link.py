@@ -66,7 +66,7 @@ class WorkerLink:
                 then(self._worker, trouble)
         elif isinstance(note, worker_messages.Output):
             self._printing.post(partial(self._show, note))
-        elif isinstance(note, worker_messages.Parting):
+        elif isinstance(note, worker_messages.DisconnectWarning):
             self._parting = note.text
         elif isinstance(note, worker_messages.Flush):
             self.flushing = False

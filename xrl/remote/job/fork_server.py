@@ -59,7 +59,7 @@ def _fork_twice(requests: socket.socket, files: list[int]) -> None:
             os.write(
                 job.CONTROL,
                 unix_channel.packet(
-                    worker_messages.NOTE, worker_messages.encode(worker_messages.Forked(pid))
+                    worker_messages.KIND, worker_messages.encode(worker_messages.Forked(pid))
                 ),
             )
         else:

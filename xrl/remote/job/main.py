@@ -52,7 +52,7 @@ class _WorkerLine:
         elif isinstance(note, worker_messages.Fetch):
             self._fetched[note.key] = blobs
 
-    def tell(self, note: worker_messages.Note) -> None:
+    def tell(self, note: worker_messages.WorkerMessage) -> None:
         with self._loop.lock:
             worker_messages.send(self._channel, note)
 

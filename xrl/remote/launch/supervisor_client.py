@@ -116,7 +116,7 @@ class SupervisorClient:
         self._line.shutdown(socket.SHUT_WR)
         self._reader.join(CLOSE_LIMIT + 5)
         if self._reader.is_alive():
-            daemon.stop(self._pid, self._started, patience=0)
+            daemon.stop(self._pid, self._started, timeout=0)
             self._reader.join(5)
         with suppress(ChildProcessError):
             os.waitpid(self._pid, 0)

@@ -16,7 +16,7 @@ from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel, ListenSettings
 
 #: The kind of channel message whose body is one of the structs below.
-NOTE = 30
+KIND = 30
 
 # Between a worker and a job.
 
@@ -102,7 +102,7 @@ class Shown(Message):
     size: int
 
 
-class Parting(Message):
+class DisconnectWarning(Message, tag="Parting"):
     """What to show the user if the channel ends before another of these comes. It may be empty."""
 
     text: str
@@ -156,26 +156,29 @@ class QueryFailed(Message):
     reason: str
 
 
-Note = (
+WorkerMessage = (
     Setup | Forked | Listening | Quit | Quitting | Fetch
-    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Parting | Flush
+    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
-    | QueryFailed
+    | DisconnectWarning | QueryFailed
 )  # fmt: skip
 
-_decoder = msgspec.msgpack.Decoder(Note)
+_decoder = msgspec.msgpack.Decoder(WorkerMessage)
 encode = msgspec.msgpack.encode
 
 
 def send(
-    channel: Channel, note: Note, buffers: Sequence[Bytes] = (), blobs: Sequence[Any] = ()
+    channel: Channel,
+    message: WorkerMessage,
+    buffers: Sequence[Bytes] = (),
+    blobs: Sequence[Any] = (),
 ) -> None:
-    channel.send(NOTE, 0, encode(note), buffers, blobs)
+    channel.send(KIND, 0, encode(message), buffers, blobs)
 
 
-def read(body: Bytes) -> Note:
+def read(body: Bytes) -> WorkerMessage:
     try:
-        note: Note = _decoder.decode(body)
+        message: WorkerMessage = _decoder.decode(body)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    return note
+    return message

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from xrl.remote.protocol import worker_messages
-from xrl.remote.protocol.worker_messages import NOTE
+from xrl.remote.protocol.worker_messages import KIND
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
@@ -29,7 +29,10 @@ class _Visitor:
 
 class ClientEndpoint:
     def __init__(
-        self, answer: Callable[[worker_messages.Note, Callable[[worker_messages.Note], None]], None]
+        self,
+        answer: Callable[
+            [worker_messages.WorkerMessage, Callable[[worker_messages.WorkerMessage], None]], None
+        ],
     ) -> None:
         self._answer = answer
         self._visitors: dict[str, _Visitor] = {}
@@ -68,9 +71,11 @@ class ClientEndpoint:
             self.forward(client, output)
 
     def set_parting(self, client: str, text: str) -> None:
-        """See `notes.Parting`."""
+        """See `worker_messages.DisconnectWarning`."""
         if text != self._partings.pop(client, "") and client in self._visitors:
-            worker_messages.send(self._visitors[client].channel, worker_messages.Parting(text))
+            worker_messages.send(
+                self._visitors[client].channel, worker_messages.DisconnectWarning(text)
+            )
         if text:
             self._partings[client] = text
 
@@ -88,7 +93,9 @@ class ClientEndpoint:
             visitor.client, visitor.session = note.client, note.session
             self._visitors[note.client] = visitor
             if note.client in self._partings:
-                worker_messages.send(channel, worker_messages.Parting(self._partings[note.client]))
+                worker_messages.send(
+                    channel, worker_messages.DisconnectWarning(self._partings[note.client])
+                )
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
         elif isinstance(note, worker_messages.Offer):
@@ -117,5 +124,6 @@ class ClientEndpoint:
             worker_messages.send(channel, note)
         else:
             self._answer(
-                note, lambda reply: channel.send(NOTE, number, worker_messages.encode(reply))
+                note,
+                lambda reply: channel.send(KIND, number, worker_messages.encode(reply)),
             )

@@ -15,7 +15,7 @@ from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
 
-Reply = Callable[[worker_messages.Note], None]
+Reply = Callable[[worker_messages.WorkerMessage], None]
 _REMEMBERED = 2000
 _CHUNK = 1 << 20
 
@@ -45,7 +45,7 @@ class Inspector:
             if len(self._past) > _REMEMBERED:
                 self._past.popitem(last=False)
 
-    def answer(self, question: worker_messages.Note, reply: Reply) -> None:
+    def answer(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
         if isinstance(question, worker_messages.OpenPort):
             reply(self._open_port())
         elif isinstance(question, worker_messages.AskStack):
@@ -87,7 +87,7 @@ class Inspector:
             os.kill(job.up.pid, processes.STACK_SIGNAL)
         collect(40, b"")
 
-    def _open_port(self) -> worker_messages.Note:
+    def _open_port(self) -> worker_messages.WorkerMessage:
         """Listen for a while exactly as a new job would."""
         from xrl.remote.transport.zmq_channel import Listener
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from xrl.remote.protocol.master_messages import Assignment
-from xrl.remote.protocol.worker_messages import NOTE
+from xrl.remote.protocol.worker_messages import KIND
 from xrl.remote.settings import thread_variables
 from xrl.remote.system import processes
 from xrl.remote.system.gpus import gpu_variables
@@ -53,7 +53,7 @@ class Spawner:
             template = self.fork_servers[key] = ForkServer(
                 session, pid, UnixChannel(self._loop, ours)
             )
-        template.channel.send(NOTE, 0, " ".join(preload).encode(), (), files)
+        template.channel.send(KIND, 0, " ".join(preload).encode(), (), files)
 
     def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
         chosen = {**job.spec.program_env_vars, **job.spec.env_vars}
