@@ -1,7 +1,7 @@
 import pytest
 
 import xrl
-from tests.actors.cast import Gate, Probe
+from tests.actors.remote_classes import Gate, Probe
 
 
 @pytest.fixture

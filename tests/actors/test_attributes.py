@@ -6,11 +6,11 @@ import os
 import pytest
 
 import xrl
-from tests.actors.cast import Decorated, Eager, Plain, Probe
+from tests.actors.remote_classes import Decorated, NonBlocking, Plain, Probe
 from xrl.remote.exceptions import RemoteAttributeError
 
 
-@pytest.mark.parametrize("cls", [Probe, Eager])
+@pytest.mark.parametrize("cls", [Probe, NonBlocking])
 def test_attributes_are_read_by_value_written_and_deleted(cluster, cls):
     actor = cls([1])
     actor.value.append(2)
@@ -75,9 +75,9 @@ def test_attribute_set_by_init_shadows_a_method(cluster, wait):
 def test_attribute_set_later_shadows_a_method_until_it_is_deleted(probe):
     other = Probe(probe)
     assert other.apply(lambda self: self.value.echo(1)) == 1
-    probe.apply(lambda self: setattr(self, "note", "from inside"))
+    probe.apply(lambda self: setattr(self, "record", "from inside"))
     probe.echo = "from outside"
-    assert (probe.note, probe.echo) == ("from inside", "from outside")
+    assert (probe.record, probe.echo) == ("from inside", "from outside")
     assert other.apply(lambda self: (self.value.pid(), self.value.echo))[1] == "from outside"
     del probe.echo
     assert probe.echo(1) == 1
@@ -115,8 +115,8 @@ def test_methods_of_a_wrapped_object_run_in_the_actor(cluster):
 
     actor = Wrapper()
     actor.push("built in")
-    assert actor.note.future("delegated").get() == 1
-    assert (actor.items, actor.notes) == (["built in"], ["delegated"])
+    assert actor.record.future("delegated").get() == 1
+    assert (actor.items, actor.records) == (["built in"], ["delegated"])
 
 
 def test_function_held_in_an_attribute_is_read_by_value(probe):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xrl
-from tests.actors.cast import Probe
+from tests.actors.remote_classes import Probe
 from tests.support import eventually
 from xrl.remote.system import resources
 

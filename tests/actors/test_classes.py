@@ -11,7 +11,7 @@ import typing
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, OldStyle, Plain, Probe, living, throw
+from tests.actors.remote_classes import NonBlocking, OldStyle, Plain, Probe, living, throw
 from tests.support import eventually, is_alive
 
 
@@ -107,7 +107,7 @@ def test_wrapping_a_remote_class_again_leaves_its_options(cluster):
 
 
 def test_subclasses_are_remote_unless_they_derive_from_the_original(cluster):
-    class Inherits(Eager):
+    class Inherits(NonBlocking):
         def echo(self, value):
             return super().echo(value), os.getpid()
 
@@ -115,7 +115,7 @@ def test_subclasses_are_remote_unless_they_derive_from_the_original(cluster):
     class Overrides(Inherits):
         pass
 
-    class Local(Eager._original):
+    class Local(NonBlocking._original):
         pass
 
     assert Inherits().echo(1).get()[1] != os.getpid()
@@ -186,7 +186,7 @@ def test_blocking_constructor_raises_what_init_raised(cluster):
 
 
 def test_constructor_without_wait_returns_before_init_and_calls_queue(cluster, gate):
-    actor = Eager("ready", first=gate)
+    actor = NonBlocking("ready", first=gate)
     future = actor.apply(lambda self: self.value)
     eventually(gate.entered)
     assert not future.done()
@@ -195,7 +195,7 @@ def test_constructor_without_wait_returns_before_init_and_calls_queue(cluster, g
 
 
 def test_failed_init_without_wait_fails_every_call(cluster):
-    actor = Eager(first=lambda: 1 / 0)
+    actor = NonBlocking(first=lambda: 1 / 0)
     for _ in range(2):
         with pytest.raises(ZeroDivisionError, match="__init__"):
             actor.echo(1).get()
@@ -214,7 +214,7 @@ def test_spawn_builds_in_parallel_and_numbers_its_actors(cluster, tmp_path):
     assert xrl.spawn(Probe, 0) == []
 
 
-@pytest.mark.parametrize("cls", [Probe, Eager])
+@pytest.mark.parametrize("cls", [Probe, NonBlocking])
 def test_spawn_leaves_no_actor_if_one_fails(cluster, tmp_path, gate, caplog, cls):
     pids = tmp_path / "pids"
     pids.mkdir()

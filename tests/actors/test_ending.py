@@ -9,13 +9,13 @@ import threading
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Plain, Probe, living
+from tests.actors.remote_classes import NonBlocking, Plain, Probe, living
 from tests.support import eventually, is_alive
 
 
 def test_close_waits_for_submitted_calls_and_refuses_later_ones(probe, gate):
     pid = probe.pid()
-    futures = [probe.run.future(gate), probe.note.future(1)]
+    futures = [probe.run.future(gate), probe.record.future(1)]
     closing = threading.Thread(target=xrl.close, args=[probe])
     closing.start()
     eventually(lambda: gate.entered() and probe.echo.future(1).done())
@@ -29,7 +29,7 @@ def test_close_waits_for_submitted_calls_and_refuses_later_ones(probe, gate):
 
 
 def test_close_runs_calls_made_before_the_actor_had_started(cluster):
-    actor = Eager()
+    actor = NonBlocking()
     future = actor.echo(1)
     xrl.close(actor)
     assert future.get_nowait() == 1
@@ -108,7 +108,7 @@ def test_pending_future_keeps_its_actor_alive_and_a_finished_one_does_not(cluste
 
 
 def test_dropped_actor_finishes_calls_whose_futures_were_dropped_too(cluster, tmp_path):
-    Eager().run((tmp_path / "saved").touch)
+    NonBlocking().run((tmp_path / "saved").touch)
     eventually((tmp_path / "saved").exists)
 
 

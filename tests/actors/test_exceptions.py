@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import xrl
-from tests.actors.cast import Probe, throw
+from tests.actors.remote_classes import Probe, throw
 
 
 def error_from(actor, function, *args):

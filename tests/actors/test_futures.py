@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Probe
+from tests.actors.remote_classes import NonBlocking, Probe
 from tests.support import eventually
 
 
@@ -49,7 +49,7 @@ def test_failure_is_raised_at_every_read(probe):
 
 def test_only_a_call_that_has_not_started_is_cancelled(probe, gate):
     running = probe.run.future(gate)
-    first, second, third = (probe.note.future(number) for number in range(3))
+    first, second, third = (probe.record.future(number) for number in range(3))
     eventually(gate.entered)
     assert (running.cancel(), second.cancel(), second.cancel()) == (False, True, True)
     assert second.done()
@@ -57,15 +57,15 @@ def test_only_a_call_that_has_not_started_is_cancelled(probe, gate):
         second.get()
     gate.open()
     assert xrl.get([running, first, third]) == ["through", 1, 2]
-    assert probe.notes == [0, 2]
+    assert probe.records == [0, 2]
     assert not first.cancel()
 
 
 def test_call_to_an_actor_that_is_starting_can_be_cancelled(cluster, gate):
-    actor = Eager(first=gate)
-    assert actor.note("never").cancel()
+    actor = NonBlocking(first=gate)
+    assert actor.record("never").cancel()
     gate.open()
-    assert actor.notes == []
+    assert actor.records == []
 
 
 def test_callbacks_run_unattended_in_order_and_may_call_actors(probe, gate, caplog):

@@ -6,11 +6,11 @@ import os
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Probe
+from tests.actors.remote_classes import NonBlocking, Probe
 from tests.support import eventually
 
 
-@pytest.mark.parametrize("cls", [Probe, Eager])
+@pytest.mark.parametrize("cls", [Probe, NonBlocking])
 def test_name_is_taken_until_its_actor_ends(cluster, cls):
     with pytest.raises(ValueError, match="No living actor is named 'store'"):
         xrl.get_actor("store")
@@ -41,18 +41,18 @@ def test_copies_of_a_handle_are_equal(probe):
 
 
 def test_actors_call_each_other_through_handles_and_methods(probe):
-    callers = xrl.spawn(Eager, 2)
+    callers = xrl.spawn(NonBlocking, 2)
     futures = [
-        caller.run(lambda note, who: [note((who, n)) for n in range(50)], probe.note, who)
+        caller.run(lambda record, who: [record((who, n)) for n in range(50)], probe.record, who)
         for who, caller in enumerate(callers)
     ]
     xrl.get(futures)
     for who in range(2):
-        assert [n for sender, n in probe.notes if sender == who] == list(range(50))
+        assert [n for sender, n in probe.records if sender == who] == list(range(50))
 
 
 def test_handle_of_an_actor_that_is_starting_can_be_lent(probe, gate):
-    slow = Eager("late", first=gate)
+    slow = NonBlocking("late", first=gate)
     future = probe.run.future(lambda peer: peer.apply(lambda self: self.value).get(), slow)
     eventually(gate.entered)
     gate.open()
@@ -95,7 +95,7 @@ def test_class_that_travels_by_value_can_make_more_of_itself(cluster):
 
 def test_blocking_self_call_raises_and_a_future_one_runs_next(probe):
     for wait_for_self in (
-        lambda me: me.note("blocking"),
+        lambda me: me.record("blocking"),
         lambda me: me.value,
         lambda me: me.echo.future(1).get(),
         lambda me: xrl.wait([me.echo.future(1)]),
@@ -103,5 +103,5 @@ def test_blocking_self_call_raises_and_a_future_one_runs_next(probe):
     ):
         with pytest.raises(xrl.RemoteError, match="itself"):
             probe.run(wait_for_self, probe)
-    assert probe.run(lambda me: me.note.future("later").done(), probe) is False
-    assert eventually(lambda: probe.notes) == ["later"]
+    assert probe.run(lambda me: me.record.future("later").done(), probe) is False
+    assert eventually(lambda: probe.records) == ["later"]

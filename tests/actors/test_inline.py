@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Probe, living, throw
+from tests.actors.remote_classes import NonBlocking, Probe, living, throw
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def test_futures_work_as_usual():
     async def read(future):
         return await future
 
-    actor, seen = Eager(), []
+    actor, seen = NonBlocking(), []
     futures = [actor.echo(1), actor.echo(2)]
     assert xrl.get(futures) == [1, 2] and xrl.wait(futures) == (futures, [])
     assert list(xrl.as_completed(futures)) == futures
@@ -95,14 +95,14 @@ def test_actor_ends_when_closed_killed_or_dropped():
 
 def test_call_back_into_a_busy_actor_runs_next_and_waiting_for_it_raises():
     def report(self, peer, me):
-        peer.run(lambda back: back.note.future("second").done(), me)
-        assert me.note.future("cancelled").cancel()
-        me.echo.future("third").add_done_callback(lambda done: self.note(done.get()))
-        self.note("first")
+        peer.run(lambda back: back.record.future("second").done(), me)
+        assert me.record.future("cancelled").cancel()
+        me.echo.future("third").add_done_callback(lambda done: self.record(done.get()))
+        self.record("first")
 
     actor = Probe()
     actor.apply(report, Probe(), actor)
-    assert actor.notes == ["first", "second", "third"]
+    assert actor.records == ["first", "second", "third"]
     for wait_for_self in (lambda me: me.echo(1), lambda me: xrl.wait([me.echo.future(1)])):
         with pytest.raises(xrl.RemoteError, match="itself"):
             actor.run(wait_for_self, actor)

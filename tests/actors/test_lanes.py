@@ -22,7 +22,7 @@ class Runner:
 
         return run
 
-    def note(self, item):
+    def record(self, item):
         self.seen.append(item)
 
     def descriptors(self):
@@ -71,9 +71,9 @@ def test_lane_calls_keep_their_order_among_ordinary_ones(box):
     actor = Runner()
     lane = xrl.lane(actor.open)
     for number in range(0, 900, 3):
-        actor.note.future(b"%d" % number)
+        actor.record.future(b"%d" % number)
         lane.start(b"%d" % (number + 1))
-        actor.note.future(b"%d" % (number + 2))
+        actor.record.future(b"%d" % (number + 2))
         assert lane.get() == number + 1
     assert actor.seen == [b"%d" % number for number in range(900)]
 

@@ -16,8 +16,8 @@ MB = 1 << 20
 def test_calls_start_in_order_whatever_their_size(probe):
     sizes = [0, 40_000, 10, 2_000_000, 0, 31_000] * 20
     for number, size in enumerate(sizes):
-        probe.apply.future(lambda self, n, _: self.notes.append(n), number, bytes(size))
-    assert probe.notes == list(range(len(sizes)))
+        probe.apply.future(lambda self, n, _: self.records.append(n), number, bytes(size))
+    assert probe.records == list(range(len(sizes)))
 
 
 @pytest.mark.slow

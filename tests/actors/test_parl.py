@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Probe
+from tests.actors.remote_classes import NonBlocking, Probe
 
 
 def test_import_paths():
@@ -35,8 +35,8 @@ def test_only_slot_is_free_for_the_very_next_constructor(each_box):
     actor = Probe()
     with pytest.raises(xrl.RemoteError):
         actor.run(sys.exit)
-    actor = Eager(4)
-    actor = Eager(5)  # it waits for the slot that this assignment frees
+    actor = NonBlocking(4)
+    actor = NonBlocking(5)  # it waits for the slot that this assignment frees
     assert actor.value == 5
     actor.destroy()
     actor = Probe()

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import xrl
-from tests.actors.cast import Eager, Probe
+from tests.actors.remote_classes import NonBlocking, Probe
 from tests.support import eventually
 
 sizes = pytest.mark.parametrize("size", [4, 3000, 200_000])
@@ -48,7 +48,7 @@ def test_ref_is_refused_anywhere_but_at_the_top_level(probe):
 
 
 def test_call_holds_a_ref_that_its_caller_has_dropped(cluster, gate):
-    actor = Eager(xrl.put(np.ones(50_000)), first=gate)
+    actor = NonBlocking(xrl.put(np.ones(50_000)), first=gate)
     futures = [actor.run(np.sum, xrl.put(np.full(50_000, number))) for number in range(5)]
     eventually(gate.entered)
     gate.open()
@@ -64,8 +64,8 @@ def test_one_call_takes_hundreds_of_refs(probe):
 def test_calls_with_and_without_refs_keep_their_order(probe):
     for number in range(30):
         value = np.full(50_000, number)
-        probe.note.future(value if number % 3 else xrl.put(value))
-    assert probe.apply(lambda self: [x[0] for x in self.notes]) == list(range(30))
+        probe.record.future(value if number % 3 else xrl.put(value))
+    assert probe.apply(lambda self: [x[0] for x in self.records]) == list(range(30))
 
 
 def test_many_refs_leave_no_descriptors_behind(probe):

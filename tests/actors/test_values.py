@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import xrl
-from tests.actors.cast import Eager, Plain, Probe
+from tests.actors.remote_classes import NonBlocking, Plain, Probe
 from xrl.remote.exceptions import RemoteDeserializeError, RemoteSerializeError
 
 #: Elements of float64: in the pickle, beside it, in a reused segment, and in huge pages.
@@ -97,7 +97,7 @@ def test_shared_and_cyclic_references_survive(probe):
 @pytest.mark.parametrize("state", ["idle", "busy", "starting"])
 def test_array_changed_after_call_arrives_unchanged(cluster, gate, state):
     values = [np.zeros(size) for size in SIZES]
-    actor = Eager(values, first=gate if state == "starting" else None)
+    actor = NonBlocking(values, first=gate if state == "starting" else None)
     if state != "starting":
         actor.echo(1).get()
     if state == "busy":
@@ -117,8 +117,8 @@ def test_array_changed_after_call_arrives_unchanged(cluster, gate, state):
 
 def test_arrays_that_an_actor_keeps_are_not_changed_by_later_calls(probe):
     for number in range(12):
-        probe.note(np.full(SIZES[2], number))
-    assert probe.apply(lambda self: [set(x.tolist()) for x in self.notes]) == [
+        probe.record(np.full(SIZES[2], number))
+    assert probe.apply(lambda self: [set(x.tolist()) for x in self.records]) == [
         {number} for number in range(12)
     ]
 

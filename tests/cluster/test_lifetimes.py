@@ -18,14 +18,14 @@ FAMILY = (
 )
 
 
-def worker_and_guardian():
+def worker_and_reaper():
     (worker,) = xrl.cluster_status()["workers"]
     return worker["pid"], psutil.Process(worker["pid"]).ppid()
 
 
-def template_beside(job):
-    (template,) = [p.pid for p in psutil.Process(job).parent().children() if p.pid != job]
-    return template
+def fork_server_beside(job):
+    (fork_server,) = [p.pid for p in psutil.Process(job).parent().children() if p.pid != job]
+    return fork_server
 
 
 def job_folders(box):
@@ -69,21 +69,21 @@ def test_killed_job_takes_its_children_and_spares_its_neighbours(box):
     eventually(lambda: all_gone(spared) and not job_folders(box), timeout=5)
 
 
-def test_killed_template_costs_no_actor_and_is_replaced(box):
+def test_killed_fork_server_costs_no_actor_and_is_replaced(box):
     first = Probe()
     job = first.eval("os.getpid()")
-    os.kill(template_beside(job), signal.SIGKILL)
+    os.kill(fork_server_beside(job), signal.SIGKILL)
     assert [actor.eval("1") for actor in xrl.spawn(Probe, 3)] == [1, 1, 1]
     assert first.eval("os.getpid()") == job
 
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["worker", "reaper"])
 @pytest.mark.parametrize("private", [True, False], ids=["private", "started"])
-def test_killed_worker_or_guardian_leaves_nothing(box, victim, private):
+def test_killed_worker_or_reaper_leaves_nothing(box, victim, private):
     xrl.connect(None if private else box.start("--cpu-num", 1))
     actor = Probe()
-    family, daemons = actor.eval(FAMILY), worker_and_guardian()
-    owned = [*daemons, *family, template_beside(family[0])]
+    family, daemons = actor.eval(FAMILY), worker_and_reaper()
+    owned = [*daemons, *family, fork_server_beside(family[0])]
     pending = actor.eval.future("sum(range(10**15))")
     os.kill(daemons[victim], signal.SIGKILL)
     eventually(lambda: all_gone(owned) and not [*box.tmp.glob("xrl-*")], timeout=5)
@@ -91,10 +91,10 @@ def test_killed_worker_or_guardian_leaves_nothing(box, victim, private):
         pending.get(timeout=10)
 
 
-def test_next_start_sweeps_up_after_worker_and_guardian_died_together(box):
+def test_next_start_sweeps_up_after_worker_and_reaper_died_together(box):
     xrl.connect()
     actor = Probe()
-    family, daemons = actor.eval(FAMILY), worker_and_guardian()
+    family, daemons = actor.eval(FAMILY), worker_and_reaper()
     (folder,) = box.tmp.glob("xrl-*")
     for number in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that neither cleans up
         for pid in reversed(daemons):

@@ -28,7 +28,7 @@ def test_caller_learns_how_a_simulator_died_within_two_seconds(each_box):
         assert "last words" in message
 
 
-def test_crash_deep_in_a_stack_shows_the_last_words_and_the_innermost_call(box):
+def test_crash_deep_in_a_stack_shows_the_last_output_and_the_innermost_call(box):
     def crash():
         os.write(2, b"contact buffer overflow\n")
         os.abort()

@@ -121,20 +121,22 @@ class ActorHost:
         if not call.body:
             return
         try:
-            call.target, call.args, call.kwargs, places = pickle.loads(
+            call.target, call.args, call.kwargs, ref_positions = pickle.loads(
                 call.body, buffers=call.buffers
             )
-            if places:
-                self._fill_in_refs(call, places)
+            if ref_positions:
+                self._fill_in_refs(call, ref_positions)
         except Exception as error:
             raise pickle_diagnosis.undecodable(error, "The actor", self._hostname) from error
 
-    def _fill_in_refs(self, call: Call, places: Sequence[int | str]) -> None:
+    def _fill_in_refs(self, call: Call, ref_positions: Sequence[int | str]) -> None:
         """Put each shared value where its `Ref` stood: at an index, or under a keyword."""
-        for place, blob in zip(places, call.blobs, strict=False):  # a snapshot may come last
+        for position, blob in zip(
+            ref_positions, call.blobs, strict=False
+        ):  # a snapshot may come last
             body, *buffers = memory.open_blob(self._fetch(blob))
-            arguments: Any = call.args if isinstance(place, int) else call.kwargs
-            arguments[place] = codec.loads(body, buffers)
+            arguments: Any = call.args if isinstance(position, int) else call.kwargs
+            arguments[position] = codec.loads(body, buffers)
 
     def invoke(self, call: Call) -> Any:
         if call.kind == CALL:
@@ -165,7 +167,7 @@ class ActorHost:
         """A CREATE request whose constructor just hands the instance back."""
         request: Any = (_resume, [*self._unshadowed, *self.shadowed]), (self.instance,), {}, None
         try:
-            return codec.dumps_afresh(request, is_state=True)
+            return codec.dumps_uncached(request, is_state=True)
         except Exception as error:
             what = f"a checkpoint of {type(self.instance).__name__}"
             raise pickle_diagnosis.explain(what, [("self", self.instance)], error) from None

@@ -8,14 +8,14 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
 from xrl.remote.client.ignore_rules import compiled_part
-from xrl.remote.program.modules import is_installed, place_of
-from xrl.remote.serialize.error_report import Report
+from xrl.remote.program.modules import is_installed, location_of
+from xrl.remote.serialize.error_report import ErrorReport
 from xrl.remote.serialize.missing import Missing
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
 
 
-def complete(report: Report) -> Report:
+def complete(report: ErrorReport) -> ErrorReport:
     advice = _advise(report.missing) if report.missing else ""
     return report._replace(
         trace=_FRAME_WITHOUT_SOURCE.sub(_with_source, report.trace),
@@ -64,13 +64,13 @@ def _for_module(missing: Missing) -> str:
     spec, install = _spec(name), f"Install {top!r} on {missing.host}"
     if spec is None:
         return f"{install}." if name == top else ""
-    place = place_of(_spec(top) or spec)
-    if missing.shipped and is_installed(place):
-        if compiled_part(place):
+    location = location_of(_spec(top) or spec)
+    if missing.shipped and is_installed(location):
+        if compiled_part(location):
             return f"{install}."
         return f"{install}, or call xrl.connect(modules=[{top!r}]) before you create the actor."
-    if missing.shipped and (name not in sys.modules or compiled_part(place)):
-        return _to_ship(place)
+    if missing.shipped and (name not in sys.modules or compiled_part(location)):
+        return _to_ship(location)
     return f"The actor was created before this program could import {name!r}. Create a new actor."
 
 

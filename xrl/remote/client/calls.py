@@ -153,13 +153,15 @@ class Calls:
         if (size := sum(_size(call.request) for call in self.unsent)) >= _LONG_BACKLOG:
             from xrl.remote.system.resources import Memory
 
-            cure = "Wait for earlier results, as with xrl.wait, before you submit more."
+            remedy = "Wait for earlier results, as with xrl.wait, before you submit more."
             if size > (host := Memory()).total - host.used():
                 raise ResourceError(
                     f"{format_size(size)} of calls to {self.label} wait in this process, which is "
-                    f"more memory than is left. {cure}"
+                    f"more memory than is left. {remedy}"
                 )
-            self._link.warn(f"Calls to {self.label} are piling up in this process's memory. {cure}")
+            self._link.warn(
+                f"Calls to {self.label} are piling up in this process's memory. {remedy}"
+            )
         self._uncounted = 0
 
     def flush(self) -> None:
@@ -186,7 +188,7 @@ class Calls:
         if self.unsent:
             self.flush()
 
-    def hang_up(self) -> None:
+    def close_channel(self) -> None:
         """Close the channel. Open calls then await the cause, unless they are being held back."""
         if self.channel is not None:
             self.channel.close()
@@ -243,12 +245,12 @@ class Calls:
         """`at_once` is for our own code, which must not queue behind the user's callbacks."""
 
         def on_done(future: Future[Any]) -> None:
-            self._loop.eager -= 1
+            self._loop.pending_callbacks -= 1
             if at_once:
                 callback(future)
             else:
                 self._callbacks.post(partial(callback, future))
 
         with self._loop.changing():
-            self._loop.want_eagerly()
+            self._loop.expect_callback()
             future._listen(on_done)

@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     from xrl.remote.client.local_cluster import LocalCluster
 
 #: How long a caller polls for a reply before it sleeps.
-_PATIENCE = 0.0003
+_SPIN_TIME = 0.0003
 _EXIT_GRACE = 0.5
-_HANG_UP_EVERY = 2.0
+_CLOSE_UNUSED_EVERY = 2.0
 #: Seconds for which a warning is not repeated.
-_QUIET = 60.0
+_WARN_EVERY = 60.0
 
 
 class Client:
@@ -56,7 +56,7 @@ class Client:
         self.hosted_actor = self._job.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = capture.script_source()
-        self.amend(info.files, info.modules, None)
+        self.reconfigure(info.files, info.modules, None)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
             token=info.token or auth.read_token(), session=self.session
@@ -65,18 +65,18 @@ class Client:
         self.callbacks = SerialExecutor("xrl-callbacks")
         self._links: dict[str, Link] = {}
         self._workers: dict[str, WorkerLink] = {}
-        self._questions: dict[int, m.Message] = {}
+        self._queries: dict[int, m.Message] = {}
         self._answers: dict[int, Any] = {}
-        self._question_numbers = itertools.count()
+        self._query_numbers = itertools.count()
         self._warned: set[str] = set()
         self._has_borrowed = False
-        self._absence_checks: int | None = None
+        self._outage_checks: int | None = None
         self._versions: dict[str, str] | None = None
         if cluster is not None:
             cluster.await_ready()
         with shortage.explained("This process cannot connect, because it"):
             shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
-        self.loop = self._job.loop if self._job else EventLoop(_PATIENCE)
+        self.loop = self._job.loop if self._job else EventLoop(_SPIN_TIME)
         self._connect()
 
     def _connect(self) -> None:
@@ -113,7 +113,7 @@ class Client:
     def env_vars(self) -> dict[str, str]:
         return dict(self.session_info.env_vars)
 
-    def amend(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
+    def reconfigure(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
         """Take up what a repeated `connect` asks for."""
         if cpus and self.cluster is not None and cpus != self.cluster.cpus:
             raise ValueError(
@@ -140,13 +140,13 @@ class Client:
             self._job.setup.assignment.key if self._job else None,
             settings.printable(processes.user_name()),
         )
-        living = [link for link in self._links.values() if link.ending is None]
-        claims = [link.claim() for link in living if isinstance(link, OwnerLink)]
-        watched = [link.id for link in living if not isinstance(link, OwnerLink)]
+        alive = [link for link in self._links.values() if link.ending is None]
+        claims = [link.claim() for link in alive if isinstance(link, OwnerLink)]
+        watched = [link.id for link in alive if not isinstance(link, OwnerLink)]
         ending = [link.ending for link in self._links.values() if link.ending]
         borrowed = {actor: self._links[actor].view.incarnation for actor in watched}
         seen = {actor: incarnation for actor, incarnation in borrowed.items() if incarnation}
-        for message in (m.Join(info, claims, watched, ending, seen), *self._questions.values()):
+        for message in (m.Join(info, claims, watched, ending, seen), *self._queries.values()):
             self.master.send(message)
 
     def _from_master(self, message: Any) -> None:
@@ -154,58 +154,58 @@ class Client:
             (link := self._links[message.actor]).update(message)
             if link.state is State.DEAD:
                 del self._links[link.id]
-        elif isinstance(message, m.Answer) and message.request in self._questions:
-            del self._questions[message.request]
+        elif isinstance(message, m.Answer) and message.request in self._queries:
+            del self._queries[message.request]
             self._answers[message.request] = message.value
 
     def _on_master_change(self) -> None:
-        if not self.master.connected and self._absence_checks is None:
-            self._absence_checks = 0
-            self._check_absence()
+        if not self.master.connected and self._outage_checks is None:
+            self._outage_checks = 0
+            self._check_outage()
 
-    def _check_absence(self) -> None:
+    def _check_outage(self) -> None:
         # Counted in checks, not seconds, so that a pause of this process is not held against it.
-        if self.master.connected or self._absence_checks is None:
-            self._absence_checks = None
+        if self.master.connected or self._outage_checks is None:
+            self._outage_checks = None
             return
-        self._absence_checks += 1
-        self.loop.later(self.liveness / 20, self._check_absence)
-        if self._absence_checks > 6:
+        self._outage_checks += 1
+        self.loop.later(self.liveness / 20, self._check_outage)
+        if self._outage_checks > 6:
             for link in list(self._links.values()):
                 if is_private(self.address):
                     link.finish(
                         m.Death("was lost with its worker, which died or froze", Cause.WORKER_LOST)
                     )
-                link.master_is_gone(self._trouble())
+                link.on_master_lost(self._describe_outage())
 
-    def _trouble(self) -> str:
+    def _describe_outage(self) -> str:
         if is_private(self.address):
             return "The private cluster has died or frozen. xrl.disconnect() lets a new one start."
         return self.master.trouble()
 
-    def _ask(self, question: Callable[[int], m.Message]) -> Any:
-        number = next(self._question_numbers)
+    def _query(self, query: Callable[[int], m.Message]) -> Any:
+        number = next(self._query_numbers)
         try:
             with self.loop.changing():
-                self._questions[number] = question(number)
-                self.master.send(self._questions[number])
+                self._queries[number] = query(number)
+                self.master.send(self._queries[number])
                 # At least one more check, so that a loop of retries does not spin.
-                checks = max(self._absence_checks or 0, 6)
-            self.loop.wait(lambda: number in self._answers or (self._absence_checks or 0) > checks)
+                checks = max(self._outage_checks or 0, 6)
+            self.loop.wait(lambda: number in self._answers or (self._outage_checks or 0) > checks)
             if number not in self._answers:
-                raise ClusterConnectionError(self._trouble())
+                raise ClusterConnectionError(self._describe_outage())
             return self._answers[number]
         finally:
             with self.loop.lock:
-                self._questions.pop(number, None)
+                self._queries.pop(number, None)
                 self._answers.pop(number, None)
 
     def status(self) -> dict[str, Any]:
         self._run_finalizers()
-        return status_rows.expand(self.address, self._ask(m.Status))
+        return status_rows.expand(self.address, self._query(m.Status))
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
-        found = self._ask(lambda number: m.Lookup(number, self.session, name))
+        found = self._query(lambda number: m.Lookup(number, self.session, name))
         return (found[0], found[1]) if found else None
 
     # Actors.
@@ -218,7 +218,10 @@ class Client:
             state, files = self.project.ship(state)
             blobs = [*blobs, files]
         elif job and job.program and job.snapshot:
-            state, blobs = capture.pass_on(state, job.program, job.root), [*blobs, job.snapshot]
+            state, blobs = (
+                capture.with_original_paths(state, job.program, job.root),
+                [*blobs, job.snapshot],
+            )
         elif job and job.program and job.program.environ and state.environ:
             for name in job.spec.env_vars:  # these are for this actor alone
                 state.environ.pop(name, None)
@@ -239,7 +242,7 @@ class Client:
             self.master.send(m.Create(spec))
         return link
 
-    def give_up(self, actors: list[str]) -> None:
+    def abort(self, actors: list[str]) -> None:
         """End whichever of these have been asked for."""
         with self.loop.changing():
             for link in [*filter(None, map(self._links.get, actors))]:
@@ -252,56 +255,56 @@ class Client:
                 self.master.send(m.Watch(actor))
             if not self._has_borrowed:
                 self._has_borrowed = True
-                self.loop.every(_HANG_UP_EVERY, self._hang_up_unused)
+                self.loop.every(_CLOSE_UNUSED_EVERY, self._disconnect_unused)
             self._links[actor].borrowers += 1
             return self._links[actor]
 
-    def _hang_up_unused(self) -> None:
+    def _disconnect_unused(self) -> None:
         """Not as each handle goes: an actor that is passed one with every call would redial."""
         for link in list(self._links.values()):
-            link.hang_up_if_unused()
+            link.disconnect_if_unused()
 
-    def dial(self, name: str, places: list[str]) -> Channel:
+    def dial(self, name: str, addresses: list[str]) -> Channel:
         descriptors.make_room()
         # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
         liveness = max(self.liveness - 1, 2)
         dialer = routes.Dialer(self.loop, self.master.ip, self.session_info.token, liveness)
-        return routes.dial(dialer, name, places)
+        return routes.dial(dialer, name, addresses)
 
-    def worker_link(self, host: m.WorkerAddress | None) -> WorkerLink | None:
-        if host is None:
+    def worker_link(self, worker: m.WorkerAddress | None) -> WorkerLink | None:
+        if worker is None:
             return None
-        if host.id not in self._workers or self._workers[host.id].channel.closed:
-            self._compare_libraries(host)
+        if worker.id not in self._workers or self._workers[worker.id].channel.closed:
+            self._compare_libraries(worker)
             try:
-                channel = self.dial(host.id, host.routes)
+                channel = self.dial(worker.id, worker.routes)
             except OSError:
                 return None
             introduction = worker_messages.encode(worker_messages.Introduce(self.id, self.session))
-            channel.greet(worker_messages.KIND, 0, introduction)
-            redial = partial(self.loop.later, self.liveness / 10, partial(self._redial, host))
-            self._workers[host.id] = WorkerLink(self.loop, channel, host, self.printing, redial)
-        return self._workers[host.id]
+            channel.send_idempotent(worker_messages.KIND, 0, introduction)
+            redial = partial(self.loop.later, self.liveness / 10, partial(self._redial, worker))
+            self._workers[worker.id] = WorkerLink(self.loop, channel, worker, self.printing, redial)
+        return self._workers[worker.id]
 
-    def _redial(self, host: m.WorkerAddress) -> None:
+    def _redial(self, worker: m.WorkerAddress) -> None:
         """Without this channel a worker holds our actors' output back, and takes us for gone."""
         for link in self._links.values():
-            if isinstance(link, OwnerLink) and not link.is_finished and link.is_on(host):
-                self.worker_link(host)
+            if isinstance(link, OwnerLink) and not link.is_finished and link.is_on(worker):
+                self.worker_link(worker)
                 return
 
-    def _compare_libraries(self, host: m.WorkerAddress) -> None:
-        if not host.libraries or self._job is not None:
+    def _compare_libraries(self, worker: m.WorkerAddress) -> None:
+        if not worker.libraries or self._job is not None:
             return
         ours = self._versions = self._versions or settings.library_versions()
         in_use = {name: version for name, version in ours.items() if name in sys.modules}
-        if differences := settings.library_differences(in_use, host.libraries):
-            self.warn(f"Libraries differ on {host.name}: {differences}.")
+        if differences := settings.library_differences(in_use, worker.libraries):
+            self.warn(f"Libraries differ on {worker.name}: {differences}.")
 
     def warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self.loop.later(_QUIET, partial(self._warned.discard, message))
+            self.loop.later(_WARN_EVERY, partial(self._warned.discard, message))
             self.printing.post(partial(log.warning, "%s", message))
 
     # Ending.
@@ -314,8 +317,8 @@ class Client:
             with loop.changing():
                 for link in list(self._links.values()):
                     link.finish(m.Death("is out of reach after xrl.disconnect()", Cause.ENDED))
-                for host in self._workers.values():
-                    host.channel.close()
+                for worker in self._workers.values():
+                    worker.channel.close()
                 self.master.send(m.Goodbye("disconnected"))
                 self.master.close()
             loop.close()
@@ -338,10 +341,10 @@ class Client:
 
         self.loop.wait(all_ended, _EXIT_GRACE + 0.4)
         with self.loop.changing():
-            hosts = list(self._workers.values())
-            for host in hosts:
-                host.flush()
-        self.loop.wait(lambda: not any(host.flushing for host in hosts), 0.2)
+            workers = list(self._workers.values())
+            for worker in workers:
+                worker.flush()
+        self.loop.wait(lambda: not any(worker.flushing for worker in workers), 0.2)
 
     def abandon(self) -> None:
         """We are the child of a fork. The sockets and the actors stay the parent's."""

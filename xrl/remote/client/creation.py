@@ -7,7 +7,7 @@ from xrl.remote.client import class_info, waiting
 from xrl.remote.client.handle import handle_class
 from xrl.remote.client.options import Options
 from xrl.remote.client.request import pack
-from xrl.remote.client.session import Backend, heavy_libraries
+from xrl.remote.client.session import AnyClient, heavy_libraries
 from xrl.remote.program.modules import importing_frame, own_modules
 from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand
 from xrl.remote.serialize import codec
@@ -15,7 +15,7 @@ from xrl.remote.system import memory
 
 
 def start(
-    client: Backend,
+    client: AnyClient,
     cls: type,
     options: Options,
     name: str | None,
@@ -33,7 +33,7 @@ def start(
     parameters = class_info.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
     own_modules()  # first, since it decides which modules travel by value
-    request = pack(target, args, kwargs, parameters, codec.dumps_afresh)
+    request = pack(target, args, kwargs, parameters, codec.dumps_uncached)
     request.buffers = [*map(memory.private_copy, request.buffers)]
     request = client.add_program(request)
     amounts = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
@@ -67,7 +67,7 @@ def start(
             links[0].await_name()
         return [handle_class(encoded)(link, owner=True) for link in links]
     except BaseException:
-        client.give_up(ids)
+        client.abort(ids)
         for link in links:  # the error being raised speaks for them all
             for failure in (link.calls.refusal, link.created._failure):
                 if failure is not None:

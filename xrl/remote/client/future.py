@@ -111,8 +111,8 @@ class Future(Generic[T]):
                 raise
             except Exception as error:
                 is_missing = isinstance(error, ModuleNotFoundError)
-                cure = " Install that here too, or return plain data." if is_missing else ""
-                raise undecodable(error, "The caller", socket.gethostname(), cure) from error
+                remedy = " Install that here too, or return plain data." if is_missing else ""
+                raise undecodable(error, "The caller", socket.gethostname(), remedy) from error
             self._pickled = None
         return self._value  # type: ignore[no-any-return]
 

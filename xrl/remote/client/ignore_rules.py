@@ -12,9 +12,9 @@ from xrl._text import decode_text
 from xrl.remote.exceptions import ResourceError
 
 ENTRY_LIMIT = 500_000
-_NEVER = {".git", "__pycache__"}
+_ALWAYS_SKIPPED = {".git", "__pycache__"}
 _NOT_CODE = {"node_modules", "site-packages"}
-_ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta"}
+_ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
 #: A folder, and the patterns of its ignore files.
 Rules = list[tuple[str, Any]]
@@ -24,10 +24,10 @@ def is_extension(path: str) -> bool:
     return path.endswith(".abi3.so") or (path.endswith(".so") and ".cpython-" in path)
 
 
-def compiled_part(place: str) -> str | None:
+def compiled_part(location: str) -> str | None:
     """An extension module in a package's folder, or the file itself if it is one."""
-    files = (os.path.join(folder, name) for folder, _, names in os.walk(place) for name in names)
-    return next((path for path in chain([place], files) if path.endswith(".so")), None)
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(location) for name in names)
+    return next((path for path in chain([location], files) if path.endswith(".so")), None)
 
 
 def walk(
@@ -41,7 +41,7 @@ def walk(
         real, entries = os.path.realpath(folder), []
         with suppress(OSError):
             entries = list(os.scandir(folder))
-        is_environment = folder != root and any(e.name in _ENVIRONMENT_SIGNS for e in entries)
+        is_environment = folder != root and any(e.name in _ENVIRONMENT_MARKERS for e in entries)
         if real in parents or is_environment:
             continue
         entries_in[os.path.relpath(folder, root).split(os.sep)[0]] += len(entries)
@@ -53,7 +53,7 @@ def walk(
         rules = rules + _rules_of(folder) if ignoring else rules
         files = []
         for entry in entries:
-            if entry.name in _NEVER or entry.path in skipped:
+            if entry.name in _ALWAYS_SKIPPED or entry.path in skipped:
                 continue
             # `is_dir` raises for a link that loops, or that leads somewhere forbidden.
             if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():

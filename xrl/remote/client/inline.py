@@ -31,8 +31,8 @@ class InlineLink:
     address, borrowers, is_inherited = INLINE, 0, False
     created: Future[Any]
 
-    def __init__(self, living: "dict[str, InlineLink]", spec: ActorSpec, number: int) -> None:
-        self._living, self.spec, self.number, self.calls = living, spec, number, self
+    def __init__(self, alive: "dict[str, InlineLink]", spec: ActorSpec, number: int) -> None:
+        self._alive, self.spec, self.number, self.calls = alive, spec, number, self
         self.id, self.name, self.shared = spec.id, spec.name, spec.name is not None
         self.label = master_messages.label(spec.class_name, spec.name, number)
         self.shadowed: set[str] = set()
@@ -120,7 +120,7 @@ class InlineLink:
     def _finish(self, death: Death) -> None:
         self.refusal = self.refusal or explain_death(self.label, death)
         self._host.instance = None
-        self._living.pop(self.id, None)
+        self._alive.pop(self.id, None)
 
     def end(self, text: str) -> None:
         self._finish(Death(text, Cause.ENDED))
@@ -147,7 +147,7 @@ class InlineClient:
         self.env_vars: dict[str, str] = {}
         self._count = 0
 
-    def amend(self, files: list[str], packages: list[str], cpus: int | None) -> None:
+    def reconfigure(self, files: list[str], packages: list[str], cpus: int | None) -> None:
         pass
 
     def add_program(self, request: Request) -> Request:
@@ -171,7 +171,7 @@ class InlineClient:
             link.end("failed in __init__")
         return link
 
-    def give_up(self, actors: list[str]) -> None:
+    def abort(self, actors: list[str]) -> None:
         for link in filter(None, map(self.links.get, actors)):
             link.end("was given up before it had started")
 

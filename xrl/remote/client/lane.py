@@ -28,7 +28,7 @@ from xrl.remote.transport.channel import SMALL_MESSAGE
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller looks whether the actor has been given up. A death closes the socket
 #: and is seen at once, so this is only for an actor that is stopped or whose worker is lost.
-_LOOK_UP = struct.pack("ll", 0, 250_000)
+_RECEIVE_TIMEOUT = struct.pack("ll", 0, 250_000)
 
 
 class Lane:
@@ -47,8 +47,8 @@ class Lane:
         #: Shared with the actor, which may use it only between `start` and `get`.
         self.memory: memoryview = shared
         self._sock, theirs = unix_channel.socket_pair()
-        unix_channel.keep_from_forks(self._sock).setblocking(True)
-        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LOOK_UP)
+        unix_channel.close_on_fork(self._sock).setblocking(True)
+        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEOUT)
         weakref.finalize(self, self._sock.close)
         # The result in a list; else the call that collects it; else whether a reply is due.
         self._outcome: list[Any] | Future[Any] | bool = [None]

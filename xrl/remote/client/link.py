@@ -55,7 +55,7 @@ class ClientServices(Protocol):
     session_info: SessionInfo
     hosted_actor: str | None
 
-    def dial(self, name: str, places: list[str]) -> Channel: ...
+    def dial(self, name: str, addresses: list[str]) -> Channel: ...
     def worker_link(self, worker: WorkerAddress | None) -> WorkerLink | None: ...
     def warn(self, message: str) -> None: ...
 
@@ -82,7 +82,7 @@ class Link:
         self.shadowed: set[str] = set()
         self._cancel_timer: Callable[[], object] = lambda: None
         #: When calls that have already waited out one break must have their answer.
-        self._overdue_at = 0.0
+        self._cause_deadline = 0.0
 
     @property
     def label(self) -> str:
@@ -95,7 +95,7 @@ class Link:
     def is_on(self, worker: WorkerAddress) -> bool:
         return self.view.host is not None and self.view.host.id == worker.id
 
-    def _become(self, state: State) -> None:
+    def _transition(self, state: State) -> None:
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a link cannot go from {self.state.name} to {state.name}")
         if self.state is State.AWAITING_CAUSE:
@@ -118,7 +118,7 @@ class Link:
             return
         channel.on_message, channel.on_break = self.calls.on_message, self._on_break
         self.calls.channel = channel
-        self._become(State.CONNECTED)
+        self._transition(State.CONNECTED)
         self._on_connected(channel)
         self.calls.flush()
 
@@ -128,12 +128,12 @@ class Link:
     def _on_connected(self, channel: Channel) -> None:
         pass
 
-    def hang_up_if_unused(self) -> None:
+    def disconnect_if_unused(self) -> None:
         """The link itself stays, so that a handle which arrives later needs no master."""
         calls = self.calls
         if self.state is State.CONNECTED and not (self.borrowers or calls.sent or calls.unsent):
-            calls.hang_up()
-            self._become(State.DISCONNECTED)
+            calls.close_channel()
+            self._transition(State.DISCONNECTED)
 
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         if kind == kinds.SHADOWED:
@@ -146,31 +146,31 @@ class Link:
             self._on_break("its worker cannot be reached")
         return worker is not None and worker.has(blobs, self._on_upload)
 
-    def _on_upload(self, worker: WorkerAddress, trouble: str) -> None:
+    def _on_upload(self, worker: WorkerAddress, reason: str) -> None:
         # The actor may have restarted elsewhere since the upload began.
-        if trouble and self.state is State.CONNECTED and self.is_on(worker):
-            self._on_break(trouble)
+        if reason and self.state is State.CONNECTED and self.is_on(worker):
+            self._on_break(reason)
         self.calls.flush()
 
     def _on_break(self, reason: str) -> None:
         """The master usually knows the cause, a moment later. If it says nothing, we give ours."""
-        self.calls.hang_up()
-        self._become(State.AWAITING_CAUSE)
-        patience = self.client.master.liveness * 0.4
+        self.calls.close_channel()
+        self._transition(State.AWAITING_CAUSE)
+        delay = self.client.master.liveness * 0.4
         if isinstance(reason, Shortage) and self.calls.awaiting_cause:  # the cause is known
-            patience = 0
-        elif (left := self._overdue_at - monotonic()) > 0:
-            patience = min(patience, left)
-        self._cancel_timer = self.loop.later(patience, lambda: self._on_no_news(reason))
+            delay = 0
+        elif (left := self._cause_deadline - monotonic()) > 0:
+            delay = min(delay, left)
+        self._cancel_timer = self.loop.later(delay, lambda: self._on_cause_timeout(reason))
 
-    def _on_no_news(self, reason: str) -> None:
-        self._become(State.DISCONNECTED)
+    def _on_cause_timeout(self, reason: str) -> None:
+        self._transition(State.DISCONNECTED)
         death = Death(f"cannot be reached ({reason})", Cause.UNREACHABLE, self.host_name)
         if isinstance(reason, Shortage):
             death = Death(reason, Cause.SHORTAGE, self.host_name)
         self._on_unreachable(death)
         if self.calls.unsent:  # a dial takes up to half the liveness timeout to fail
-            self._overdue_at = monotonic() + self.client.master.liveness * 0.55
+            self._cause_deadline = monotonic() + self.client.master.liveness * 0.55
         self.connect()
 
     def _on_unreachable(self, death: Death) -> None:
@@ -186,7 +186,7 @@ class Link:
         if view.phase is Phase.DEAD and view.death is not None:
             known.number = view.number or known.number
             self.finish(view.death)
-            self._become(State.DEAD)
+            self._transition(State.DEAD)
         # A restarted master may know less than a working channel does, for a moment.
         elif restarted or (
             view.incarnation == known.incarnation and (view.routes or not calls.channel)
@@ -196,24 +196,24 @@ class Link:
                 self._on_restart(view.death or m.LOST_UNSEEN)
             calls.window = 0 if view.moving else window_for(view.max_memory)
             self.connect()
-            self._move()
+            self._continue_move()
 
-    def _move(self) -> None:
+    def _continue_move(self) -> None:
         """If its worker is leaving, tell the master once it has answered all our calls."""
         if not self.view.moving:
             return
         if last := next(reversed(self.calls.sent.values()), None):
-            last._listen(lambda _: self.loop.soon(self._move))
+            last._listen(lambda _: self.loop.soon(self._continue_move))
         else:
             self.client.master.send(m.Drained(self.id, self.view.incarnation))
 
     def _on_restart(self, death: Death) -> None:
         """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""
-        self._overdue_at = 0.0
+        self._cause_deadline = 0.0
         if self.state is State.CONNECTED:
-            self.calls.hang_up()
+            self.calls.close_channel()
         if self.state in (State.CONNECTED, State.AWAITING_CAUSE):
-            self._become(State.DISCONNECTED)
+            self._transition(State.DISCONNECTED)
         self.calls.fail_awaiting(
             lambda during: explain_death(self.label, death, during, restarted=True)
         )
@@ -222,7 +222,7 @@ class Link:
         """No call will ever run again."""
         calls = self.calls
         if not self.is_finished:
-            self._become(State.FINISHED)
+            self._transition(State.FINISHED)
         if calls.refusal is None:
             calls.refusal = explain_death(self.label, why) if isinstance(why, Death) else why
             if isinstance(why, Death) and (calls.awaiting_cause or calls.sent):
@@ -234,14 +234,14 @@ class Link:
                 return refusal
             return explain_death(self.label, why, during) if isinstance(why, Death) else why
 
-        calls.hang_up()
+        calls.close_channel()
         calls.fail_awaiting(explain)
 
-    def master_is_gone(self, trouble: str) -> None:
+    def on_master_lost(self, reason: str) -> None:
         """Fail the calls that wait for news which cannot come."""
         unsent = self.calls.unsent
         if unsent and (self.view.moving or not self.view.routes):
-            failure = Failure(ClusterConnectionError, f"{self.label} cannot start. {trouble}")
+            failure = Failure(ClusterConnectionError, f"{self.label} cannot start. {reason}")
             for call in [unsent.popleft() for _ in range(len(unsent))]:
                 call.future._fail(failure)
 

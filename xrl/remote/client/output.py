@@ -8,10 +8,10 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 
-class _Fallback(logging.Handler):
+class _DefaultHandler(logging.Handler):
     """Prints our messages until the program sets logging up for itself."""
 
-    is_fallback = True
+    is_xrl_default = True
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.root.handlers:
@@ -20,7 +20,7 @@ class _Fallback(logging.Handler):
 
 
 log = logging.getLogger("xrl.remote")
-log.addHandler(_Fallback())
+log.addHandler(_DefaultHandler())
 
 
 def inform(message: str) -> None:

@@ -25,7 +25,7 @@ from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel
 
 #: An actor that dies this often in a row, without ever being built, is given up.
-_MOST_FAILED_STARTS = 5
+_MAX_FAILED_STARTS = 5
 
 
 class OwnerLink(Link):
@@ -36,14 +36,14 @@ class OwnerLink(Link):
         self.spec, self.borrowers = spec, 1  # so that its channel is never closed as unused
         self._placement_timers: list[Callable[[], object]] = []
         #: What builds the next incarnation: the constructor's call, or the latest state.
-        self._rebuild = request if spec.max_restarts else None
+        self._restart_request = request if spec.max_restarts else None
         self._failed_starts = 0
         #: The number of the latest state that this incarnation has sent.
-        self._stored = 0
+        self._checkpoint_number = 0
         # While it moves: the request for its last state, and how long other callers may delay it.
         self._hand_over: Future[Any] | None = None
         self._drain_until: float | None = None
-        self.created = self._building = self._build(request)
+        self.created = self._construction = self._build(request)
 
     def claim(self) -> Claim:
         view = self.view
@@ -63,55 +63,64 @@ class OwnerLink(Link):
         if failure is None:
             self._failed_starts = 0
         elif future is self.created or isinstance(failure, RaisedInActor):
-            self._give_up_building(failure)
+            self._fail_construction(failure)
         else:  # a restart was cut short; the master's news, or a new channel, gets another try
             failure.read = True
-            if self._rebuild is not None and not self.is_finished:
-                self._building = self._build(self._rebuild)
+            if self._restart_request is not None and not self.is_finished:
+                self._construction = self._build(self._restart_request)
 
-    def _give_up_building(self, failure: Failure) -> None:
+    def _fail_construction(self, failure: Failure) -> None:
         self.finish(failure)
         self.end("could not be built", 0)
 
     def _on_restart(self, death: Death) -> None:
-        was_built = self._building._done
+        was_built = self._construction._done
         self._failed_starts += not was_built and death.cause not in (Cause.MOVED, Cause.WORKER_LOST)
         has_state = self._hand_over and self._hand_over._done and not self._hand_over._failure
         super()._on_restart(death)
-        self._stored, self._hand_over, self._drain_until = 0, None, None
-        if self.is_finished or self._rebuild is None:
+        self._checkpoint_number, self._hand_over, self._drain_until = 0, None, None
+        if self.is_finished or self._restart_request is None:
             return
-        what, _, cure = death.text.partition(". ")  # a shortage comes with its cure
+        what, _, remedy = death.text.partition(". ")  # a shortage comes with its cure
         what = f"{self.label} on {death.host or 'its host'} {what}"
-        if self._failed_starts >= _MOST_FAILED_STARTS:
-            text = f"{what}, {_MOST_FAILED_STARTS} times in a row while starting. It is given up."
-            self._give_up_building(
-                Failure(ActorDiedError, f"{text} {cure}\n{death.output}".strip())
+        if self._failed_starts >= _MAX_FAILED_STARTS:
+            text = f"{what}, {_MAX_FAILED_STARTS} times in a row while starting. It is given up."
+            self._fail_construction(
+                Failure(ActorDiedError, f"{text} {remedy}\n{death.output}".strip())
             )
             return
         if death.cause is Cause.MOVED and was_built and not has_state:
             what += ", before its state could be collected. It goes back to its last checkpoint"
-        self.warn(f"{what}. {cure and cure + '. '}Starting incarnation {self.view.incarnation}.")
-        if self._building._done:
-            self._building = self._build(self._rebuild)
+        self.warn(
+            f"{what}. {remedy and remedy + '. '}Starting incarnation {self.view.incarnation}."
+        )
+        if self._construction._done:
+            self._construction = self._build(self._restart_request)
 
     # Checkpoints and moves.
 
     def _needs_channel(self) -> bool:
         # States come down this channel, so it must be open even while we make no calls.
-        return super()._needs_channel() or bool(self._rebuild and not self.calls.refusal)
+        return super()._needs_channel() or bool(self._restart_request and not self.calls.refusal)
 
     def _on_connected(self, channel: Channel) -> None:
-        if self._rebuild is not None:
-            channel.greet(kinds.OWNER, self._stored)
+        if self._restart_request is not None:
+            channel.send_idempotent(kinds.OWNER, self._checkpoint_number)
             if self.view.moving:
-                self.loop.soon(self._move)
+                self.loop.soon(self._continue_move)
 
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         super().on_notice(kind, number, body, buffers)
-        if kind == kinds.STATE and self._rebuild is not None and self.calls.channel is not None:
+        if (
+            kind == kinds.STATE
+            and self._restart_request is not None
+            and self.calls.channel is not None
+        ):
             # The blobs are kept, because they end with the project's snapshot.
-            self._rebuild, self._stored = Request(body, buffers, self._rebuild.blobs), number
+            self._restart_request, self._checkpoint_number = (
+                Request(body, buffers, self._restart_request.blobs),
+                number,
+            )
             self.calls.channel.send(kinds.OWNER, number)
 
     def _on_unreachable(self, death: Death) -> None:
@@ -119,15 +128,15 @@ class OwnerLink(Link):
             self.warn(f"{self.label} {death.text}. Its checkpoints wait until that is mended.")
         super()._on_unreachable(death)
 
-    def _move(self) -> None:
+    def _continue_move(self) -> None:
         """If its worker is leaving: collect the state, and then let the old incarnation go."""
         calls, view, hand_over = self.calls, self.view, self._hand_over
         if not view.moving or (hand_over is not None and not hand_over._done):
             return
         if self._drain_until is None:  # a caller that is paused would never report `Drained`
             self._drain_until = monotonic() + LEAVING / 2
-            self.loop.later(LEAVING / 2, self._move)
-        if hand_over is not None or not self._building._number or self.is_finished:
+            self.loop.later(LEAVING / 2, self._continue_move)
+        if hand_over is not None or not self._construction._number or self.is_finished:
             self.client.master.send(Vacate(self.id, view.incarnation))
         elif calls.channel is not None and (view.drained or monotonic() >= self._drain_until):
             self._hand_over = Future(calls, "checkpoint", None)
@@ -139,7 +148,7 @@ class OwnerLink(Link):
             future._failure.read = True
             self._hand_over = None  # the channel broke, so the next one asks again
         else:
-            self._move()
+            self._continue_move()
 
     # Waiting for a slot.
 
@@ -156,18 +165,18 @@ class OwnerLink(Link):
             if view.phase is not Phase.DEAD:
                 self.client.worker_link(view.host)  # for the actor's output
         elif not self._placement_timers:
-            self._placement_timers.append(self.loop.later(1, self._say_why_waiting))
+            self._placement_timers.append(self.loop.later(1, self._warn_unplaced))
             if (limit := self.client.session_info.placement_timeout) is not None:
-                self._placement_timers.append(self.loop.later(limit, self._stop_waiting_for_a_slot))
+                self._placement_timers.append(self.loop.later(limit, self._on_placement_timeout))
         super().update(view)
 
-    def _say_why_waiting(self) -> None:
+    def _warn_unplaced(self) -> None:
         self.warn(
             f"{self.class_name} is waiting for {self.view.waits_for}. It starts when a worker "
             "joins (`xrl connect`) or has room. Or lower n_cpu: for make_vec, in actor_options."
         )
 
-    def _stop_waiting_for_a_slot(self) -> None:
+    def _on_placement_timeout(self) -> None:
         message = (
             f"{self.label} waited {self.client.session_info.placement_timeout:g} s for "
             f"{self.view.waits_for}. Close other actors, lower n_cpu, add a worker with "

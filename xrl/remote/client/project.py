@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 
 from xrl.remote.client.ignore_rules import compiled_part, is_extension, walk
 from xrl.remote.exceptions import ResourceError
-from xrl.remote.program.modules import is_installed, own_modules, place_of
+from xrl.remote.program.modules import is_installed, location_of, own_modules
 from xrl.remote.program.state import ProgramState
 from xrl.remote.protocol import snapshot
 from xrl.remote.settings import format_size
@@ -55,12 +55,12 @@ def find_package(name: str) -> str:
         spec = None
     if spec is None or not (spec.has_location or spec.submodule_search_locations):
         raise ValueError(f"modules: {name!r} is not a package that is installed here as files.")
-    if compiled := compiled_part(place_of(spec)):
+    if compiled := compiled_part(location_of(spec)):
         raise ValueError(
             f"modules: {name!r} has compiled parts, such as {compiled}, so it cannot be shipped. "
             "Install it on every host."
         )
-    return place_of(spec)
+    return location_of(spec)
 
 
 def _metadata_files(package: str) -> Iterator[str]:
@@ -109,14 +109,16 @@ class Project:
         self._import_path: list[str] = []
         self._walked: dict[str, list[str]] = {}
         #: For each root, the times of its folders that hold code, and its folders with none below.
-        self._layouts: dict[str, tuple[dict[str, int], set[str]]] = {}
+        self._folder_times: dict[str, tuple[dict[str, int], set[str]]] = {}
         self._compiled: set[str] = set()
         self._seen_modules: dict[str, ModuleSpec] = {}
         self._packed: Descriptor | None = None
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-        home = os.path.dirname(os.path.abspath(script))
-        self._home = home if os.path.isfile(script) and not is_installed(home) else os.getcwd()
-        found = self._python_files(self._home)
+        folder = os.path.dirname(os.path.abspath(script))
+        self._script_folder = (
+            folder if os.path.isfile(script) and not is_installed(folder) else os.getcwd()
+        )
+        found = self._python_files(self._script_folder)
         for name in set(_editable_names()):
             with suppress(ImportError, ValueError):
                 found += self._outside_module(name, importlib.util.find_spec(name))
@@ -135,10 +137,10 @@ class Project:
 
     def add_packages(self, names: Iterable[str]) -> None:
         for name in names:
-            place = find_package(name)
-            self.declare([place, *_metadata_files(name)])
-            self._modules[name] = place
-            if (parent := os.path.dirname(place)) not in self._import_path:
+            location = find_package(name)
+            self.declare([location, *_metadata_files(name)])
+            self._modules[name] = location
+            if (parent := os.path.dirname(location)) not in self._import_path:
                 self._import_path.append(parent)  # for its metadata
 
     def ship(self, state: ProgramState) -> tuple[ProgramState, Descriptor]:
@@ -156,7 +158,7 @@ class Project:
     def _new_files(self) -> list[str]:
         """Those that have appeared beside known code, as they do while a notebook runs."""
         found: list[str] = []
-        for root, (times, without_code) in list(self._layouts.items()):
+        for root, (times, without_code) in list(self._folder_times.items()):
             if any(_modified(folder) != time for folder, time in times.items()):
                 found += self._search(root, without_code)
         return found
@@ -198,16 +200,21 @@ class Project:
                 self._files[path], self._packed = (executable, data), None
 
     def _outside_module(self, name: str, spec: ModuleSpec | None) -> list[str]:
-        place = (
-            place_of(spec)
+        location = (
+            location_of(spec)
             if spec and (spec.has_location or spec.submodule_search_locations)
             else ""
         )
-        if not name.isidentifier() or not place or not os.path.exists(place) or is_installed(place):
+        if (
+            not name.isidentifier()
+            or not location
+            or not os.path.exists(location)
+            or is_installed(location)
+        ):
             return []
-        files = [path for path in self._python_files(place) if path.endswith(".py")]
+        files = [path for path in self._python_files(location) if path.endswith(".py")]
         if files:
-            self._modules[name] = place
+            self._modules[name] = location
         return files
 
     def _is_compiled(self, path: str) -> bool:
@@ -229,8 +236,8 @@ class Project:
                 leads_to_code.add(folder)
                 folder = os.path.dirname(folder)
         times = {folder: _modified(folder) for folder in leads_to_code}
-        self._layouts[root] = times, skipped | listed.keys() - leads_to_code
-        if root != self._home:
+        self._folder_times[root] = times, skipped | listed.keys() - leads_to_code
+        if root != self._script_folder:
             # Half of a library with compiled parts would only hide the worker's whole copy.
             for path in files:
                 if is_extension(path):

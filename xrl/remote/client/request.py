@@ -37,23 +37,23 @@ def pack(
     else:
         if not kwargs and type(target) is str:
             return Request(pickle.dumps((target, args, kwargs, None), 5))
-    places: list[int | str] = []  # where each blob's value goes: an index, or a keyword
+    ref_positions: list[int | str] = []  # where each blob's value goes: an index, or a keyword
     blobs: list[Descriptor] = []
     if Ref in map(type, args) or (kwargs and Ref in map(type, kwargs.values())):
 
-        def swap(place: int | str, value: Any) -> Any:
+        def swap(position: int | str, value: Any) -> Any:
             if type(value) is not Ref:
                 return value
             if value._blob is None or len(blobs) == MAX_BLOBS - 1:  # one is for the snapshot
                 return _ByValue(value)
-            places.append(place)
+            ref_positions.append(position)
             blobs.append(value._blob)
             return None
 
         args = [swap(index, value) for index, value in enumerate(args)]
         kwargs = {key: swap(key, value) for key, value in kwargs.items()}
     try:
-        return Request(*dumps((target, args, kwargs, places)), blobs)
+        return Request(*dumps((target, args, kwargs, ref_positions)), blobs)
     except TimeoutError:  # a watchdog's signal handler raised it
         raise
     except Exception as error:

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from xrl.remote.client.client import Client
     from xrl.remote.client.inline import InlineClient
 
-Backend: TypeAlias = "Client | InlineClient"
+AnyClient: TypeAlias = "Client | InlineClient"
 _PATH = (str, bytes, os.PathLike)
 
 _lock = threading.RLock()
-_client: "Backend | None" = None
+_client: "AnyClient | None" = None
 _forked_from: "list[Client]" = []  # kept for ever, so that none of their finalizers runs here
 
 
@@ -48,10 +48,10 @@ class Connection:
         return f"<xrl connection to {_describe(self.address)}>"
 
 
-_connections: "WeakKeyDictionary[Backend, Connection]" = WeakKeyDictionary()
+_connections: "WeakKeyDictionary[AnyClient, Connection]" = WeakKeyDictionary()
 
 
-def _connection_of(client: Backend) -> Connection:
+def _connection_of(client: AnyClient) -> Connection:
     return _connections.setdefault(client, Connection(client.address))
 
 
@@ -133,7 +133,7 @@ def connect(
                     f"This process is already connected to {_describe(_client.address)}. "
                     f"To use {_describe(wanted or '')}, call xrl.disconnect() first."
                 )
-            _client.amend(files, packages, cpu_num)
+            _client.reconfigure(files, packages, cpu_num)
             if _client.address != INLINE:
                 client: Any = _client
                 _publish(client, extended(client.session_info))
@@ -187,7 +187,7 @@ def _pickle_setup(setup: object) -> bytes:
         raise TypeError(f"setup must be a function that takes no arguments, not {setup!r}.")
     _send_spawned_script_by_value()
     try:
-        return codec.dumps_whole(setup)
+        return codec.dumps_in_band(setup)
     except Exception as error:
         raise pickle_diagnosis.explain("setup", [("setup", setup)], error) from None
 
@@ -253,7 +253,7 @@ def _open(info: SessionInfo, cpus: int = 0) -> "Client":
     return client
 
 
-def current(address: str | None = None) -> Backend:
+def current(address: str | None = None) -> AnyClient:
     """This process's client. If there is none, connect: to `address`, if a handle came from one."""
     global _client
     if (client := _client) is not None:
@@ -274,7 +274,7 @@ def current(address: str | None = None) -> Backend:
         return current()
 
 
-def existing() -> "Backend | None":
+def existing() -> "AnyClient | None":
     """This process's client, if it has one. An actor always has."""
     return current() if job_context.job else _client
 

@@ -91,21 +91,21 @@ def _source_to_wait_on(pending: Iterable[Future[T]], missing: int) -> FutureSour
 @contextmanager
 def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
     arrived: deque[Future[T]] = deque()
-    note, listened = arrived.append, []
+    on_done, listened = arrived.append, []
     try:
         for future in futures:
             if future._done:
-                note(future)
+                on_done(future)
                 continue
             with future._source.lock:
-                future._listen(note)
+                future._listen(on_done)
                 listened.append((future._source, future._listeners or []))
         yield arrived
     finally:
         for source, listeners in listened:
             with source.lock:
-                if note in listeners:
-                    listeners.remove(note)
+                if on_done in listeners:
+                    listeners.remove(on_done)
 
 
 def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[Any]]:

@@ -14,9 +14,9 @@ from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
-_Then = Callable[[WorkerAddress, str], None]
+_UploadCallback = Callable[[WorkerAddress, str], None]
 #: Less than a closing client waits for its flush to come back.
-_FLUSH_PATIENCE = 0.15
+_FLUSH_TIMEOUT = 0.15
 
 
 class WorkerLink:
@@ -31,44 +31,46 @@ class WorkerLink:
         on_break: Callable[[], object],
     ) -> None:
         self._loop, self.channel, self._worker = loop, channel, worker
-        self._printing, self._tell_client = printing, on_break
+        self._printing, self._report_break = printing, on_break
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
         self.flushing = False
         self._parting = ""
         self._stored: set[bytes] = set()
-        self._uploads: dict[bytes, tuple[Descriptor, list[_Then]]] = {}
+        self._uploads: dict[bytes, tuple[Descriptor, list[_UploadCallback]]] = {}
 
-    def has(self, blobs: Sequence[Descriptor], then: _Then) -> bool:
+    def has(self, blobs: Sequence[Descriptor], callback: _UploadCallback) -> bool:
         """Whether the worker has all `blobs`. If not, `then(host, trouble)` follows each one."""
         missing = [blob for blob in blobs if blob.key not in self._stored]
         for blob in missing:
             if blob.key not in self._uploads:
                 self._uploads[blob.key] = blob, []
                 worker_messages.send(self.channel, worker_messages.Offer(blob.key))
-            if then not in self._uploads[blob.key][1]:
-                self._uploads[blob.key][1].append(then)
+            if callback not in self._uploads[blob.key][1]:
+                self._uploads[blob.key][1].append(callback)
         return not missing
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        note, loop = worker_messages.read(body), self._loop
-        if isinstance(note, worker_messages.Want):
-            parts = memory.open_blob(self._uploads[note.key][0])
-            worker_messages.send(self.channel, worker_messages.Upload(note.key), parts)
-        elif isinstance(note, worker_messages.Stored):
-            blob, waiting = self._uploads.pop(note.key)
-            if not note.trouble:
-                self._stored.add(note.key)
-                weakref.finalize(blob, loop.soon, partial(self._drop, note.key)).atexit = False
-            trouble = note.trouble and f"its worker could not store a value: {note.trouble}"
-            if note.is_shortage:
-                trouble = Shortage(f"could not be sent a value, because its worker {note.trouble}")
-            for then in waiting:
-                then(self._worker, trouble)
-        elif isinstance(note, worker_messages.Output):
-            self._printing.post(partial(self._show, note))
-        elif isinstance(note, worker_messages.DisconnectWarning):
-            self._parting = note.text
-        elif isinstance(note, worker_messages.Flush):
+        message, loop = worker_messages.read(body), self._loop
+        if isinstance(message, worker_messages.Want):
+            parts = memory.open_blob(self._uploads[message.key][0])
+            worker_messages.send(self.channel, worker_messages.Upload(message.key), parts)
+        elif isinstance(message, worker_messages.Stored):
+            blob, waiting = self._uploads.pop(message.key)
+            if not message.trouble:
+                self._stored.add(message.key)
+                weakref.finalize(blob, loop.soon, partial(self._drop, message.key)).atexit = False
+            trouble = message.trouble and f"its worker could not store a value: {message.trouble}"
+            if message.is_shortage:
+                trouble = Shortage(
+                    f"could not be sent a value, because its worker {message.trouble}"
+                )
+            for callback in waiting:
+                callback(self._worker, trouble)
+        elif isinstance(message, worker_messages.Output):
+            self._printing.post(partial(self._show, message))
+        elif isinstance(message, worker_messages.DisconnectWarning):
+            self._parting = message.text
+        elif isinstance(message, worker_messages.Flush):
             self.flushing = False
             self._show_parting()
 
@@ -89,13 +91,13 @@ class WorkerLink:
     def flush(self) -> None:
         self.flushing = not self.channel.closed
         worker_messages.send(self.channel, worker_messages.Flush())
-        self._loop.later(_FLUSH_PATIENCE, self._show_parting)
+        self._loop.later(_FLUSH_TIMEOUT, self._show_parting)
 
     def _on_break(self, reason: str) -> None:
         self.flushing = False
         self._show_parting()
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
-            for then in waiting:
-                then(self._worker, reason)
-        self._tell_client()
+            for callback in waiting:
+                callback(self._worker, reason)
+        self._report_break()

@@ -26,7 +26,7 @@ _NOT_STORED = (
 )
 
 
-class _Request(NamedTuple):
+class _PendingSave(NamedTuple):
     """A caller's request to save, until the owner holds the state with this number."""
 
     call: Call
@@ -47,8 +47,8 @@ class Checkpointer:
         self._liveness = job.setup.network.liveness if job.setup.network else LIVENESS
         self._owner: Channel | None = None
         self._taken = self._stored = 0
-        self._requests: list[_Request] = []
-        self._is_queued = self._is_watching = self._has_complained = False
+        self._pending: list[_PendingSave] = []
+        self._is_queued = self._is_watching = self._has_warned = False
 
     def start(self) -> None:
         if self._spec.checkpoint_every:
@@ -65,41 +65,41 @@ class Checkpointer:
         has_reconnected = channel is not self._owner
         if has_reconnected and self._owner is not None:
             # A receipt that was held up on it would otherwise make it the owner's channel again.
-            self._owner.broke("the owner has opened another channel")
+            self._owner.fail("the owner has opened another channel")
         self._owner, self._stored = channel, stored
-        while self._requests and self._requests[0].state <= stored:
-            self._answer(request := self._requests.pop(0), request.reply)
+        while self._pending and self._pending[0].state <= stored:
+            self._answer(request := self._pending.pop(0), request.reply)
         if has_reconnected and stored < self._taken:
             self._queue_save()
 
     def on_saved(self, call: Call, reply: Reply) -> None:
         """A save has run, for a caller or, if `call` has none, for ourselves."""
-        self.stale, request = False, _Request(call, reply, self._taken, monotonic())
+        self.stale, request = False, _PendingSave(call, reply, self._taken, monotonic())
         if call.caller is None:
             self._is_queued = False
             if reply.kind == kinds.ERROR:
-                self._fail_requests(reply, made_before=monotonic())
-            self._complain(
+                self._fail_pending(reply, made_before=monotonic())
+            self._warn_once(
                 reply.kind == kinds.ERROR
                 and f"checkpoint_every: {error_report.read(reply.body).summary}"
             )
         elif reply.kind == kinds.ERROR or self._stored >= self._taken:
             self._answer(request, reply)
         elif not self._spec.max_restarts:
-            self._complain("xrl.checkpoint has no effect on an actor without max_restarts.")
+            self._warn_once("xrl.checkpoint has no effect on an actor without max_restarts.")
             self._answer(request, reply)
         else:
-            self._requests.append(request)
+            self._pending.append(request)
             if not self._is_watching:
                 self._watch_owner()
 
-    def _answer(self, request: _Request, reply: Reply) -> None:
+    def _answer(self, request: _PendingSave, reply: Reply) -> None:
         request.call.caller.send(reply.kind, request.call.number, reply.body, reply.buffers)
 
-    def _complain(self, text: str | bool) -> None:
-        if text and not self._has_complained:
+    def _warn_once(self, text: str | bool) -> None:
+        if text and not self._has_warned:
             print(text, file=sys.stderr)
-        self._has_complained = bool(text)
+        self._has_warned = bool(text)
 
     def _watch_owner(self) -> None:
         """An owner that is busy or paused is waited for. One that is out of reach is not."""
@@ -107,14 +107,14 @@ class Checkpointer:
             self._owner.probe()
         if self._owner is None or self._owner.closed:
             error = Reply(kinds.ERROR, error_report.pack(ClusterConnectionError(_NOT_STORED)))
-            self._fail_requests(error, made_before=monotonic() - 0.85 * self._liveness)
-        self._is_watching = bool(self._requests)
+            self._fail_pending(error, made_before=monotonic() - 0.85 * self._liveness)
+        self._is_watching = bool(self._pending)
         if self._is_watching:
             self._loop.later(self._liveness / 20, self._watch_owner)
 
-    def _fail_requests(self, error: Reply, made_before: float) -> None:
-        while self._requests and self._requests[0].made_at <= made_before:
-            self._answer(self._requests.pop(0), error)
+    def _fail_pending(self, error: Reply, made_before: float) -> None:
+        while self._pending and self._pending[0].made_at <= made_before:
+            self._answer(self._pending.pop(0), error)
 
     def _on_timer(self) -> None:
         # States would pile up for a paused owner, so each waits for the receipt of the last.

@@ -23,16 +23,16 @@ from xrl.remote.transport.spin import Poller
 
 #: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
 #: for a slower actor. Past it, a wake-up of some 50 µs adds a twentieth at most to the wait.
-PATIENCE = 0.001
+SPIN_TIME = 0.001
 _NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 
 
 class _Lane:
     def __init__(self, key: bytes, name: str, function: Any, file: Descriptor) -> None:
         self.key, self.call = key, Call(None, kinds.CALL, target=name, function=function)
-        self.sock = unix_channel.keep_from_forks(socket.socket(fileno=os.dup(file.fd)))
+        self.sock = unix_channel.close_on_fork(socket.socket(fileno=os.dup(file.fd)))
         self.sock.setblocking(True)
-        self.poller = Poller(PATIENCE)
+        self.poller = Poller(SPIN_TIME)
         self.poller.epoll.register(self.sock, files.READABLE)
         self.latest = Reply(RESULT, pickle.dumps(None))
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from xrl.remote import actor_host, job_context
-from xrl.remote.job.lanes import PATIENCE
+from xrl.remote.job.lanes import SPIN_TIME
 from xrl.remote.job.server import Server
 from xrl.remote.protocol import job_stats, worker_messages
 from xrl.remote.protocol.master_messages import Cause, Death
@@ -30,7 +30,7 @@ CONTROL = 3
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
-class _WorkerLine:
+class _WorkerChannel:
     def __init__(self, loop: EventLoop) -> None:
         os.set_inheritable(CONTROL, False)
         self.setup: worker_messages.Setup | None = None
@@ -44,20 +44,20 @@ class _WorkerLine:
     def _on_message(
         self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
     ) -> None:
-        note = worker_messages.read(body)
-        if isinstance(note, worker_messages.Setup):
-            self.setup, actor_host.page = note, job_stats.open_page(blobs[0])
-        elif isinstance(note, worker_messages.Quit):
+        message = worker_messages.read(body)
+        if isinstance(message, worker_messages.Setup):
+            self.setup, actor_host.page = message, job_stats.open_page(blobs[0])
+        elif isinstance(message, worker_messages.Quit):
             self.quit = True
-        elif isinstance(note, worker_messages.Fetch):
-            self._fetched[note.key] = blobs
+        elif isinstance(message, worker_messages.Fetch):
+            self._fetched[message.key] = blobs
 
-    def tell(self, note: worker_messages.WorkerMessage) -> None:
+    def send(self, message: worker_messages.WorkerMessage) -> None:
         with self._loop.lock:
-            worker_messages.send(self._channel, note)
+            worker_messages.send(self._channel, message)
 
     def fetch(self, key: bytes) -> Descriptor:
-        self.tell(worker_messages.Fetch(key))
+        self.send(worker_messages.Fetch(key))
         self._loop.wait(lambda: key in self._fetched)
         blobs = self._fetched.pop(key)
         if not blobs:
@@ -75,8 +75,8 @@ def main(forked: bool = False) -> NoReturn:
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
     faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
-    loop, pid = EventLoop(PATIENCE), os.getpid()
-    worker = _WorkerLine(loop)
+    loop, pid = EventLoop(SPIN_TIME), os.getpid()
+    worker = _WorkerChannel(loop)
     loop.wait(lambda: worker.setup)
     try:
         _run(loop, worker, forked)
@@ -85,7 +85,7 @@ def main(forked: bool = False) -> NoReturn:
             code = error.code if isinstance(error, SystemExit) else 1
             os._exit(code if isinstance(code, int) else int(code is not None))
         if isinstance(error, SystemExit):
-            worker.tell(
+            worker.send(
                 worker_messages.Quitting(
                     Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
                 )
@@ -97,11 +97,11 @@ def main(forked: bool = False) -> NoReturn:
                 error, worker.setup.temporary_folder if worker.setup else ""
             ):
                 death = Death(str(lack), Cause.SHORTAGE)
-            worker.tell(worker_messages.Quitting(death))
-    _leave(loop)
+            worker.send(worker_messages.Quitting(death))
+    _exit(loop)
 
 
-def _run(loop: EventLoop, worker: _WorkerLine, forked: bool) -> None:
+def _run(loop: EventLoop, worker: _WorkerChannel, forked: bool) -> None:
     setup = worker.setup
     if setup is None:
         raise RuntimeError("the worker sent no settings")
@@ -116,7 +116,7 @@ def _run(loop: EventLoop, worker: _WorkerLine, forked: bool) -> None:
     sys.breakpointhook = _refuse_breakpoint
     server = Server(info, worker.fetch)
     own, _ = routes.serve(loop, job.key, setup.socket, setup.network, server.accept)
-    worker.tell(worker_messages.Listening(own))
+    worker.send(worker_messages.Listening(own))
     loop.start_background()
     server.run(lambda: worker.quit)
 
@@ -143,7 +143,7 @@ def _set_up_after_fork(threads: int) -> None:
             torch.set_num_threads(threads)
 
 
-def _leave(loop: EventLoop) -> NoReturn:
+def _exit(loop: EventLoop) -> NoReturn:
     """Run the user's finalizers, but skip the interpreter's own slow teardown."""
     gc.collect()
     atexit._run_exitfuncs()

@@ -11,7 +11,7 @@ from xrl.remote.exceptions import ResourceError
 from xrl.remote.job.checkpointer import Checkpointer
 from xrl.remote.job.lanes import Lanes
 from xrl.remote.job_context import JobInfo
-from xrl.remote.program.adopt import adopt
+from xrl.remote.program.adopt import apply
 from xrl.remote.program.state import ProgramState
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import snapshot
@@ -141,7 +141,7 @@ class Server:
         call.kind = kinds.CREATE
         try:
             self._checkpointer.program, call.body = codec.loads(call.body)
-            self._adopt(codec.loads(self._checkpointer.program), call)
+            self._apply_program(codec.loads(self._checkpointer.program), call)
         except Exception as error:
             reply = error_reply(error)
         else:
@@ -154,7 +154,7 @@ class Server:
             call.caller.send(reply.kind, call.number, reply.body, reply.buffers)
         return reply.kind == kinds.RESULT
 
-    def _adopt(self, program: ProgramState, call: Call) -> None:
+    def _apply_program(self, program: ProgramState, call: Call) -> None:
         """Take on the creator's state. A snapshot, if there is one, is the last blob."""
         job, spec = self._job, self._job.spec
         if program.shipped:
@@ -176,4 +176,4 @@ class Server:
             settings.PARENT_VARIABLE,
             settings.WORKER_VARIABLE,
         )
-        adopt(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})
+        apply(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})

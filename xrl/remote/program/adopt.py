@@ -13,7 +13,7 @@ from xrl.remote.protocol import snapshot
 from xrl.remote.serialize import codec
 
 
-def adopt(state: ProgramState, root: str, own_variables: Collection[str]) -> None:
+def apply(state: ProgramState, root: str, own_variables: Collection[str]) -> None:
     """`root` is where the snapshot is, if there is one. `own_variables` keep their values."""
 
     def here(path: str) -> str:
@@ -26,15 +26,17 @@ def adopt(state: ProgramState, root: str, own_variables: Collection[str]) -> Non
     os.chdir(here(state.cwd))
     sys.argv = state.argv  # a module may parse flags as it loads
     sys.path[:] = dict.fromkeys([*map(here, state.import_path), *sys.path])
-    places = {name: here(place) for name, place in state.modules.items()}
+    locations = {name: here(location) for name, location in state.modules.items()}
     # A library with compiled parts is not shipped, and the host's own copy must not be hidden.
-    modules.find_at({name: place for name, place in places.items() if os.path.exists(place)})
+    modules.find_at(
+        {name: location for name, location in locations.items() if os.path.exists(location)}
+    )
     sys.modules["__main__"] = script = ModuleType("__main__")
     vars(script)["__getattr__"] = _from_script
     for name, lines in state.sources.items():
         linecache.cache[name] = 0, None, lines, name  # with no time, it is never read from disk
-    log_levels.adopt(state.log_levels)
-    gym_ids.adopt(state.gym_ids)
+    log_levels.apply(state.log_levels)
+    gym_ids.apply(state.gym_ids)
     if state.setup:
         codec.loads(state.setup)()
 

@@ -35,7 +35,7 @@ def capture(script: dict[str, list[str]], setup: bytes, with_environ: bool) -> P
     )
 
 
-def pass_on(state: ProgramState, inherited: ProgramState, root: str) -> ProgramState:
+def with_original_paths(state: ProgramState, inherited: ProgramState, root: str) -> ProgramState:
     """For an actor that runs in a snapshot at `root`: name its paths as the first client did."""
 
     def is_shipped(path: str) -> bool:
@@ -44,7 +44,9 @@ def pass_on(state: ProgramState, inherited: ProgramState, root: str) -> ProgramS
     def original(path: str) -> str:
         return path[len(root) :] or "/" if is_shipped(path) else path
 
-    own = {name: original(place) for name, place in state.modules.items() if is_shipped(place)}
+    own = {
+        name: original(location) for name, location in state.modules.items() if is_shipped(location)
+    }
     return state._replace(
         shipped=True,
         cwd=original(state.cwd),

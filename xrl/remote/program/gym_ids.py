@@ -31,7 +31,7 @@ def _pickle(spec: Any) -> bytes:
     for field in ("entry_point", "vector_entry_point"):
         if isinstance(entry := getattr(spec, field), str) and entry.startswith("__main__:"):
             spec = dataclasses.replace(spec, **{field: load_env_creator(entry)})
-    return codec.dumps_whole(spec)
+    return codec.dumps_in_band(spec)
 
 
 @functools.cache
@@ -64,7 +64,7 @@ class _Registry(dict[str, Any]):
             super().__setitem__(name, spec)
 
 
-def adopt(specs: list[PackedSpec]) -> None:
+def apply(specs: list[PackedSpec]) -> None:
     if not specs:
         return
     try:

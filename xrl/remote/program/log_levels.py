@@ -26,13 +26,13 @@ def capture() -> Levels:
             if taken := [
                 h.level
                 for h in logger.handlers
-                if not getattr(h, "is_fallback", False) and type(h) is not logging.NullHandler
+                if not getattr(h, "is_xrl_default", False) and type(h) is not logging.NullHandler
             ]:
                 levels.handlers[name] = min(taken)
     return levels
 
 
-def adopt(levels: Levels) -> None:
+def apply(levels: Levels) -> None:
     """No handler is added, because `logging.basicConfig` in the actor would then do nothing."""
     if not any(levels):
         return

@@ -13,7 +13,7 @@ import xrl
 
 _ENTRY_SCRIPT = ("__main__", "__mp_main__")
 #: The loaded modules that are not the program's own. With torch there are thousands.
-_others: set[str] = set(_ENTRY_SCRIPT)
+_foreign: set[str] = set(_ENTRY_SCRIPT)
 
 
 def is_installed(path: str) -> bool:
@@ -36,7 +36,7 @@ def own_modules() -> dict[str, ModuleSpec]:
     with `exec`, or one with a dotted name and no package above it.
     """
     found, loaded = {}, sys.modules.copy()
-    for name in sorted(loaded.keys() - _others):
+    for name in sorted(loaded.keys() - _foreign):
         module = loaded[name]
         # Not by `vars` or `isinstance`: touching a lazy module would load it.
         is_module = issubclass(type(module), ModuleType)
@@ -50,7 +50,7 @@ def own_modules() -> dict[str, ModuleSpec]:
                 cloudpickle.register_pickle_by_value(module)
         elif members.get("__name__") == name and _was_made_by_exec(name, members):
             cloudpickle.register_pickle_by_value(module)
-        _others.add(name)
+        _foreign.add(name)
     return found
 
 
@@ -59,7 +59,7 @@ def _was_made_by_exec(name: str, members: dict[str, object]) -> bool:
     return "__builtins__" in members and not is_imported and name.isidentifier()
 
 
-def place_of(spec: ModuleSpec) -> str:
+def location_of(spec: ModuleSpec) -> str:
     """A package's folder, or a module's file."""
     return os.path.abspath(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
 
@@ -73,28 +73,28 @@ def importing_frame() -> FrameType | None:
 
 
 class _Finder:
-    def __init__(self, places: dict[str, str]) -> None:
-        self._places = places
+    def __init__(self, locations: dict[str, str]) -> None:
+        self._locations = locations
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        place = self._places.get(name)
-        if place is None:
+        location = self._locations.get(name)
+        if location is None:
             return None
-        file = os.path.join(place, "__init__.py") if os.path.isdir(place) else place
+        file = os.path.join(location, "__init__.py") if os.path.isdir(location) else location
         if os.path.isfile(file):
             return importlib.util.spec_from_file_location(name, file)
-        if place and file == place:  # it was not shipped, or has been deleted
+        if location and file == location:  # it was not shipped, or has been deleted
             return None
         spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [place] if place else []
+        spec.submodule_search_locations = [location] if location else []
         return spec
 
 
-def find_at(places: dict[str, str]) -> None:
+def find_at(locations: dict[str, str]) -> None:
     """From now on, import these modules from these files or folders."""
-    sys.meta_path.insert(0, _Finder(places))
+    sys.meta_path.insert(0, _Finder(locations))
     # A package with no `__init__.py` is not listed, and the import path may not lead to it.
-    parents = {name[:i] for name in places for i, letter in enumerate(name) if letter == "."}
-    sys.meta_path.append(_Finder(dict.fromkeys(parents - places.keys(), "")))
+    parents = {name[:i] for name in locations for i, letter in enumerate(name) if letter == "."}
+    sys.meta_path.append(_Finder(dict.fromkeys(parents - locations.keys(), "")))

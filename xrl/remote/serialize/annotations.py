@@ -65,13 +65,13 @@ def _reduce_forward_ref(reference: Any) -> Any:
     return functools.partial(_lib.ForwardRef, module=reference.__forward_module__), (text,)
 
 
-def _goes_by_name(thing: Any) -> bool:
+def _is_importable(thing: Any) -> bool:
     home = thing.__module__
     return home != "__main__" and getattr(sys.modules.get(home), thing.__name__, None) is thing
 
 
 def _reduce_parameter(parameter: Any) -> Any:
-    return NotImplemented if _goes_by_name(parameter) else (type(parameter), (parameter.__name__,))
+    return NotImplemented if _is_importable(parameter) else (type(parameter), (parameter.__name__,))
 
 
 def _reduce_type_var(variable: Any) -> Any:
@@ -83,7 +83,7 @@ def _reduce_type_var(variable: Any) -> Any:
 
 
 def _reduce_alias(alias: Any) -> Any:
-    if _goes_by_name(alias):
+    if _is_importable(alias):
         return NotImplemented
     try:
         value = alias.__value__

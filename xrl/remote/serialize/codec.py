@@ -21,7 +21,7 @@ _OUT_OF_BAND = 16 << 10
 Pickled = tuple[bytes, Sequence[Bytes]]
 
 # Classes that travel by value: those this process has, and their pickles.
-_installed: "weakref.WeakSet[type]" = weakref.WeakSet()
+_filled: "weakref.WeakSet[type]" = weakref.WeakSet()
 _definitions: "weakref.WeakKeyDictionary[type, bytes]" = weakref.WeakKeyDictionary()
 #: The script's classes and functions that have arrived here, by their names in the script.
 script_names: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
@@ -43,9 +43,9 @@ def _fill_and_name(fill: Callable[[Any, Any], object], obj: Any, state: Any) -> 
 
 def _fill_class_once(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
     # cloudpickle would reset the attributes and globals of a class each time that it arrives.
-    if cls not in _installed:
+    if cls not in _filled:
         fill(cls, state)
-        _installed.add(cls)  # only now, or another thread could use it half filled
+        _filled.add(cls)  # only now, or another thread could use it half filled
 
 
 @functools.lru_cache(maxsize=1024)
@@ -130,11 +130,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if annotations.ARE_DEFERRED:
             annotations.keep_in_class(cls, reduced[2][0])
         reduced[2][0]["__qualname__"] = cls.__qualname__  # cloudpickle drops it
-        _installed.add(cls)
+        _filled.add(cls)
         if not self._reuse_classes:
             return (*reduced[:5], functools.partial(_fill_class_once, reduced[5]))
         # Pickling a class takes a hundred times longer than pickling an instance.
-        _definitions[cls] = dumps_whole(cls)
+        _definitions[cls] = dumps_in_band(cls)
         return _load_class, (_definitions[cls],)
 
 
@@ -158,24 +158,24 @@ def dumps(value: Any) -> Pickled:
     return pickled
 
 
-def dumps_afresh(value: Any, is_state: bool = False) -> Pickled:
+def dumps_uncached(value: Any, is_state: bool = False) -> Pickled:
     """For a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
     return (_StatePickler if is_state else _Pickler)(reuse_classes=False).run(value)
 
 
-def dumps_whole(value: Any) -> bytes:
+def dumps_in_band(value: Any) -> bytes:
     """One pickle, with no buffers beside it, and with classes as they are now."""
     return _Pickler(reuse_classes=False, in_band=True).run(value)[0]
 
 
-def can_dump(value: Any, taking_for_granted: Collection[Any]) -> bool:
+def can_dump(value: Any, skipping: Collection[Any]) -> bool:
     """Whether `value` can be pickled, apart from its references to some other objects."""
     if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
         return True
     # A reused class is pickled on its own, where nothing is taken for granted.
-    pickler = _Pickler(reuse_classes=not any(isinstance(o, type) for o in taking_for_granted))
-    pickler.memo = {id(known): (index, known) for index, known in enumerate(taking_for_granted)}
+    pickler = _Pickler(reuse_classes=not any(isinstance(o, type) for o in skipping))
+    pickler.memo = {id(known): (index, known) for index, known in enumerate(skipping)}
     try:
         pickler.dump(value)
     except Exception:

@@ -18,7 +18,7 @@ NO_TERMINAL = (
 )
 
 
-class Report(NamedTuple):
+class ErrorReport(NamedTuple):
     """The text is apart from the exception, so it arrives even if the exception cannot."""
 
     summary: str
@@ -54,14 +54,14 @@ def pack(
     return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress, missing))
 
 
-class _StandIn:
+class _PicklableError:
     """Unpickles as an exception of the same type, with text for the fields that cannot travel."""
 
     def __init__(self, error: BaseException) -> None:
         self._error = error
 
     def __reduce__(self) -> Any:
-        arguments, fields = reducers.take_apart(self._error)
+        arguments, fields = reducers.exception_parts(self._error)
         fields = {name: _or_text(value) for name, value in fields.items()}
         return reducers.reduce_parts(type(self._error), tuple(map(_or_text, arguments)), fields)
 
@@ -70,7 +70,7 @@ def _pickle_what_can_be(error: BaseException) -> codec.Pickled:
     with suppress(Exception):
         return _dump_and_check(error)
     with suppress(Exception):
-        return codec.dumps(_StandIn(error))
+        return codec.dumps(_PicklableError(error))
     return b"", ()
 
 
@@ -89,11 +89,11 @@ def _or_text(value: Any) -> Any:
     return value
 
 
-def read(body: Bytes) -> Report:
-    return Report(*pickle.loads(body))
+def read(body: Bytes) -> ErrorReport:
+    return ErrorReport(*pickle.loads(body))
 
 
-def rebuild(report: Report, where: str) -> RemoteError:
+def rebuild(report: ErrorReport, where: str) -> RemoteError:
     try:
         cause = codec.loads(report.pickled, copy.deepcopy(report.buffers))
     except Exception:
@@ -111,18 +111,18 @@ def _combine(cause: Any, message: str, trace: str) -> RemoteError:
     # A StopIteration would silently cut short the `map` that made the call.
     if isinstance(cause, Exception) and not isinstance(cause, (StopIteration, StopAsyncIteration)):
         with suppress(Exception):  # some types cannot be subclassed
-            arguments, fields = reducers.take_apart(cause)
-            both = reducers.blank_exception(_both(type(cause)), arguments)  # type: ignore[arg-type]
-            reducers.set_fields(both, fields)
-            if isinstance(both, SyntaxError):  # Python prints this field, and not str(error)
-                reducers.set_fields(both, {"msg": message})
-            error = both
+            arguments, fields = reducers.exception_parts(cause)
+            combined = reducers.blank_exception(_combined_class(type(cause)), arguments)  # type: ignore[arg-type]
+            reducers.set_fields(combined, fields)
+            if isinstance(combined, SyntaxError):  # Python prints this field, and not str(error)
+                reducers.set_fields(combined, {"msg": message})
+            error = combined
     vars(error).update(cause=cause, remote_traceback=trace, _xrl_message=message)
     return error
 
 
 @functools.lru_cache(maxsize=256)
-def _both(original: type) -> type:
+def _combined_class(original: type) -> type:
     bases: tuple[type, ...]
     if issubclass(original, RemoteError):
         bases = (original,)

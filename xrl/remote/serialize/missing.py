@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 #: Simulators report a missing file in their own words and types, so any path in a message counts.
 _PATHS = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'",:()]*[./][^\s'",:()]*\w)""")
-_MOST_PATHS = 20
+_MAX_PATHS = 20
 _NO_RESOLVER = "UnsupportedInterpolationType"  # OmegaConf's
 
 
@@ -31,7 +31,7 @@ def find(error: BaseException, host: str, root: str, is_restarted: bool) -> Miss
     paths = []
     if root:
         try:
-            for found in _PATHS.findall(str(error)[:4000])[:_MOST_PATHS]:
+            for found in _PATHS.findall(str(error)[:4000])[:_MAX_PATHS]:
                 path = os.path.realpath("".join(found))
                 if path.startswith(root + os.sep) and not os.path.exists(path):
                     paths.append(path[len(root) :])

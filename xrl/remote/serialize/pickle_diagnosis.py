@@ -23,7 +23,7 @@ def explain(what: str, roots: Iterable[tuple[str, Any]], error: Exception) -> Re
     deadline = time.monotonic() + _SEARCH_SECONDS
     seen: dict[int, Any] = {}
     path, kind = "", ""
-    while len(seen) < 50 and (found := _first_bad(roots, seen, deadline)):
+    while len(seen) < 50 and (found := _first_unpicklable(roots, seen, deadline)):
         path, value = found
         kind, seen[id(value)] = type(value).__name__, value
         roots = _parts(path, value)
@@ -35,7 +35,7 @@ def explain(what: str, roots: Iterable[tuple[str, Any]], error: Exception) -> Re
 
 
 def undecodable(
-    error: Exception, who: str, hostname: str, cure: str = ""
+    error: Exception, who: str, hostname: str, remedy: str = ""
 ) -> RemoteDeserializeError:
     if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
         return RemoteDeserializeError(
@@ -43,11 +43,11 @@ def undecodable(
         )
     return RemoteDeserializeError(
         f"{who} on {hostname} cannot unpickle what it was sent "
-        f"({type(error).__name__}: {error}).{cure}"
+        f"({type(error).__name__}: {error}).{remedy}"
     )
 
 
-def _first_bad(
+def _first_unpicklable(
     candidates: Iterable[tuple[str, Any]], seen: dict[int, Any], deadline: float
 ) -> tuple[str, Any] | None:
     with suppress(Exception):  # looking into the user's objects runs their code

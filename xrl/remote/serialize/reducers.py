@@ -56,10 +56,10 @@ def reduce_saved_tensor(tensor: Any) -> Any:
         return reduced
     build, arguments, *rest = reduced
     is_trained = tensor.is_leaf and tensor.requires_grad
-    return _put_back, (build, arguments, str(tensor.device), is_trained), *rest
+    return _restore_tensor, (build, arguments, str(tensor.device), is_trained), *rest
 
 
-def _put_back(build: Any, arguments: tuple[Any, ...], device: str, is_trained: bool) -> Any:
+def _restore_tensor(build: Any, arguments: tuple[Any, ...], device: str, is_trained: bool) -> Any:
     return build(*arguments).to(device).requires_grad_(is_trained)
 
 
@@ -126,7 +126,7 @@ def reduce_exception(error: BaseException) -> Any:
     own = (type(error).__reduce__, type(error).__reduce_ex__)
     if any(isinstance(method, types.FunctionType) for method in own):
         return NotImplemented
-    return reduce_parts(type(error), *take_apart(error))
+    return reduce_parts(type(error), *exception_parts(error))
 
 
 def reduce_parts(cls: type, arguments: tuple[Any, ...], fields: dict[str, Any]) -> Any:
@@ -147,7 +147,7 @@ def _layout_chain(cls: Any) -> Any:
         cls = cls.__base__
 
 
-def take_apart(error: BaseException) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def exception_parts(error: BaseException) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments for `blank_exception`, and the fields for `set_fields`."""
     _, arguments, *state = _builtin_base(type(error)).__reduce__(error)
     fields = dict(state[0] or {}) if state else {}

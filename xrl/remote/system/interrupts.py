@@ -25,15 +25,15 @@ _Disposition, _HANDLER, _FLAGS = ctypes.c_uint64 * 32, 0, 17
 _sigaction = ctypes.PyDLL(None).sigaction  # too brief to give up the GIL for
 #: The C handler and the flags that `signal.signal` installs, once it has been seen to.
 _python_handler = _python_flags = -1
-_held: list["_StandIn"] = []
+_held: list["_DeferringHandler"] = []
 
 
-class _StandIn:
+class _DeferringHandler:
     """Outside a hold it acts as the handler, so it does no harm if an exception leaves it there."""
 
     def __init__(self, number: int, handler: Any) -> None:
         self.number = number
-        self.handler: Any = handler.handler if type(handler) is _StandIn else handler
+        self.handler: Any = handler.handler if type(handler) is _DeferringHandler else handler
         self.disposition = _Disposition()
         self.words = memoryview(self.disposition).cast("B").cast("Q")
         self.is_custom = False
@@ -56,7 +56,7 @@ def hold() -> bool:
         return False
     if (handlers := [*map(_signal.getsignal, _SIGNALS)]) != _known:
         pairs = zip(_SIGNALS, handlers, strict=True)
-        _known, _held = handlers, [_StandIn(*pair) for pair in pairs if callable(pair[1])]
+        _known, _held = handlers, [_DeferringHandler(*pair) for pair in pairs if callable(pair[1])]
     _holding = True  # first, so that no exception comes between a swap and its repair
     try:
         for each in _held:
@@ -65,14 +65,14 @@ def hold() -> bool:
             each.is_custom = words[_HANDLER] != _python_handler or words[_FLAGS] != _python_flags
             _signal.signal(each.number, each)
             if each.is_custom:
-                _put_back(each)
+                _restore_disposition(each)
     except BaseException:  # from a handler that had not been swapped yet
         _holding = False
         raise
     return True
 
 
-def _put_back(each: _StandIn) -> None:
+def _restore_disposition(each: _DeferringHandler) -> None:
     global _python_handler, _python_flags
     replaced = _Disposition()
     _sigaction(each.number, each.disposition, replaced)
@@ -96,7 +96,7 @@ def release(held: bool) -> None:
                 _deliver()
 
 
-def let_through() -> None:
+def release_early() -> None:
     """End this thread's hold early, because it is about to block."""
     if _holding and get_ident() == _main:
         release(True)

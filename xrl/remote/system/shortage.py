@@ -12,7 +12,7 @@ from xrl.remote.system import files
 
 _NO_THREAD = "can't start new thread"
 #: How Python, the loader and C libraries word a shortage that comes with no error number.
-_WORDINGS = {
+_ERRNO_BY_TEXT = {
     **{os.strerror(code): code for code in (errno.EAGAIN, errno.EMFILE, errno.ENOMEM)},
     _NO_THREAD: errno.EAGAIN,
     "failed to map segment": errno.ENOMEM,
@@ -64,7 +64,7 @@ def explain(error: BaseException, folder: str = "", variable: str = "TMPDIR") ->
 
 def explain_output(text: str) -> Shortage | None:
     """The shortage that a process's last words name. ZeroMQ, for one, just prints and aborts."""
-    code = next((code for words, code in _WORDINGS.items() if words in text), None)
+    code = next((code for words, code in _ERRNO_BY_TEXT.items() if words in text), None)
     return explain(OSError(code, text))
 
 

@@ -50,7 +50,7 @@ class Channel(abc.ABC):
 
     def __init__(self) -> None:
         self.closed = False
-        self._last_words = b""
+        self._bye_reason = b""
         self.on_open: Callable[[], None] = _ignore
         self.on_message: OnMessage = _ignore
         self.on_break: Callable[[str], None] = _ignore
@@ -65,7 +65,7 @@ class Channel(abc.ABC):
         blobs: Sequence[Any] = (),
     ) -> None: ...
 
-    def greet(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
         """Send a small first message, which may be repeated if the connection is tried again."""
         self.send(kind, number, body)
 
@@ -82,10 +82,10 @@ class Channel(abc.ABC):
             self.on_message = self.on_break = _ignore
             self._release()
 
-    def broke(self, reason: str) -> None:
-        tell = self.on_break
+    def fail(self, reason: str) -> None:
+        on_break = self.on_break
         self.close()
-        tell(reason)
+        on_break(reason)
 
     def probe(self) -> None:  # noqa: B027
         """Break if the peer is gone, for a channel that would not otherwise notice."""
@@ -93,17 +93,17 @@ class Channel(abc.ABC):
     def _reason(self, what: str, error: BaseException) -> str:
         """Why we break. If a resource ran out, both ends say so, and blame no connection."""
         if isinstance(error, (OSError, MemoryError)) and (lack := shortage.explain(error)):
-            self._last_words = lack.encode()
+            self._bye_reason = lack.encode()
             return Shortage(f"cannot be called, because this process {lack}")
         return f"{what} ({type(error).__name__}: {error})"
 
-    def peer_left(self, last_words: Bytes) -> None:
-        text = bytes(last_words[:1000]).decode(errors="replace")
-        self.broke(Shortage(text) if text else "the connection was closed")
+    def on_bye(self, reason: Bytes) -> None:
+        text = bytes(reason[:1000]).decode(errors="replace")
+        self.fail(Shortage(text) if text else "the connection was closed")
 
     def reject(self, error: BaseException) -> None:
         """A message could not be taken in. The order is lost, so the channel must end."""
-        self.broke(self._reason("a message could not be read", error))
+        self.fail(self._reason("a message could not be read", error))
         if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
             raise error  # not the message's fault: a signal handler raised it, perhaps
 

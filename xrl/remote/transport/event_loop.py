@@ -20,7 +20,7 @@ from time import monotonic
 from typing import Any
 
 from xrl.remote.system import files
-from xrl.remote.system.interrupts import hold, let_through, release
+from xrl.remote.system.interrupts import hold, release, release_early
 from xrl.remote.transport.spin import Poller
 
 Action = Callable[[], object]
@@ -29,24 +29,24 @@ Action = Callable[[], object]
 _IDLE_TAKEOVER = 0.02
 
 
-def _closed_gate() -> LockType:
-    gate = threading.Lock()
-    gate.acquire()
-    return gate
+def _acquired_lock() -> LockType:
+    waiter = threading.Lock()
+    waiter.acquire()
+    return waiter
 
 
-def _open(gate: LockType) -> None:
+def _release(waiter: LockType) -> None:
     with suppress(RuntimeError):  # it is open already
-        gate.release()
+        waiter.release()
 
 
 class EventLoop:
-    def __init__(self, patience: float = 0.0) -> None:
+    def __init__(self, spin_time: float = 0.0) -> None:
         self.lock = threading.RLock()
         #: How many results are awaited by callbacks. While there are any, nobody dozes.
-        self.eager = 0
+        self.pending_callbacks = 0
         self.closed = False
-        self._poller = Poller(patience)
+        self._poller = Poller(spin_time)
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
         self._timers: list[list[Any]] = [[inf, 0, None]]
@@ -55,7 +55,7 @@ class EventLoop:
         # Not SimpleQueues: up to Python 3.12, their `get` can block for ever as its time runs out.
         self._followers: dict[int, tuple[Action, LockType]] = {}
         self._waits = 0
-        self._alarm = _closed_gate()
+        self._background_wakeup = _acquired_lock()
         self._thread: threading.Thread | None = None
         # A file object, so that a late finalizer can never write to a reused descriptor number.
         self._wakeup_fd = files.event_counter()
@@ -131,7 +131,7 @@ class EventLoop:
                     return True
                 if monotonic() >= deadline:
                     break
-                let_through()  # other calls' replies could keep us from ever blocking
+                release_early()  # other calls' replies could keep us from ever blocking
             return bool(ready())
         finally:
             # No call comes before the lead is given up, because a call is where Ctrl-C can land.
@@ -164,21 +164,21 @@ class EventLoop:
             release(held)
 
     def _follow(self, me: int, ready: Action, deadline: float) -> None:
-        let_through()
-        gate = _closed_gate()
+        release_early()
+        waiter = _acquired_lock()
         try:
-            self._followers[me] = (ready, gate)
+            self._followers[me] = (ready, waiter)
             if self._leader is not None and not ready():
                 # The cap covers a leader that Ctrl-C stopped from waking us.
-                gate.acquire(timeout=min(max(deadline - monotonic(), 0), 2))
+                waiter.acquire(timeout=min(max(deadline - monotonic(), 0), 2))
         finally:
             self._followers.pop(me, None)
 
     def _wake_followers(self) -> None:
         vacant = self._leader is None
-        for ready, gate in list(self._followers.values()):
+        for ready, waiter in list(self._followers.values()):
             if vacant or self.closed or ready():
-                _open(gate)
+                _release(waiter)
                 vacant = False
 
     def _wake(self) -> None:
@@ -197,26 +197,26 @@ class EventLoop:
         )
         self._thread.start()
 
-    def want_eagerly(self) -> None:
-        self.eager += 1
-        if self.eager == 1:
-            _open(self._alarm)
+    def expect_callback(self) -> None:
+        self.pending_callbacks += 1
+        if self.pending_callbacks == 1:
+            _release(self._background_wakeup)
 
     def _run_in_background(self) -> None:
         def others_are_reading() -> bool:
-            return self._waits != seen and not self.eager
+            return self._waits != seen and not self.pending_callbacks
 
         while not self.closed:
             seen = self._waits
-            if not self.eager:
-                self._alarm.acquire(timeout=_IDLE_TAKEOVER)
+            if not self.pending_callbacks:
+                self._background_wakeup.acquire(timeout=_IDLE_TAKEOVER)
             if not others_are_reading():
                 self.wait(others_are_reading, background=True)
 
     def close(self) -> None:
         self.closed = True
         self._wake()
-        _open(self._alarm)
+        _release(self._background_wakeup)
         self._wake_followers()
         if self._thread is not None:
             self._thread.join()

@@ -34,12 +34,12 @@ class FallbackChannel(Channel):
     def _on_break(self, reason: str) -> None:
         dial, self._dial_others = self._dial_others, None
         if dial is None:
-            self.broke(reason)
+            self.fail(reason)
             return
         try:
             self._use(dial())
         except OSError as error:
-            self.broke(f"{reason}; {error}")
+            self.fail(f"{reason}; {error}")
 
     def send(
         self,

@@ -26,15 +26,15 @@ def serve(
 ) -> "tuple[list[str], Listener | None]":
     """Accept channels that ask for `name`. Returns the routes, and the TCP listener if any."""
 
-    def greet(channel: Channel) -> None:
+    def on_channel(channel: Channel) -> None:
         channel.expect_hello(name.encode(), accept)
 
-    unix_channel.listen(loop, path, greet)
+    unix_channel.listen(loop, path, on_channel)
     if network is None:
         return [f"unix:{path}"], None
     from xrl.remote.transport.zmq_channel import Listener  # only now: it loads ZeroMQ
 
-    listener = Listener(loop, network, greet)
+    listener = Listener(loop, network, on_channel)
     return [f"unix:{path}", f"tcp:{network.advertise}:{listener.port}"], listener
 
 
@@ -51,10 +51,10 @@ def _dial_unix(dialer: Dialer, path: str) -> Channel | None:
     return unix_channel.connect(dialer.loop, path)
 
 
-def _dial_tcp(dialer: Dialer, place: str) -> Channel:
+def _dial_tcp(dialer: Dialer, address: str) -> Channel:
     from xrl.remote.transport.zmq_channel import DialedChannel
 
-    host, _, port = place.rpartition(":")
+    host, _, port = address.rpartition(":")
     return DialedChannel(
         dialer.loop, host or dialer.master_host, int(port), dialer.token, dialer.liveness
     )
@@ -73,11 +73,11 @@ def dial(dialer: Dialer, name: str, routes: list[str]) -> Channel:
     Raises OSError if each can be ruled out at once. Otherwise the channel breaks when the last has.
     """
     for index, route in enumerate(routes, start=1):
-        (scheme, _, place), others = route.partition(":"), routes[index:]
+        (scheme, _, address), others = route.partition(":"), routes[index:]
         if scheme not in TRANSPORTS or (scheme == "unix" and others and forces_tcp()):
             continue
-        if channel := TRANSPORTS[scheme](dialer, place):
-            channel.greet(HELLO, 0, name.encode())
+        if channel := TRANSPORTS[scheme](dialer, address):
+            channel.send_idempotent(HELLO, 0, name.encode())
             if channel.opened or not others:
                 return channel
             return FallbackChannel(channel, partial(dial, dialer, name, others))

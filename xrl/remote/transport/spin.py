@@ -8,7 +8,7 @@ from os import sched_yield
 from time import monotonic
 
 from xrl.remote.system import files
-from xrl.remote.system.interrupts import let_through
+from xrl.remote.system.interrupts import release_early
 
 Events = list[tuple[int, int]]
 #: The most events taken at once. Python allocates room for this many on every poll, by default
@@ -19,39 +19,39 @@ _BATCH = 64
 _SLICE = 0.0015
 #: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall. A busy
 #: neighbour takes one every few yields; the stalls of a quiet machine are far apart.
-_CROWDED = 16
+_BUSY_YIELDS = 16
 #: A yield that lasts this long let another thread run. With the core to itself, it takes 1 or 2 µs.
 _SWITCH = 5e-6
 #: So many switches in one wait mean another poller on this core. A peer that shares the core needs
 #: only one or two to answer.
-_TAKING_TURNS = 8
+_MAX_SWITCHES = 8
 #: Seconds without polling after that: many calls long, yet little is lost if it was a mistake.
-_REST = 0.01
-#: The debt at which polling stops. A wait that outlasts the patience adds `_PENALTY` and a shorter
-#: one takes off 1, so it takes three long waits in a row, or more than one in five for a while.
-#: Debt is capped at twice this, so that a dozen short waits bring polling back after any lull.
-_FORGIVEN = 12
-_PENALTY = 4
+_SHARED_CORE_PAUSE = 0.01
+#: The miss score at which polling stops. A wait longer than `spin_time` adds `_MISS_PENALTY` and a
+#: shorter one takes off 1, so it takes three long waits in a row, or over one in five for a while.
+#: The score is capped at twice this, so that a dozen short waits always bring polling back.
+_MISS_LIMIT = 12
+_MISS_PENALTY = 4
 #: In debt, one wait in this many polls all the same, which wastes under 1% of a core.
 _RETRY = 128
 #: On busy cores each rest is this many times the last, plus the shortest. So a burst of other work
 #: costs milliseconds of polling, and lasting work soon costs just a slice or two each second.
-_BACK_OFF, _SHORTEST_CALM, _LONGEST_CALM = 4, 0.001, 1.0
+_BACK_OFF, _MIN_PAUSE, _MAX_PAUSE = 4, 0.001, 1.0
 
 
 class Poller:
-    def __init__(self, patience: float) -> None:
+    def __init__(self, spin_time: float) -> None:
         self.epoll = files.Epoll()
         #: The longest time to poll for, in seconds.
-        self.patience = patience
+        self.spin_time = spin_time
         # Polling in vain takes a core from the peer, so a long wait outweighs several short ones.
-        self._debt = self._waits = 0
+        self._miss_score = self._waits = 0
         self._quick_yields = 0
-        self._calm_until = 0.0
-        self._calm_for = 0.0
+        self._paused_until = 0.0
+        self._pause = 0.0
 
     def block(self, until: float) -> Events:
-        let_through()
+        release_early()
         return self.epoll.poll(min(max(until - monotonic(), 0), 3600), _BATCH)
 
     def poll_then_block(self, until: float) -> Events:
@@ -61,19 +61,21 @@ class Poller:
         start = monotonic()
         # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
         self._waits += 1
-        if self._debt < _FORGIVEN or not self._waits % _RETRY:
+        if self._miss_score < _MISS_LIMIT or not self._waits % _RETRY:
             events = self.poll_briefly(until)
         polled, events = bool(events), events or self.block(until)
-        if monotonic() - start >= self.patience:
-            self._debt = min(self._debt + _PENALTY, 2 * _FORGIVEN)
-        elif self._debt:
-            self._debt = (min(self._debt, _FORGIVEN) if polled else self._debt) - 1
+        if monotonic() - start >= self.spin_time:
+            self._miss_score = min(self._miss_score + _MISS_PENALTY, 2 * _MISS_LIMIT)
+        elif self._miss_score:
+            self._miss_score = (
+                min(self._miss_score, _MISS_LIMIT) if polled else self._miss_score
+            ) - 1
         return events
 
     def poll_briefly(self, until: float = inf) -> Events:
         events: Events = []
         poll, now = self.epoll.poll, monotonic()
-        stop = min(now + self.patience, until) if now > self._calm_until else now
+        stop = min(now + self.spin_time, until) if now > self._paused_until else now
         switches = 0
         while now < stop and not events:
             sched_yield()
@@ -81,16 +83,16 @@ class Poller:
             before, now = now, monotonic()
             self._quick_yields += 1
             if now - before > _SLICE:
-                self._give_way(now)
-            elif now - before > _SWITCH and (switches := switches + 1) == _TAKING_TURNS:
+                self._back_off(now)
+            elif now - before > _SWITCH and (switches := switches + 1) == _MAX_SWITCHES:
                 # Several pollers on one core mostly hand it to each other.
-                self._calm_until = now + _REST
+                self._paused_until = now + _SHARED_CORE_PAUSE
                 break
         return events
 
-    def _give_way(self, now: float) -> None:
+    def _back_off(self, now: float) -> None:
         """On busy cores a sleeper is served first and a poller last, so sleep for a while."""
-        crowded, self._quick_yields = self._quick_yields < _CROWDED, 0
-        longer = min(self._calm_for * _BACK_OFF + _SHORTEST_CALM, _LONGEST_CALM)
-        self._calm_for = longer if crowded else 0.0
-        self._calm_until = now + self._calm_for
+        is_busy, self._quick_yields = self._quick_yields < _BUSY_YIELDS, 0
+        longer = min(self._pause * _BACK_OFF + _MIN_PAUSE, _MAX_PAUSE)
+        self._pause = longer if is_busy else 0.0
+        self._paused_until = now + self._pause

@@ -41,7 +41,7 @@ def _close_inherited() -> None:
 os.register_at_fork(after_in_child=_close_inherited)
 
 
-def keep_from_forks(sock: socket.socket) -> socket.socket:
+def close_on_fork(sock: socket.socket) -> socket.socket:
     _sockets.add(sock)
     return sock
 
@@ -74,7 +74,7 @@ class UnixChannel(Channel):
         super().__init__()
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-        keep_from_forks(sock)
+        close_on_fork(sock)
         self._loop, self._sock, self._fd = loop, sock, sock.fileno()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
         self._outbox: deque[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = deque()
@@ -122,10 +122,10 @@ class UnixChannel(Channel):
     def _stop_sending(self, error: BaseException) -> None:
         """A message is lost, so none may follow it. The caller of `send` expects no break yet."""
         reason = self._reason("sending failed", error)
-        _say_bye(self._sock, self._last_words)
+        _send_bye(self._sock, self._bye_reason)
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
-        self._loop.soon(lambda: self.broke(reason))
+        self._loop.soon(lambda: self.fail(reason))
 
     def _send_with(self, packet: bytes, files: Sequence[Descriptor]) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [file.fd for file in files]))
@@ -182,31 +182,31 @@ class UnixChannel(Channel):
     def drain(self) -> None:
         self._receive_many(1 << 20)
 
-    def _receive_many(self, most: int) -> int:
+    def _receive_many(self, limit: int) -> int:
         count = 0
-        while count < most and self._receive():
+        while count < limit and self._receive():
             count += 1
         return count
 
     def _receive(self) -> bool:
         try:
-            data, ancillary, trouble, _ = self._sock.recvmsg(_PACKET, _ANCILLARY, _CLOEXEC)
+            data, ancillary, received_flags, _ = self._sock.recvmsg(_PACKET, _ANCILLARY, _CLOEXEC)
         except BlockingIOError:
             return False
         except ConnectionResetError:
             return True  # reported once, ahead of the messages that are still queued
         except OSError as error:
-            self.broke(self._reason("receiving failed", error))
+            self.fail(self._reason("receiving failed", error))
             return False
         try:
             files: Sequence[Descriptor] = ()
             if ancillary:
                 files = [Descriptor.adopt(fd) for fd in array("i", ancillary[0][2])]
             if not data or data[0] == BYE:
-                self.peer_left(data[_HEADER.size :])
+                self.on_bye(data[_HEADER.size :])
                 return False
-            if trouble & _TRUNCATED:
-                if trouble & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
+            if received_flags & _TRUNCATED:
+                if received_flags & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
                     raise OSError(errno.EMFILE, "a descriptor could not be received")
                 raise ValueError("a message was too long")
             kind, flags, slot, number = _HEADER.unpack_from(data)
@@ -225,16 +225,16 @@ class UnixChannel(Channel):
 
     def _release(self) -> None:
         self._loop.forget(self._fd)
-        if self._last_words:
-            _say_bye(self._sock, self._last_words)
+        if self._bye_reason:
+            _send_bye(self._sock, self._bye_reason)
         self._sock.close()
         self._outbox.clear()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
 
 
-def _say_bye(sock: socket.socket, last_words: bytes) -> None:
+def _send_bye(sock: socket.socket, reason: bytes) -> None:
     with suppress(OSError):
-        sock.send(_HEADER.pack(BYE, 0, 0, 0) + last_words, _NO_SIGPIPE)
+        sock.send(_HEADER.pack(BYE, 0, 0, 0) + reason, _NO_SIGPIPE)
 
 
 def connect(loop: EventLoop, path: str) -> UnixChannel | None:
@@ -253,7 +253,7 @@ def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> Non
     sock.bind(path)
     sock.listen(socket.SOMAXCONN)
     sock.setblocking(False)
-    keep_from_forks(sock)
+    close_on_fork(sock)
 
     # Without a descriptor to accept it with, a caller could not be told, and would wait for ever.
     spare = [os.open(os.devnull, os.O_RDONLY)]
@@ -262,7 +262,7 @@ def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> Non
         with suppress(OSError, IndexError):
             os.close(spare.pop())
             with sock.accept()[0] as caller:
-                _say_bye(caller, (shortage.explain(error) or "").encode())
+                _send_bye(caller, (shortage.explain(error) or "").encode())
         with suppress(OSError):
             spare.append(os.open(os.devnull, os.O_RDONLY))
 

@@ -19,7 +19,7 @@ _CHUNK = 256 << 10
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
 #: Seconds after which a connection that has not opened has probably lost a packet.
-_STALLED = 0.2
+_REDIAL_AFTER = 0.2
 
 # kind, number, how many blob keys follow, how many part sizes follow those
 _HEADER = struct.Struct("<BQHI")
@@ -99,7 +99,7 @@ class _ZmqChannel(Channel):
         try:
             message = decode(frames)
             if message[0] == BYE:
-                self.peer_left(message[2])
+                self.on_bye(message[2])
             elif message[0] != WAKE:
                 self.on_message(*message)
         except BaseException as error:
@@ -127,39 +127,39 @@ class DialedChannel(_ZmqChannel):
         super().__init__(dial(), [])
         self._dial, self._dialed_at = dial, monotonic()
         #: What has been sent, for as long as all of it could be sent again without harm.
-        self._greeting: list[list[Bytes]] | None = []
+        self._resendable: list[list[Bytes]] | None = []
 
-    def greet(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
         self._sock.send(frames := encode(kind, number, body, (), ()))
-        if self._greeting is not None:
-            self._greeting.append(frames)
+        if self._resendable is not None:
+            self._resendable.append(frames)
 
     def _put(self, frames: list[Bytes]) -> None:
-        if (greeting := self._greeting) is not None:
-            self._greeting = None
-            if monotonic() - self._dialed_at > _STALLED and not self._sock.has_news():
-                self._dial_again(greeting)
+        if (resendable := self._resendable) is not None:
+            self._resendable = None
+            if monotonic() - self._dialed_at > _REDIAL_AFTER and not self._sock.has_events():
+                self._dial_again(resendable)
         self._sock.send(frames)
 
-    def _dial_again(self, greeting: list[list[Bytes]]) -> None:
+    def _dial_again(self, resendable: list[list[Bytes]]) -> None:
         try:
             fresh = self._dial()
         except OSError:
             return  # the first attempt may yet succeed
         self._sock.close()
         self._sock = fresh
-        for frames in greeting:
+        for frames in resendable:
             fresh.send(frames)
 
     def _on_event(self, event: str) -> None:
         if event == zmq_socket.OPENED:
-            self.opened, self._greeting = True, None
+            self.opened, self._resendable = True, None
             self.on_open()
         elif self.opened:
             self.drain()
-            self.broke(f"the connection to {self.address} was lost")
+            self.fail(f"the connection to {self.address} was lost")
         else:
-            self.broke(
+            self.fail(
                 f"nothing answered at {self.address}. If that is the wrong address for the host, "
                 "start its worker with --advertise; behind a firewall, use --port-range"
             )
@@ -185,11 +185,11 @@ class _AcceptedChannel(_ZmqChannel):
         # A ROUTER tells of a closed connection only when it is sent to.
         is_open = self._sock.send(self._envelope + encode(WAKE, 0, b"", (), ()))
         if not is_open or tcp.unanswered_for(self._fd) > self._network.liveness / 2:
-            self.broke("the connection was lost")
+            self.fail("the connection was lost")
 
     def _release(self) -> None:
         del self._peers[self._envelope[0]]
-        self._sock.send(self._envelope + encode(BYE, 0, self._last_words, (), ()))
+        self._sock.send(self._envelope + encode(BYE, 0, self._bye_reason, (), ()))
 
 
 class Listener:

@@ -79,7 +79,7 @@ class Socket:
             self._raw.bind(endpoint)
         except zmq.ZMQError as error:
             raise _as_os_error(error) from None
-        self._check()
+        self._schedule_drain()
 
     def bind_port(self, interface: str, ports: tuple[int, int] | None, token: str) -> int:
         """Bind any free port, or one within `ports`, and return it."""
@@ -101,7 +101,7 @@ class Socket:
         def translate(frames: list[Any]) -> None:
             (event,) = struct.unpack_from("=H", frames[0])
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._check()  # a send alone may not notice the new connection, and drop
+                self._schedule_drain()  # a send alone may not notice the new connection, and drop
                 on_event(OPENED)
             elif event & _HANDSHAKE_FAILED:
                 on_event(REJECTED)
@@ -121,9 +121,9 @@ class Socket:
             self.close()
             raise _as_os_error(error) from None
         self._monitor._raw.connect(events)
-        self._monitor._check()
+        self._monitor._schedule_drain()
         self._raw.connect(endpoint)
-        self._check()
+        self._schedule_drain()
 
     def send(self, frames: Sequence[Bytes]) -> bool:
         """Queue one message. False if the peer is not connected."""
@@ -139,15 +139,15 @@ class Socket:
                 raise
             return False
         finally:
-            self._check()
+            self._schedule_drain()
         return True
 
-    def has_news(self) -> bool:
+    def has_events(self) -> bool:
         """Whether a message or a connection's event waits to be handled."""
-        self._check()
-        return self._drain_due or (self._monitor is not None and self._monitor.has_news())
+        self._schedule_drain()
+        return self._drain_due or (self._monitor is not None and self._monitor.has_events())
 
-    def _check(self) -> None:
+    def _schedule_drain(self) -> None:
         # Any use of a socket can swallow the signal on its descriptor.
         if not self._drain_due and self._raw.get(_EVENTS) & _POLLIN:
             self._drain_due = True

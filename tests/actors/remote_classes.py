@@ -30,16 +30,16 @@ class Plain:
     """Does as it is told."""
 
     def __init__(self, value=None, first=None):
-        self.value, self.notes = value, []
+        self.value, self.records = value, []
         if first is not None:
             first()
 
     def echo(self, value):
         return value
 
-    def note(self, value):
-        self.notes.append(value)
-        return len(self.notes)
+    def record(self, value):
+        self.records.append(value)
+        return len(self.records)
 
     def run(self, function, /, *args, **kwargs):
         return function(*args, **kwargs)
@@ -60,7 +60,7 @@ class Probe(Plain):
 
 
 @xrl.remote_class(wait=False)
-class Eager(Plain):
+class NonBlocking(Plain):
     """An actor whose calls return futures."""
 
 
