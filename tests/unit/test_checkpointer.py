@@ -34,7 +34,7 @@ def test_receipt_held_up_on_an_earlier_channel_does_not_divert_later_states():
         checkpointer = Checkpointer(job, deque())
         old, new = Recorder(), Recorder()
         for channel in (old, new):
-            channel.on_message = lambda stored, channel=channel: checkpointer.on_receipt(
+            channel.on_message = lambda stored, channel=channel: checkpointer.on_ack(
                 channel, stored
             )
         for channel in (old, new, old):

@@ -14,10 +14,10 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
-Factory = Callable[[], gym.Env[Any, Any]]
+EnvFactory = Callable[[], gym.Env[Any, Any]]
 
 
-def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[Factory]:
+def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> list[EnvFactory]:
     """A factory for each env, from an id, an `EnvSpec`, a function, or a list of those."""
     if isinstance(env, (list, tuple)):
         if not env or count not in (None, len(env)):
@@ -28,7 +28,7 @@ def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> li
     return [_factory(env, kwargs)] * count
 
 
-def _factory(env: Any, kwargs: Mapping[str, Any]) -> Factory:
+def _factory(env: Any, kwargs: Mapping[str, Any]) -> EnvFactory:
     if isinstance(env, (str, EnvSpec)):
         return partial(
             gym.make,
@@ -66,7 +66,7 @@ def _with_picklable_entry_point(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def build_env(factory: Factory, wrappers: Sequence[Any]) -> Any:
+def build_env(factory: EnvFactory, wrappers: Sequence[Any]) -> Any:
     """Call the factory, and apply the wrappers in order."""
     env = factory()
     for wrapper in wrappers:

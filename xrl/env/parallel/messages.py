@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
-from xrl.env.factories import Factory
+from xrl.env.factories import EnvFactory
 from xrl.env.parallel.space_codec import SpaceCodec
 
 Array = np.ndarray[Any, Any]
@@ -25,7 +25,7 @@ class EnvActorConfig(NamedTuple):
 
     envs: range  # the indices of this actor's envs
     num_envs: int  # in the whole vector env
-    factories: list[Factory]  # one for each of `envs`
+    factories: list[EnvFactory]  # one for each of `envs`
     wrappers: Sequence[Any]
     mode: AutoresetMode
     step_timeout: float | None

@@ -61,7 +61,7 @@ class Checkpointer:
                 body = pickle.dumps((self.program, state[0]))
                 self._owner.send(kinds.STATE, self._taken, body, state[1])
 
-    def on_receipt(self, channel: Channel, stored: int) -> None:
+    def on_ack(self, channel: Channel, stored: int) -> None:
         has_reconnected = channel is not self._owner
         if has_reconnected and self._owner is not None:
             # A receipt that was held up on it would otherwise make it the owner's channel again.

@@ -77,7 +77,7 @@ class Lanes:
         ready = Call(lane, kinds.LANE_READY)
 
         def on_ready() -> None:
-            self._loop.forget(lane.sock.fileno())
+            self._loop.unwatch(lane.sock.fileno())
             self._queue.appendleft(ready)
 
         with self._loop.lock:

@@ -64,7 +64,7 @@ class Server:
         elif call.kind == kinds.CANCEL:
             self._cancel(call.caller, call.number)
         elif call.kind == kinds.OWNER:
-            self._checkpointer.on_receipt(call.caller, call.number)
+            self._checkpointer.on_ack(call.caller, call.number)
         elif not self._has_had_creation:
             self._creation, self._has_had_creation = call, True
         else:  # the owner's channel broke, and it cannot know that the first CREATE arrived

@@ -67,7 +67,7 @@ def started_at(pid: int) -> int | None:
     return int(fields[19]) if fields and fields[0] not in b"ZX" else None
 
 
-class Freeze:
+class FreezeTimer:
     """Times a process's stop by a signal. A debugger's stop is another state, and may last."""
 
     def __init__(self) -> None:

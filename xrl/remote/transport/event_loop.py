@@ -68,7 +68,7 @@ class EventLoop:
     def watch_writable(self, fd: int, wanted: bool) -> None:
         self._poller.epoll.modify(fd, files.READABLE | (files.WRITABLE if wanted else 0))
 
-    def forget(self, fd: int) -> None:
+    def unwatch(self, fd: int) -> None:
         if self._handlers.pop(fd, None) and not self.closed:
             self._poller.epoll.unregister(fd)
 

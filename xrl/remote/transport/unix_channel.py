@@ -224,7 +224,7 @@ class UnixChannel(Channel):
         return not self.closed
 
     def _release(self) -> None:
-        self._loop.forget(self._fd)
+        self._loop.unwatch(self._fd)
         if self._bye_reason:
             _send_bye(self._sock, self._bye_reason)
         self._sock.close()
@@ -273,7 +273,7 @@ def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> Non
             pass
         except OSError as error:  # then rest, or a waiting caller could keep us spinning
             refuse(error)
-            loop.forget(sock.fileno())
+            loop.unwatch(sock.fileno())
             loop.later(0.1, lambda: loop.watch(sock.fileno(), on_ready))
 
     loop.watch(sock.fileno(), on_ready)

@@ -172,7 +172,7 @@ class Socket:
     def close(self, linger: float = 0) -> None:
         if self._raw.closed:
             return
-        self._loop.forget(self._fd)
+        self._loop.unwatch(self._fd)
         if self._monitor is not None:
             self._raw.monitor(None, 0)
             self._monitor.close()

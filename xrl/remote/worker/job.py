@@ -50,7 +50,7 @@ class Job:
         self._doomed = False
         self._stuck_at: int | None = None
         self.usage = JobUsage(self.assignment.spec.id)
-        self._freeze = processes.Freeze()
+        self._freeze = processes.FreezeTimer()
 
     def start(self, may_fork: bool = True) -> None:
         job = self.assignment

@@ -97,7 +97,7 @@ class Capture:
 
     def _close(self, stream: int) -> None:
         fd = self._pipes.pop(stream)
-        self._loop.forget(fd)
+        self._loop.unwatch(fd)
         os.close(fd)
 
     def finish(self) -> None:

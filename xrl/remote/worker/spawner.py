@@ -19,7 +19,7 @@ class ForkServer:
     session: str
     pid: int
     channel: UnixChannel
-    freeze: processes.Freeze = field(default_factory=processes.Freeze)
+    freeze: processes.FreezeTimer = field(default_factory=processes.FreezeTimer)
 
 
 def can_fork(job: Assignment) -> bool:
