@@ -12,7 +12,7 @@ from markupsafe import Markup
 from prometheus_client import CollectorRegistry, generate_latest
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-from xrl.remote.cluster_query import Report, Unavailable, visible
+from xrl.remote.cluster_query import JsonDict, Unavailable, visible
 from xrl.remote.settings import format_size
 
 from . import views
@@ -85,7 +85,7 @@ def _guard(app: Flask, key: str, cookie: str) -> None:
 
 
 def _add_pages(app: Flask, feed: Feed) -> None:
-    def page(path: str, name: str, view: Callable[..., Report]) -> None:
+    def page(path: str, name: str, view: Callable[..., JsonDict]) -> None:
         def html(**where: Any) -> str:
             return flask.render_template(f"{name}.html", data=view(**where))
 
@@ -110,7 +110,7 @@ def _add_data(app: Flask, feed: Feed) -> None:
     registry.register(ClusterCollector(feed))
 
     @app.get("/cluster")
-    def cluster() -> Report:
+    def cluster() -> JsonDict:
         report = feed.report()
         if feed.trouble:
             abort(503, feed.trouble)
@@ -123,11 +123,11 @@ def _add_data(app: Flask, feed: Feed) -> None:
         )
 
     @app.get("/api/history")
-    def history() -> Report:
+    def history() -> JsonDict:
         return feed.series()
 
     @app.get("/api/actors/<int:number>/log")
-    def log(number: int) -> Report:
+    def log(number: int) -> JsonDict:
         try:
             if wanted := request.args.get("q"):
                 return views.search(feed, number, wanted)

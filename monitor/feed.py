@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import Any
 
-from xrl.remote.cluster_query import ClusterQuery, Report
+from xrl.remote.cluster_query import ClusterQuery, JsonDict
 
 _STEP, _HISTORY = 5.0, 3600.0
-_EMPTY: Report = {
+_EMPTY: JsonDict = {
     **dict.fromkeys(("total_cpus", "total_vacant_cpus", "total_deaths"), 0),
     **{key: [] for key in ("workers", "clients", "actors", "recent_deaths", "dead")},
 }
@@ -20,11 +20,11 @@ class Feed:
         #: Why the master cannot be reached, or "".
         self.trouble = ""
         self.history: deque[tuple[float, ...]] = deque(maxlen=int(_HISTORY / _STEP))
-        self._report: Report = {"address": query.address, **_EMPTY}
+        self._report: JsonDict = {"address": query.address, **_EMPTY}
         self._fetched_at = self._cost = 0.0
         self._wanted, self._fetched = threading.Event(), threading.Event()
 
-    def report(self) -> Report:
+    def report(self) -> JsonDict:
         """The latest report. If it is stale, a quick master gets a moment to give a new one."""
         # A report on a huge cluster takes the master's time, so it may have a twentieth of that.
         if time.monotonic() - self._fetched_at > max(0.5, 20 * self._cost):
@@ -60,7 +60,7 @@ class Feed:
         return {name: [row[index] for row in rows] for index, name in enumerate(names)}
 
 
-def totals(report: Report) -> dict[str, Any]:
+def totals(report: JsonDict) -> dict[str, Any]:
     workers = report["workers"]
     summed = (
         "used_cpus",

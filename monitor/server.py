@@ -26,11 +26,11 @@ def _listen(host: str, ports: list[int]) -> socket.socket:
 
 def main() -> None:
     plan = daemon.read_plan()
-    wishes, key = plan["monitor"], secrets.token_urlsafe(18)
+    options, key = plan["monitor"], secrets.token_urlsafe(18)
     try:
-        sock = _listen(wishes["host"], wishes["ports"])
+        sock = _listen(options["host"], options["ports"])
         host, port = sock.getsockname()
-        query = ClusterQuery(wishes["address"], plan["token"])
+        query = ClusterQuery(options["address"], plan["token"])
         feed = Feed(query)
         app = create_app(feed, key, cookie=f"xrl-key-{port}")
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)

@@ -8,7 +8,7 @@ from typing import Any
 
 from flask import abort
 
-from xrl.remote.cluster_query import Report, Unavailable, visible, worker_of
+from xrl.remote.cluster_query import JsonDict, Unavailable, visible, worker_of
 from xrl.remote.protocol import worker_messages
 
 from .feed import Feed, totals
@@ -23,16 +23,16 @@ _MATCHES, _LONGEST_MATCH = 500, 2000
 _PRIVATE = {"routes", "libraries"}
 
 
-def public(record: Report) -> Report:
+def public(record: JsonDict) -> JsonDict:
     return {key: value for key, value in record.items() if key not in _PRIVATE}
 
 
-def cluster(report: Report) -> Report:
+def cluster(report: JsonDict) -> JsonDict:
     lists = {key: [*map(public, report[key])] for key in ("workers", "actors", "recent_deaths")}
     return {key: lists.get(key, value) for key, value in report.items() if key != "dead"}
 
 
-def overview(feed: Feed) -> Report:
+def overview(feed: Feed) -> JsonDict:
     report = feed.report()
     waiting: dict[tuple[str, str], int] = defaultdict(int)
     for actor in report["actors"]:
@@ -45,7 +45,7 @@ def overview(feed: Feed) -> Report:
     }
 
 
-def _page(rows: list[Report], query: Mapping[str, str]) -> tuple[list[Report], Report]:
+def _page(rows: list[JsonDict], query: Mapping[str, str]) -> tuple[list[JsonDict], JsonDict]:
     pages, text = max(math.ceil(len(rows) / PAGE_SIZE), 1), query.get("page", "1")
     if not (text.isascii() and text.isdigit() and len(text) < 9):
         abort(400, "page must be a whole number.")
@@ -54,7 +54,7 @@ def _page(rows: list[Report], query: Mapping[str, str]) -> tuple[list[Report], R
     return shown, {"page": page, "pages": pages, "total": len(rows)}
 
 
-def owners(feed: Feed, kind: str, query: Mapping[str, str]) -> Report:
+def owners(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
     """Workers or clients, each with its first few actors."""
     report = feed.report()
     actors = defaultdict(list)
@@ -67,7 +67,7 @@ def owners(feed: Feed, kind: str, query: Mapping[str, str]) -> Report:
     return {f"{kind}s": shown, **paging}
 
 
-def actors(feed: Feed, query: Mapping[str, str]) -> Report:
+def actors(feed: Feed, query: Mapping[str, str]) -> JsonDict:
     report, sort, state = feed.report(), query.get("sort", "number"), query.get("state", "alive")
     if sort.removeprefix("-") not in SORTS or state not in STATES:
         abort(400, f"sort is one of {', '.join(SORTS)}; state is one of {', '.join(STATES)}.")
@@ -88,12 +88,12 @@ def actors(feed: Feed, query: Mapping[str, str]) -> Report:
     return {"actors": shown, **paging}
 
 
-def _searchable(actor: Report) -> str:
+def _searchable(actor: JsonDict) -> str:
     fields = (actor[key] or "" for key in ("class", "name", "hostname", "state", "method"))
     return " ".join([f"#{actor['number']}", *fields]).casefold()
 
 
-def find(feed: Feed, number: int) -> tuple[Report, Report | None]:
+def find(feed: Feed, number: int) -> tuple[JsonDict, JsonDict | None]:
     """An actor, and its worker if that is still there."""
     report = feed.report()
     for actor in (*report["actors"], *reversed(report["dead"])):
@@ -102,9 +102,9 @@ def find(feed: Feed, number: int) -> tuple[Report, Report | None]:
     abort(404, f"There is no actor #{number}. The master remembers the last 2,000 dead ones.")
 
 
-def actor(feed: Feed, number: int) -> Report:
+def actor(feed: Feed, number: int) -> JsonDict:
     found, worker = find(feed, number)
-    shown: Report = {**public(found), "methods": [], "unavailable": None}
+    shown: JsonDict = {**public(found), "methods": [], "unavailable": None}
     try:
         profile = feed.query.ask(
             worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
@@ -125,7 +125,7 @@ def _text(data: bytes, final: bool) -> tuple[str, int]:
     return visible(text.replace("\r\n", "\n")), used
 
 
-def log(feed: Feed, number: int, offset: int | None) -> Report:
+def log(feed: Feed, number: int, offset: int | None) -> JsonDict:
     found, worker = find(feed, number)
     chunk = feed.query.ask(
         worker, worker_messages.AskLog(found["id"], -_LOG_TAIL), worker_messages.LogChunk
@@ -142,7 +142,7 @@ def whole_log(feed: Feed, number: int) -> Iterator[bytes]:
     return feed.query.whole_log(worker, found["id"])
 
 
-def search(feed: Feed, number: int, wanted: str) -> Report:
+def search(feed: Feed, number: int, wanted: str) -> JsonDict:
     """The lines of the whole log that hold `wanted`, in any letter case."""
     matches: list[str] = []
     total, wanted = 0, wanted.lower()

@@ -28,11 +28,11 @@ def kind_of(message):
     return zmq_channel.decode(message)[0]
 
 
-def bait(target, role, canary):
+def canary_messages(target, role, canary):
     """The canary, wherever that process could be expected to look for a pickle."""
     if role == "master":
         demand = m.Demand(0, 1_000_000, None, "3")  # never placed, so no job is involved
-        spec = m.ActorSpec("bait", "s", "bait", "Sim", demand, interface=canary)
+        spec = m.ActorSpec("canary", "s", "canary", "Sim", demand, interface=canary)
         join = m.Join(m.ClientInfo("h", "s", "m", 1, 1), [m.Claim(spec, 0, False, 0, 0)], [], [])
         return [
             [canary],
@@ -62,7 +62,7 @@ def read_status(caller):
 def test_canary_fires_on_a_job_for_a_caller_with_the_token(target, call):
     canary, path = target.canary("with-token")
     caller = call("job", target.token)
-    caller.send(*bait(target, "job", canary))
+    caller.send(*canary_messages(target, "job", canary))
     assert kind_of(caller.receive()) == call_messages.ERROR  # it is a pickle, but not a call
     assert path.exists()
 
@@ -72,7 +72,7 @@ def test_canary_fires_on_a_job_for_a_caller_with_the_token(target, call):
 def test_peer_without_the_token_gets_nothing_unpickled(target, call, role, token):
     canary, path = target.canary(f"stranger-{role}-{token}")
     caller = call(role, token)
-    caller.send(*bait(target, role, canary), [master_connection.encode(m.Status(0))])
+    caller.send(*canary_messages(target, role, canary), [master_connection.encode(m.Status(0))])
     assert caller.is_hung_up_on()
     target.check_unharmed()
     assert not caller.has_mail()
@@ -86,7 +86,7 @@ def test_messages_that_skip_the_handshake_are_not_unpickled(target, role, mechan
     data = b"\x01\x00"  # the oldest ZeroMQ protocol, which has no handshake
     if mechanism:
         data = b"\xff" + bytes(8) + b"\x7f\x03\x01" + mechanism.ljust(52, b"\0")
-    for message in bait(target, role, canary):
+    for message in canary_messages(target, role, canary):
         for index, frame in enumerate(message, 1):
             more, size = index < len(message), len(frame)
             if mechanism:
@@ -104,16 +104,16 @@ def test_messages_that_skip_the_handshake_are_not_unpickled(target, role, mechan
 
 def test_master_never_unpickles(target, call):
     canary, path = target.canary("master")
-    caller = call("master", target.token, name=b"bait")
-    caller.send(*bait(target, "master", canary))
-    assert "bait" in [client["id"] for client in read_status(caller)["clients"]]
+    caller = call("master", target.token, name=b"canary")
+    caller.send(*canary_messages(target, "master", canary))
+    assert "canary" in [client["id"] for client in read_status(caller)["clients"]]
     assert not path.exists()
 
 
 def test_worker_never_unpickles(target, call):
     canary, path = target.canary("worker")
     caller = call("worker", target.token)
-    caller.send(*bait(target, "worker", canary))
+    caller.send(*canary_messages(target, "worker", canary))
     replies = [zmq_channel.decode(caller.receive())]
     while replies[-1][0] != kinds.BYE:
         replies.append(zmq_channel.decode(caller.receive()))
@@ -142,9 +142,9 @@ def test_damaged_message_costs_a_token_holder_its_channel(target, call, role, gr
     for message in DAMAGED.values():
         caller = call(role, target.token)
         caller.send(*[hello(target, role)] * greets, message, frames(call_messages.CALL, canary))
-        farewells = 0
-        while farewells < 2:  # one for the damage, and one for the call that has no channel
-            farewells += kind_of(caller.receive()) == kinds.BYE
+        byes = 0
+        while byes < 2:  # one for the damage, and one for the call that has no channel
+            byes += kind_of(caller.receive()) == kinds.BYE
     target.check_unharmed()
     assert not path.exists()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec import inspect
 
 from tests.guards.test_parsers import damage, edits
-from tests.unit.simulation.invariants import check_books
+from tests.unit.simulation.invariants import check_consistency
 from xrl.remote.master.state import Bounced, Master
 from xrl.remote.protocol import master_messages as m
 
@@ -19,17 +19,19 @@ _KINDS = [inspect.type_info(kind) for kind in typing.get_args(m.ToMaster)]
 _WORDS = ["a", "a", "b", "b", "a.0", ""]
 
 
-def invent(kind, rng):
+def random_value(kind, rng):
     """Any value of a message's type. Hypothesis draws only the seed, which is far quicker."""
     match kind:
         case inspect.StructType():
-            return kind.cls(*(invent(field.type, rng) for field in kind.fields))
+            return kind.cls(*(random_value(field.type, rng) for field in kind.fields))
         case inspect.UnionType():
-            return invent(rng.choice(kind.types), rng)
+            return random_value(rng.choice(kind.types), rng)
         case inspect.ListType():
-            return [invent(kind.item_type, rng) for _ in range(rng.randrange(3))]
+            return [random_value(kind.item_type, rng) for _ in range(rng.randrange(3))]
         case inspect.DictType():
-            return {rng.choice(_WORDS): invent(kind.value_type, rng)} if rng.randrange(2) else {}
+            return (
+                {rng.choice(_WORDS): random_value(kind.value_type, rng)} if rng.randrange(2) else {}
+            )
         case inspect.IntType():
             extremes = [kind.le or 2**64 - 1, -(2**63) if kind.ge is None else kind.ge]
             return rng.choice([0, 0, 0, 1, 1, 1000, 2000, *extremes])
@@ -51,14 +53,14 @@ def invent(kind, rng):
 def check(master, commands):
     for _, message in commands:
         _FROM_MASTER.decode(msgspec.msgpack.encode(message))  # or it would end an innocent peer
-    check_books(master)
+    check_consistency(master)
 
 
 def play(seed):
     rng, now = random.Random(seed), 0.0
     master = Master(now, 10.0)
     for _ in range(80):
-        event = invent(rng.choice(_KINDS), rng) if rng.randrange(10) else Bounced()
+        event = random_value(rng.choice(_KINDS), rng) if rng.randrange(10) else Bounced()
         check(master, master.handle(rng.choice(_WORDS), event, now))
         if not rng.randrange(4):
             now += rng.choice([0.5, 2, 2, 20])
@@ -74,7 +76,7 @@ def test_master_survives_any_sequence_of_well_typed_messages(seed):
 @settings(max_examples=300)
 @given(st.sampled_from(_KINDS), st.integers(0, 2**32), edits)
 def test_damaged_control_message_is_refused_or_is_handled(kind, seed, edit):
-    data = damage(msgspec.msgpack.encode(invent(kind, random.Random(seed))), edit)
+    data = damage(msgspec.msgpack.encode(random_value(kind, random.Random(seed))), edit)
     try:
         event = _TO_MASTER.decode(data)
     except (ValueError, msgspec.DecodeError):

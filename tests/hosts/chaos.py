@@ -20,7 +20,7 @@ from tests.support import eventually
 
 FAULTS = [
     *itertools.product(("actor", "worker", "master", "client"), ("SIGKILL", "SIGSTOP", "drop")),
-    *itertools.product(("template", "host"), ("SIGKILL", "SIGSTOP")),
+    *itertools.product(("fork server", "host"), ("SIGKILL", "SIGSTOP")),
     ("worker", "SIGTERM"),
     ("path", "drop"),
     ("path", "loss"),
@@ -56,7 +56,7 @@ class Chaos:
         host = homes.get(victim, lab.hosts[name])
         pids = {
             "actor": lambda: [job] if job else [],
-            "template": lambda: cluster.fork_servers(host),
+            "fork server": lambda: cluster.fork_servers(host),
             "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
             "master": lambda: host.pids("xrl-master"),
             "neighbour": lambda: [self.neighbour.pid],
@@ -94,7 +94,7 @@ class Chaos:
             self.inject(*fault)
         near_a_timeout = random.choice([*TIMEOUTS.values()]) + random.uniform(-0.5, 1)
         time.sleep(random.choice([near_a_timeout] * 2 + [random.uniform(0, 2 * LIVENESS)]))
-        cluster.mend()
+        cluster.clear_faults()
         eventually(lambda: all(pid not in host.pids() for host, pid in self._leaving), 30)
         cluster.repair()
         if ("client", "SIGKILL") in faults:
@@ -135,7 +135,9 @@ class Chaos:
                 self.calls.update(report["counts"])
                 broken += report["broken"]
                 excused = owner_may_be_lost and client is self.client
-                lost.update(story for story in report["lost"] if not (excused and "owner" in story))
+                lost.update(
+                    reason for reason in report["lost"] if not (excused and "owner" in reason)
+                )
                 succeeded.update(map(tuple, report["succeeded"]))
                 places = sorted([*places, *map(tuple, report["places"])])
             if cluster.jobs() == places or time.monotonic() > deadline:
@@ -143,7 +145,7 @@ class Chaos:
             time.sleep(0.2)
         if cluster.jobs() != places:
             broken.append(f"the actors are at {places}, but processes run at {cluster.jobs()}")
-        broken += [f"a restartable actor was lost: {story}" for story in lost]
+        broken += [f"a restartable actor was lost: {reason}" for reason in lost]
         broken += self._audit(succeeded)
         return broken
 

@@ -94,7 +94,7 @@ class Cluster:
             if self.worker_pid(host) is None:
                 host.xrl("connect", "--address", ADDRESS, "--cpu-num", _CPUS[host.name])
 
-    def mend(self):
+    def clear_faults(self):
         """Let every packet through, and every frozen process go on."""
         self.lab.heal()
         for host in self.lab.hosts.values():
@@ -108,7 +108,7 @@ class Cluster:
 
     def repair(self):
         """Undo every fault, and wait until all workers are back."""
-        self.mend()
+        self.clear_faults()
         self._start_what_is_missing()
 
         def members():

@@ -6,13 +6,13 @@ import sys
 import textwrap
 from pathlib import Path
 
-_GUEST = Path(__file__).with_name("guest")
+_PROJECT = Path(__file__).with_name("project")
 
 
 class Console:
     def __init__(self, host, address, **options):
         self.host = host
-        for path in _GUEST.glob("[a-z]*.py"):
+        for path in _PROJECT.glob("[a-z]*.py"):
             host.write(f"project/{path.name}", path.read_text())
         with (host.disk / "console.log").open("w") as log:
             self._process = host.popen(sys.executable, "repl.py", stderr=log)

@@ -88,7 +88,7 @@ def test_actor_and_client_that_hold_the_gil_are_not_declared_dead(hosts, client)
 
 def _checkpointed_counter(client):
     """A counter on host a whose timer has saved a count of 5."""
-    assert client("counter = Phoenix('counter'); counter.where().get()")[0] == "a"
+    assert client("counter = Restartable('counter'); counter.where().get()")[0] == "a"
     client("xrl.get([counter.add(call) for call in range(5)])")
     eventually(lambda: client("counter.saved_count") == 5)
 
@@ -129,7 +129,7 @@ def test_output_reaches_the_client_again_after_a_broken_path_heals(hosts, client
 
 
 def test_upload_to_a_lost_worker_fails_no_call_to_the_next_incarnation(hosts, client):
-    assert client("counter = Phoenix('counter'); counter.where().get()")[0] == "a"
+    assert client("counter = Restartable('counter'); counter.where().get()")[0] == "a"
     worker = hosts.worker_pid(hosts.a)
     hosts.a.signal(signal.SIGSTOP, worker)
     assert (

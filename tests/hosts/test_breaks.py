@@ -36,7 +36,7 @@ def breaks(links, quick):
             )
             for link in links
             for timeout in LINKS[link]
-            # TCP's keepalive probes are a second apart, so a timeout can strike that much late.
+            # TCP's keepalive probes are a second apart, so a timeout can inject that much late.
             for side, margin in (("under", -MARGIN), ("over", MARGIN + (timeout == "listener")))
         ],
     )
@@ -88,7 +88,7 @@ def count_in_incarnation(hosts, client, name, incarnation):
 
 @breaks(LINKS, quick=("owner to actor", "over", "listener"))
 def test_checkpoints_and_moves_keep_the_latest_state_after_a_break(hosts, client, link, seconds):
-    lend(client, timed="Phoenix", theirs="Untimed", ours="Untimed", mover="Untimed")
+    lend(client, timed="Restartable", theirs="Untimed", ours="Untimed", mover="Untimed")
     began = cut(hosts, link)
     sleep_until(began + seconds)
     hosts.lab.heal()

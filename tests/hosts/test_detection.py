@@ -28,13 +28,13 @@ def hosts(lab):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_fault_is_reported_within_its_bound(hosts, client, fault):
-    bound, strike = FAULTS[fault]
+    bound, inject = FAULTS[fault]
     client("probe = Probe('probe'); held = probe.hold('held')")
     (entry,) = eventually(hosts.ledger)
-    struck_at = time.monotonic()
-    strike(hosts, entry.pid)
+    injected_at = time.monotonic()
+    inject(hosts, entry.pid)
     outcome = client("outcome(held)")
-    delay = outcome["at"] - struck_at
+    delay = outcome["at"] - injected_at
     print(f"{fault}: reported after {delay:.2f} s, as {outcome['error'].splitlines()[0]}")
     assert outcome["error"].startswith("ActorDiedError") and delay < bound
 

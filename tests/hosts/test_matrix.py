@@ -1,6 +1,6 @@
 """Each part of a cluster, hit by each fault, at each moment.
 
-Every cell has three actors: `mortal` and the restartable `phoenix` on host a, where the faults
+Every cell has three actors: `mortal` and `restartable` on host a, where the faults
 strike, and `bystander` on host b. The `hosts` fixture then checks that no call ran twice, and that
 nothing is left behind.
 """
@@ -16,12 +16,12 @@ from tests.support import eventually
 
 pytestmark = pytest.mark.slow
 
-SUBJECTS = "mortal", "phoenix"
+SUBJECTS = "mortal", "restartable"
 PAYLOAD = 8 << 20
 QUICK = {
     ("actor", "SIGKILL", "mid-transfer"),
     ("actor", "drop", "mid-call"),
-    ("template", "SIGKILL", "start-up"),
+    ("fork server", "SIGKILL", "start-up"),
     ("worker", "SIGKILL", "start-up"),
     ("worker", "SIGSTOP", "mid-call"),
     ("worker", "drop", "mid-transfer"),
@@ -45,7 +45,7 @@ def names(outcome, causes):
     return any(cause in outcome["error"] for cause in causes)
 
 
-class Scene:
+class Scenario:
     """Brings the actors to a moment, strikes, and collects what becomes of their calls."""
 
     def __init__(self, hosts, client, moment):
@@ -53,8 +53,8 @@ class Scene:
         client(f"""
             bystander = xrl.options(Probe, host="b")("bystander")
             gated = {moment == "start-up"}
-            subjects = Probe("mortal", gated), Phoenix("phoenix", gated)
-            mortal, phoenix = subjects
+            subjects = Probe("mortal", gated), Restartable("restartable", gated)
+            mortal, restartable = subjects
             bystander.where().get()
         """)
         if moment != "start-up":
@@ -77,12 +77,12 @@ class Scene:
             queued = [actor.add("queued") for actor in subjects]
         """)
 
-    def strike(self, fault, host, pids, ports=(), client_lives=True):
+    def inject(self, fault, host, pids, ports=(), client_lives=True):
         if fault == "drop":
             self.hosts.lab.cut(host, ports=ports)
         else:
             host.signal(getattr(signal, fault), *pids)
-        self.struck_at = time.monotonic()
+        self.injected_at = time.monotonic()
         if self.moment == "mid-transfer":
             assert all(entry.call == "first" for entry in self.hosts.ledger()), "struck too late"
             self.hosts.lab.throttle(self.hosts.a, None)
@@ -98,7 +98,7 @@ class Scene:
             error = outcome["error"] or "no error"
             assert error.startswith("ActorDiedError: Probe #") and " on a " in error, error
             assert names(outcome, causes), error
-            assert within is None or outcome["at"] - self.struck_at < within, error
+            assert within is None or outcome["at"] - self.injected_at < within, error
 
     def assert_unharmed(self):
         self.hosts.open_gates()
@@ -111,19 +111,19 @@ class Scene:
         places = self.client("xrl.get([actor.where() for actor in subjects], 20)")
         assert sorted(places) == [["a", pid, 0] for pid in self.pids]
 
-    def assert_reborn(self, causes):
+    def assert_restarted(self, causes):
         self.hosts.open_gates()
         if self.moment == "idle":  # its calls raced the news, and may have waited for the restart
-            assert all(not o["error"] or names(o, causes) for o in self.outcomes("phoenix"))
+            assert all(not o["error"] or names(o, causes) for o in self.outcomes("restartable"))
         else:
-            self.assert_failed("phoenix", causes)
+            self.assert_failed("restartable", causes)
         self.hosts.repair()
         living = ["bystander"]
         if self.moment == "start-up":  # a first __init__ is a call too, and runs at most once
-            assert names(self.client("outcome(phoenix.where())"), causes)
+            assert names(self.client("outcome(restartable.where())"), causes)
         else:
-            assert self.client("phoenix.where().get(timeout=20)")[2] == 1
-            living.append("phoenix")
+            assert self.client("restartable.where().get(timeout=20)")[2] == 1
+            living.append("restartable")
         self.assert_only_jobs(living)
 
     def assert_only_jobs(self, names):
@@ -133,68 +133,68 @@ class Scene:
 
 @cells("actor", ["SIGKILL", "SIGSTOP"])
 def test_dead_actor_is_reported_and_restarted(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    scene.strike(fault, hosts.a, scene.pids)
+    scenario = Scenario(hosts, client, moment)
+    scenario.inject(fault, hosts.a, scenario.pids)
     cause, within = ("killed by SIGKILL", 1) if fault == "SIGKILL" else ("SIGSTOP", LIVENESS)
-    scene.assert_failed("mortal", [cause], within)
-    scene.assert_reborn([cause])
+    scenario.assert_failed("mortal", [cause], within)
+    scenario.assert_restarted([cause])
 
 
 @cells("actor", ["drop"])
 def test_unreachable_actor_fails_its_calls_and_lives_on(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    ports = [port for pid in scene.pids for port in hosts.a.ports(pid)]
-    scene.strike(fault, hosts.a, (), ports)
+    scenario = Scenario(hosts, client, moment)
+    ports = [port for pid in scenario.pids for port in hosts.a.ports(pid)]
+    scenario.inject(fault, hosts.a, (), ports)
     for subject in SUBJECTS:
-        scene.assert_failed(subject, ["cannot be reached"], LIVENESS)
+        scenario.assert_failed(subject, ["cannot be reached"], LIVENESS)
     hosts.open_gates()
     hosts.repair()
     if moment == "start-up":  # the constructor has failed, so the actor is given up
-        scene.assert_only_jobs(["bystander"])
+        scenario.assert_only_jobs(["bystander"])
     else:
-        scene.assert_in_place()
+        scenario.assert_in_place()
 
 
-@cells("template", ["SIGKILL", "SIGSTOP"])  # it has no network to lose
-def test_dead_template_costs_no_actor(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    (template,) = hosts.fork_servers(hosts.a)
-    if moment == "start-up":  # the template must owe a job when it is struck
-        hosts.a.signal(signal.SIGSTOP, template)
+@cells("fork server", ["SIGKILL", "SIGSTOP"])  # it has no network to lose
+def test_dead_fork_server_costs_no_actor(hosts, client, fault, moment):
+    scenario = Scenario(hosts, client, moment)
+    (fork_server,) = hosts.fork_servers(hosts.a)
+    if moment == "start-up":  # the fork server must owe a job when it is struck
+        hosts.a.signal(signal.SIGSTOP, fork_server)
         client("late = Probe('late')")
         eventually(lambda: "starting" in [actor["state"] for actor in hosts.status()["actors"]])
-    scene.strike(fault, hosts.a, [template])
+    scenario.inject(fault, hosts.a, [fork_server])
     if moment != "start-up":
         client("late = Probe('late')")
-    scene.assert_unharmed()
-    scene.assert_only_jobs([*SUBJECTS, "bystander", "late"])
-    scene.assert_in_place()
-    eventually(lambda: template not in hosts.a.pids(), LIVENESS)
+    scenario.assert_unharmed()
+    scenario.assert_only_jobs([*SUBJECTS, "bystander", "late"])
+    scenario.assert_in_place()
+    eventually(lambda: fork_server not in hosts.a.pids(), LIVENESS)
 
 
 @cells("worker")
 def test_lost_worker_is_reported_and_its_actors_move(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    scene.strike(fault, hosts.a, [hosts.worker_pid(hosts.a)])
+    scenario = Scenario(hosts, client, moment)
+    scenario.inject(fault, hosts.a, [hosts.worker_pid(hosts.a)])
     causes = ["was lost with its worker"]
     if fault == "drop":  # TCP may give up before the master does, and both are right
         causes.append("cannot be reached")
-    scene.assert_failed("mortal", causes, LIVENESS)
+    scenario.assert_failed("mortal", causes, LIVENESS)
     if fault == "SIGKILL":
         eventually(lambda: not hosts.a.pids() and not any(hosts.a.disk.glob("tmp/*")), CLEAN_UP)
     eventually(lambda: len(hosts.status()["workers"]) == 1)
-    scene.assert_reborn(causes)
+    scenario.assert_restarted(causes)
 
 
 @cells("master")
 def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    scene.strike(fault, hosts.head, hosts.head.pids("xrl-master"))
+    scenario = Scenario(hosts, client, moment)
+    scenario.inject(fault, hosts.head, hosts.head.pids("xrl-master"))
     refusal = client("outcome(Probe('late').where())")
     assert refusal["error"].startswith("ClusterConnectionError") and ADDRESS in refusal["error"]
     # A peer sets its heartbeats before it learns the cluster's timeout, so the default applies.
-    assert refusal["at"] - scene.struck_at < (LIVENESS if fault == "SIGKILL" else 10)
-    scene.assert_unharmed()
+    assert refusal["at"] - scenario.injected_at < (LIVENESS if fault == "SIGKILL" else 10)
+    scenario.assert_unharmed()
     hosts.repair()
     eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
     assert client("Probe('later').add('first').get(timeout=20)")[0] == 1
@@ -203,26 +203,26 @@ def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
             error = client(f"outcome({name}.where())")["error"]
             assert not error or "cut off" in error or "lost with its worker" in error, error
     else:
-        scene.assert_in_place()
-        scene.assert_only_jobs([*SUBJECTS, "bystander"])
+        scenario.assert_in_place()
+        scenario.assert_only_jobs([*SUBJECTS, "bystander"])
 
 
 @cells("client")
 def test_lost_client_takes_its_actors_with_it(hosts, client, fault, moment):
-    scene = Scene(hosts, client, moment)
-    scene.strike(fault, hosts.laptop, [client.pid], client_lives=fault == "drop")
+    scenario = Scenario(hosts, client, moment)
+    scenario.inject(fault, hosts.laptop, [client.pid], client_lives=fault == "drop")
     if fault == "drop":
         for subject in SUBJECTS:
-            scene.assert_failed(subject, ["cannot be reached"], LIVENESS)
+            scenario.assert_failed(subject, ["cannot be reached"], LIVENESS)
     limit = CLEAN_UP if fault == "SIGKILL" else LIVENESS + CLEAN_UP
-    eventually(lambda: not hosts.jobs(), scene.struck_at + limit - time.monotonic())
+    eventually(lambda: not hosts.jobs(), scenario.injected_at + limit - time.monotonic())
     if fault == "SIGKILL":
-        hosts.assert_clean(scene.struck_at + limit - time.monotonic())
+        hosts.assert_clean(scenario.injected_at + limit - time.monotonic())
         return
     hosts.repair()
     if fault == "SIGSTOP" and moment != "idle":
         for subject in SUBJECTS:
-            scene.assert_failed(subject, ["ended with its owner"])
+            scenario.assert_failed(subject, ["ended with its owner"])
     eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
     assert "ended with its owner" in client("outcome(bystander.where())")["error"]
     assert client("Probe('later').add('first').get(timeout=20)")[0] == 1

@@ -12,7 +12,7 @@ from tests.support import eventually
 pytestmark = pytest.mark.slow
 
 #: Seconds for which a move waits for the holders of a handle.
-PATIENCE = 10
+DRAIN_TIMEOUT = 10
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_move_loses_and_fails_no_call_of_busy_borrowers(hosts, client, neighbour
     time.sleep(0.3)
     hosts.a.heal()
     eventually(has_left, 30)
-    assert time.monotonic() - began < PATIENCE, "the move waited for its time limit"
+    assert time.monotonic() - began < DRAIN_TIMEOUT, "the move waited for its time limit"
     eventually(lambda: len(callers("b")) == 3)
     hosts.open_gates()
     hosts.head.write("gate", "")
@@ -61,7 +61,7 @@ def test_paused_borrower_delays_a_move_only_so_long(hosts, client, neighbour):
         began = time.monotonic()
         has_left = hosts.stop_worker(hosts.a)
         eventually(lambda: client("outcome(mover.where())")["value"][0] == "b")
-        assert time.monotonic() - began < PATIENCE + LIVENESS / 2  # and the time to start anew
+        assert time.monotonic() - began < DRAIN_TIMEOUT + LIVENESS / 2  # and the time to start anew
         assert client("friend.relay(mover, 'second').get(timeout=20)")[0] == 2
     # Until it has heard of the move, it may still send a call to where the actor was.
     error = neighbour("outcome(mover.where())")["error"]

@@ -6,14 +6,14 @@ import pytest
 
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
-from xrl.remote.launch.pool import JOIN_LIMIT, ROLL_CALL, SILENCE_LIMIT, Pool
+from xrl.remote.launch.pool import JOIN_LIMIT, MISSING_CHECK_EVERY, SILENCE_LIMIT, Pool
 
 
 class World(Backend):
     interval = 10.0
 
     def __init__(self):
-        self.now, self.jobs, self.enlisted = 1000.0, {}, set()
+        self.now, self.jobs, self.registered = 1000.0, {}, set()
         self.starts, self.listings, self.refusal, self.has_master = [], 0, None, True
         self.is_busy = False
         self.pool = Pool(self, self.members)
@@ -21,7 +21,7 @@ class World(Backend):
     def members(self):
         if not self.has_master:
             raise ClusterConnectionError("No master answers.")
-        return self.enlisted
+        return self.registered
 
     def start(self, worker):
         self.starts.append(self.now)
@@ -48,7 +48,7 @@ class World(Backend):
     def set(self, number, stage, detail="", joins=False):
         (worker,) = [w for w, state in self.jobs.items() if state.label == f"job {number}"]
         self.jobs[worker] = State(stage, f"job {number}", detail)
-        self.enlisted |= {worker} if joins else set()
+        self.registered |= {worker} if joins else set()
 
     def scale(self, workers):
         self.pool.scale(1, workers, self.now)
@@ -58,7 +58,7 @@ class World(Backend):
         end = self.now + seconds
         while self.now < end:
             self.now = min(max(self.pool.step(self.now), self.now + 0.01), end)
-        return self.pool.report()
+        return self.pool.status()
 
 
 @pytest.fixture
@@ -70,9 +70,9 @@ def test_progress_gives_the_schedulers_reason(world):
     world.scale(3)
     world.set(1, Stage.RUNNING, joins=True)
     world.set(2, Stage.RUNNING)
-    report = world.run(1)
-    assert report.progress == "1 of 3 workers joined; 1 queued (Priority); 1 starting."
-    assert report.joined == ["job 1"] and not report.settled
+    status = world.run(1)
+    assert status.progress == "1 of 3 workers joined; 1 queued (Priority); 1 starting."
+    assert status.joined == ["job 1"] and not status.settled
 
 
 def test_worker_is_replaced_once_as_soon_as_it_is_ending(world):
@@ -83,8 +83,8 @@ def test_worker_is_replaced_once_as_soon_as_it_is_ending(world):
     assert world.run(2).losses == ["Job 1 has ended, and is being replaced."]
     world.set(1, Stage.ENDED)
     world.set(2, Stage.RUNNING, joins=True)
-    report = world.run(20)
-    assert report.settled and not report.losses + report.failures and len(world.starts) == 2
+    status = world.run(20)
+    assert status.settled and not status.losses + status.failures and len(world.starts) == 2
 
 
 def test_scaling_down_takes_queued_workers_and_then_the_newest(world):
@@ -93,8 +93,8 @@ def test_scaling_down_takes_queued_workers_and_then_the_newest(world):
         world.set(number, Stage.RUNNING, joins=True)
     world.run(1)
     assert world.scale(2).joined == ["job 2", "job 3"]
-    report = world.scale(1)
-    assert report.joined == ["job 2"] and report.settled and not report.losses + report.failures
+    status = world.scale(1)
+    assert status.joined == ["job 2"] and status.settled and not status.losses + status.failures
 
 
 def test_worker_that_never_joined_is_a_failure_in_its_own_words(world):
@@ -115,10 +115,10 @@ def test_only_a_running_worker_has_a_limit_on_joining(world):
 def test_running_worker_that_the_master_has_lost_is_replaced(world):
     world.scale(1)
     world.set(1, Stage.RUNNING, joins=True)
-    assert not world.run(5 * ROLL_CALL).losses
-    world.enlisted.clear()
-    assert not world.run(ROLL_CALL - 1).losses
-    assert world.run(2 * ROLL_CALL).losses == ["Job 1 is silent, and is being replaced."]
+    assert not world.run(5 * MISSING_CHECK_EVERY).losses
+    world.registered.clear()
+    assert not world.run(MISSING_CHECK_EVERY - 1).losses
+    assert world.run(2 * MISSING_CHECK_EVERY).losses == ["Job 1 is silent, and is being replaced."]
     assert [state.label for state in world.jobs.values()] == ["job 2"]
 
 
@@ -136,8 +136,8 @@ def test_scheduler_that_fails_to_list_is_a_failure_only_if_that_lasts(world):
     world.scale(1)
     for _ in range(2):
         world.is_busy = True
-        report = world.run(SILENCE_LIMIT - 1)
-        assert not report.failures and "The scheduler does not answer" in report.progress
+        status = world.run(SILENCE_LIMIT - 1)
+        assert not status.failures and "The scheduler does not answer" in status.progress
         world.is_busy = False
         assert world.run(20).progress == "0 of 1 workers joined; 1 queued (Priority)."
     world.is_busy = True

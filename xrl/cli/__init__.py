@@ -24,8 +24,8 @@ class _Group(click.Group):
             raise
         except OSError as error:  # ClusterConnectionError is one
             is_home = str(error.filename).startswith(settings.home())
-            cure = ". Set XRL_HOME to a folder that you can write to." if is_home else ""
-            raise click.ClickException(f"{error}{cure}") from None
+            advice = ". Set XRL_HOME to a folder that you can write to." if is_home else ""
+            raise click.ClickException(f"{error}{advice}") from None
 
 
 @click.group(

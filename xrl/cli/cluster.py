@@ -22,14 +22,14 @@ from xrl.remote.worker.config import WorkerConfig
 _DAEMON_LOG_LIMIT = 1 << 20
 
 
-class _Launch:
+class _Daemons:
     """The daemons of one command. Unless all of them start, none stays."""
 
     def __init__(self, token: str, block: bool) -> None:
         self._token, self._block = token, block
         self._started: list[tuple[Daemon, records.Record]] = []
 
-    def start(self, role: str, address: str, **plan: Any) -> str:
+    def start(self, role: str, address: str, **config: Any) -> str:
         log = logs.daemons_log()
         with settings.writing_home():
             log.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ class _Launch:
             file = log.open("ab")
         with file:
             output = 2 if self._block else file.fileno()
-            daemon = Daemon(token=self._token, log=output, ends_with_us=self._block, **plan)
+            daemon = Daemon(token=self._token, log=output, ends_with_us=self._block, **config)
         record = records.Record(role, address, daemon.pid, daemon.started)
         self._started.append((daemon, record))
         record.save()
@@ -60,7 +60,7 @@ class _Launch:
             ) from None
 
     def start_worker(self, address: str, cpus: int, flags: dict[str, Any], **more: Any) -> None:
-        _sweep()
+        _remove_stale()
         config = WorkerConfig(
             address,
             self._token,
@@ -90,16 +90,16 @@ class _Launch:
             raise click.ClickException(f"The {role} has died.")
 
 
-def _sweep() -> None:
+def _remove_stale() -> None:
     """Done by the command, so that its user sees where any actors' files are."""
     for reminder in kept_files.reminders(reaper.bases()):
         click.echo(f"xrl: {reminder}", err=True)
-    reaper.sweep()
+    reaper.remove_stale()
 
 
 @contextmanager
-def _launch(token: str, block: bool) -> Iterator[_Launch]:
-    launch, keep = _Launch(token, block), False
+def _daemons(token: str, block: bool) -> Iterator[_Daemons]:
+    daemons, keep = _Daemons(token, block), False
 
     def terminate(*_: object) -> None:
         # A scheduler may signal twice, and ends the whole job as soon as this process has gone.
@@ -108,15 +108,15 @@ def _launch(token: str, block: bool) -> Iterator[_Launch]:
 
     signal.signal(signal.SIGTERM, terminate)
     try:
-        yield launch
+        yield daemons
         if block:
-            launch.supervise()
+            daemons.supervise()
         keep = not block
     finally:
         if not keep:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_IGN)
-            launch.stop()
+            daemons.stop()
 
 
 @click.command()
@@ -159,9 +159,9 @@ def start(
     token = auth.ensure_token()
     # After a master has died, its worker and its monitor are still here, and rejoin by themselves.
     survivors = {record.role: record for record in records.running() if record.address == local}
-    with _launch(token, block) as launch:
+    with _daemons(token, block) as daemons:
         try:
-            launch.start(
+            daemons.start(
                 "master", local, listen=f"tcp://{flags['bind']}:{port}", liveness=liveness_timeout
             )
         except ShortageError:
@@ -172,13 +172,13 @@ def start(
                 f"cluster has that one, end it with `xrl stop --port {port}`."
             ) from None
         if cpu_num != 0 and "worker" not in survivors:
-            launch.start_worker(local, cpu_num or 0, flags)
+            daemons.start_worker(local, cpu_num or 0, flags)
         link = survivors["monitor"].link if "monitor" in survivors else ""
         if flags["monitor"] and not link:
             ports = (
                 [flags["monitor_port"]] if flags["monitor_port"] else [min(port + 100, 65535), 0]
             )
-            link = launch.start_monitor(local, flags["monitor_host"], ports)
+            link = daemons.start_monitor(local, flags["monitor_host"], ports)
         dashboard = f"Watch it in a browser:\n    {link}\n" if link else ""
         with target.query(local, None) as query:
             cpus = query.status()["total_cpus"]
@@ -230,14 +230,14 @@ def connect(
     """Add this host to a cluster, as a worker."""
     more = {name: flags[name] for name in ("exit_after", "heartbeat_file")}
     if launched is None:
-        with _launch(auth.read_token(), block) as launch:
-            launch.start_worker(address, cpu_num, flags, **more)
+        with _daemons(auth.read_token(), block) as daemons:
+            daemons.start_worker(address, cpu_num, flags, **more)
             click.echo(f"This host has joined the cluster at {address}. It leaves with `xrl stop`.")
         return
-    with _launch(stdin_watch.accept(python=launched[1]), block) as launch:
+    with _daemons(stdin_watch.accept(python=launched[1]), block) as daemons:
         stdin_watch.watch()
         try:
-            launch.start_worker(address, cpu_num, flags, launch_id=launched[0], **more)
+            daemons.start_worker(address, cpu_num, flags, launch_id=launched[0], **more)
         except ShortageError:
             raise
         except ClusterConnectionError as error:
@@ -255,7 +255,7 @@ def stop(port: int | None) -> None:
         for record in chosen:
             record.stop()
             click.echo(f"Stopped the {record.role} of {record.address}.")
-    _sweep()
+    _remove_stale()
     if not chosen:
         click.echo(
             f"Nothing that xrl started is running here{f' for port {port}' if port else ''}."

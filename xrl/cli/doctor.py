@@ -11,12 +11,12 @@ from xrl.cli import target
 from xrl.remote import auth, settings
 
 if TYPE_CHECKING:
-    from xrl.remote.cluster_query import ClusterQuery, Report
+    from xrl.remote.cluster_query import ClusterQuery, JsonDict
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"
 Finding = tuple[str, str]
 _ACTORS_TRIED = 8
-_CURE = (
+_ADVICE = (
     "If that is not this worker's address, restart it with --advertise HOST. If a firewall is in "
     "the way, restart it with --port-range A-B, and open those ports."
 )
@@ -47,7 +47,7 @@ def _examine(address: str) -> Iterator[Finding]:
                 yield WARNING, f"There are no workers. Add one: xrl connect --address {address}"
             ours = settings.library_versions()
 
-            def check(worker: "Report") -> list[Finding]:
+            def check(worker: "JsonDict") -> list[Finding]:
                 return [*_versions(worker, ours), *_ports(query, report, worker)]
 
             with ThreadPoolExecutor(16) as pool:
@@ -69,7 +69,7 @@ def _token_file(address: str) -> Iterator[Finding]:
         yield OK, f"The token comes from {path}."
 
 
-def _versions(worker: "Report", ours: dict[str, str]) -> Iterator[Finding]:
+def _versions(worker: "JsonDict", ours: dict[str, str]) -> Iterator[Finding]:
     name, python = worker["hostname"], settings.python_version()
     differences = settings.library_differences(ours, worker["libraries"])
     if worker["python"] != python:
@@ -80,7 +80,7 @@ def _versions(worker: "Report", ours: dict[str, str]) -> Iterator[Finding]:
         yield OK, f"{name} has the same Python and libraries."
 
 
-def _ports(query: "ClusterQuery", report: "Report", worker: "Report") -> Iterator[Finding]:
+def _ports(query: "ClusterQuery", report: "JsonDict", worker: "JsonDict") -> Iterator[Finding]:
     from xrl.remote.cluster_query import Unavailable
     from xrl.remote.protocol import worker_messages
 
@@ -89,7 +89,7 @@ def _ports(query: "ClusterQuery", report: "Report", worker: "Report") -> Iterato
         yield OK, f"{name} opens no network port."
         return
     if closed := _unreachable(query, _over_tcp(worker["routes"])):
-        yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_CURE}"
+        yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_ADVICE}"
         return
     actors = [actor for actor in report["actors"] if actor["worker"] == worker["id"]]
     routes = [route for actor in actors[:_ACTORS_TRIED] for route in _over_tcp(actor["routes"])]
@@ -98,7 +98,7 @@ def _ports(query: "ClusterQuery", report: "Report", worker: "Report") -> Iterato
     except Unavailable as error:
         yield FAILED, f"A new actor on {name} would get no port: {error}"
     if closed := _unreachable(query, routes):
-        yield FAILED, f"Actors on {name} cannot be reached at {', '.join(closed)}. {_CURE}"
+        yield FAILED, f"Actors on {name} cannot be reached at {', '.join(closed)}. {_ADVICE}"
     elif routes:
         yield OK, f"The ports of {name} can be reached."
 

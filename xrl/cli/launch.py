@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from xrl.launch import Cluster
 
 _COUNT = click.IntRange(1, 1 << 20)
-_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _GPUS = click.option("--gpus", type=click.IntRange(0), default=0, help="GPUs for each worker.")
 
 
@@ -88,7 +88,7 @@ def slurm(option: tuple[str, ...], **flags: Any) -> None:
     """Workers as Slurm jobs, or on this allocation's nodes."""
     parts = (text.partition("=") for text in option)
     options = {name: value if equals else True for name, equals, value in parts}
-    _hold(xrl.launch.slurm, options=options, **flags)
+    _run_launch(xrl.launch.slurm, options=options, **flags)
 
 
 @_backend
@@ -103,7 +103,7 @@ def ssh(hosts: str | None, hostfile: str | None, option: tuple[str, ...], **flag
     if (hosts is None) == (hostfile is None):
         raise click.UsageError("Give either --hosts or --hostfile.")
     names = hostfile or [name.strip() for name in (hosts or "").split(",") if name.strip()]
-    _hold(xrl.launch.ssh, hosts=names, options=[f"-o{text}" for text in option], **flags)
+    _run_launch(xrl.launch.ssh, hosts=names, options=[f"-o{text}" for text in option], **flags)
 
 
 @_backend
@@ -112,13 +112,13 @@ def ssh(hosts: str | None, hostfile: str | None, option: tuple[str, ...], **flag
 @click.option("--address", help="Ray's. [default: $RAY_ADDRESS, else the Ray on this host]")
 def ray(**flags: Any) -> None:
     """Workers that hold resources of a running Ray cluster."""
-    _hold(xrl.launch.ray, **flags)
+    _run_launch(xrl.launch.ray, **flags)
 
 
-def _hold(backend: "Callable[..., Cluster]", command: tuple[str, ...], **flags: Any) -> None:
+def _run_launch(backend: "Callable[..., Cluster]", command: tuple[str, ...], **flags: Any) -> None:
     if command and not shutil.which(command[0]):  # now, not after the wait in the queue
         raise click.UsageError(f"There is no program {command[0]!r} to run.")
-    for number in _ENDINGS:
+    for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number if command else 0))
     try:
@@ -153,7 +153,7 @@ def _run(command: tuple[str, ...], address: str) -> int:
     # Ctrl-C is the command's, which may want its actors for long enough to save.
     signal.signal(signal.SIGINT, lambda *_: None)
     with subprocess.Popen(command, env={**os.environ, "XRL_ADDRESS": address}) as process:
-        for number in (*_ENDINGS, signal.SIGUSR1):  # on which a trainer saves
+        for number in (*_STOP_SIGNALS, signal.SIGUSR1):  # on which a trainer saves
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda number, _: process.send_signal(number))
         code = process.wait()

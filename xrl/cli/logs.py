@@ -10,13 +10,13 @@ import click
 from xrl.cli import target
 
 if TYPE_CHECKING:
-    from xrl.remote.cluster_query import ClusterQuery, Report
+    from xrl.remote.cluster_query import ClusterQuery, JsonDict
 
 #: With no actor named, this much of the end of each log is shown.
 _TAIL = 4 << 10
 
 
-def find_actor(report: "Report", wanted: str) -> "Report":
+def find_actor(report: "JsonDict", wanted: str) -> "JsonDict":
     """By number, name or class. The living come before the dead, and the latest before the rest."""
     for pool in (report["actors"], report["dead"][::-1]):
         found = [a for a in pool if wanted.lstrip("#") == str(a["number"]) or wanted == a["name"]]
@@ -31,7 +31,7 @@ def find_actor(report: "Report", wanted: str) -> "Report":
     raise click.ClickException(f"There is no actor {wanted!r}. `xrl status` lists them.")
 
 
-def _title(actor: "Report") -> str:
+def _title(actor: "JsonDict") -> str:
     from xrl.remote import cluster_query
     from xrl.remote.protocol import master_messages
 
@@ -48,7 +48,7 @@ class _Reader:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._mid_line = False
 
-    def catch_up(self, query: "ClusterQuery", report: "Report", actor: "Report") -> None:
+    def catch_up(self, query: "ClusterQuery", report: "JsonDict", actor: "JsonDict") -> None:
         from xrl.remote.cluster_query import worker_of
         from xrl.remote.protocol import worker_messages
 
@@ -81,7 +81,7 @@ class _Reader:
 @target.flags
 def logs(actor: str | None, follow: bool, address: str | None, port: int | None) -> None:
     """Print the log of ACTOR (a number, name or class), or the end of every actor's log."""
-    from xrl.remote.cluster_query import Silent, Unavailable, visible
+    from xrl.remote.cluster_query import NoAnswer, Unavailable, visible
 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with target.query(address, port) as query:
@@ -109,7 +109,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
                 except Unavailable as error:
                     if wanted and (each["state"] == "dead" or not follow):
                         raise _no_log(each, error) from None
-                    if isinstance(error, Silent):  # each of its actors would cost the same wait
+                    if isinstance(error, NoAnswer):  # each of its actors would cost the same wait
                         silent.add(each["worker"])
                         if each["worker"] not in reported:
                             click.echo(visible(error), err=True)
@@ -124,7 +124,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
             report = query.status(detail=True)
 
 
-def _no_log(actor: "Report", error: Exception) -> click.ClickException:
+def _no_log(actor: "JsonDict", error: Exception) -> click.ClickException:
     where = f" It was at {actor['log']} on {actor['hostname']}." if actor["log"] else ""
     return click.ClickException(f"No log of {_title(actor)}. {error}{where}")
 

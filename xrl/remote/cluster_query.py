@@ -14,8 +14,8 @@ from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 N = TypeVar("N")
-Report = dict[str, Any]
-_PATIENCE = 4.0
+JsonDict = dict[str, Any]
+_TIMEOUT = 4.0
 _OPEN_CHANNELS = 32
 
 
@@ -23,7 +23,7 @@ class Unavailable(OSError):
     """A worker cannot answer. The message says why."""
 
 
-class Silent(Unavailable):
+class NoAnswer(Unavailable):
     """It does not answer at all."""
 
 
@@ -46,13 +46,13 @@ class ClusterQuery:
 
     def _on_answer(self, answer: Any) -> None:
         if isinstance(answer, Answer):
-            self._file(answer.request, answer.value)
+            self._store_answer(answer.request, answer.value)
 
-    def _file(self, number: int, value: Any) -> None:
+    def _store_answer(self, number: int, value: Any) -> None:
         if number in self._answers:  # else its asker has given up
             self._answers[number] = value
 
-    def status(self, detail: bool = False) -> Report:
+    def status(self, detail: bool = False) -> JsonDict:
         """With `detail`, also the dead actors, and the ids and routes that reach workers."""
         number = next(self._numbers)
         with self.loop.changing():
@@ -67,11 +67,11 @@ class ClusterQuery:
 
     def dial(self, name: str, places: list[str]) -> Channel:
         return routes.dial(
-            routes.Dialer(self.loop, self.master.ip, self.token, 2 * _PATIENCE - 1), name, places
+            routes.Dialer(self.loop, self.master.ip, self.token, 2 * _TIMEOUT - 1), name, places
         )
 
     def ask(
-        self, worker: Report | None, question: worker_messages.WorkerMessage, expected: type[N]
+        self, worker: JsonDict | None, question: worker_messages.WorkerMessage, expected: type[N]
     ) -> N:
         """`worker` is from a detailed status."""
         if worker is None:
@@ -82,7 +82,7 @@ class ClusterQuery:
             self._answers[number] = None
             channel.send(KIND, number, worker_messages.encode(question))
         try:
-            self.loop.wait(lambda: self._answers[number] or channel.closed, _PATIENCE)
+            self.loop.wait(lambda: self._answers[number] or channel.closed, _TIMEOUT)
         finally:
             with self.loop.lock:
                 answer = self._answers.pop(number)
@@ -90,9 +90,9 @@ class ClusterQuery:
             return answer
         if isinstance(answer, worker_messages.QueryFailed):
             raise Unavailable(answer.reason)
-        raise Silent(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
+        raise NoAnswer(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
 
-    def _channel_to(self, worker: Report) -> Channel:
+    def _channel_to(self, worker: JsonDict) -> Channel:
         channel = self._channels.pop(worker["id"], None)
         if channel is None or channel.closed:
             try:
@@ -101,7 +101,7 @@ class ClusterQuery:
                 raise Unavailable(
                     f"The worker on {worker['hostname']} is gone ({error})."
                 ) from None
-            channel.on_message = lambda kind, number, body, *_: self._file(
+            channel.on_message = lambda kind, number, body, *_: self._store_answer(
                 number, worker_messages.read(body)
             )
         self._channels[worker["id"]] = channel
@@ -109,7 +109,7 @@ class ClusterQuery:
             self._channels.pop(next(iter(self._channels))).close()
         return channel
 
-    def whole_log(self, worker: Report | None, actor: str) -> Iterator[bytes]:
+    def whole_log(self, worker: JsonDict | None, actor: str) -> Iterator[bytes]:
         """As far as it had been written when this began."""
         chunk = self.ask(worker, worker_messages.AskLog(actor, 0), worker_messages.LogChunk)
         end = chunk.written
@@ -130,7 +130,7 @@ class ClusterQuery:
         self.loop.close()
 
 
-def worker_of(report: Report, actor: Report) -> Report | None:
+def worker_of(report: JsonDict, actor: JsonDict) -> JsonDict | None:
     return next((worker for worker in report["workers"] if worker["id"] == actor["worker"]), None)
 
 

@@ -116,9 +116,9 @@ def read_plan() -> dict[str, Any]:
     return plan
 
 
-def report_ready(news: str = "") -> None:
+def report_ready(text: str = "") -> None:
     with suppress(BrokenPipeError):
-        os.write(_READY, (_IS_READY + news).encode())
+        os.write(_READY, (_IS_READY + text).encode())
     os.dup2(0, _READY)  # closed, yet its number is never reused
 
 
@@ -137,8 +137,8 @@ def main() -> None:
     config = WorkerConfig(**plan["worker"]) if plan["worker"] else None
     code = 1
     try:
-        lifeline = reaper.guard(config.folder, _READY) if config else None
-        _serve(plan, config, lifeline)
+        reaper_pipe = reaper.fork_worker(config.folder, _READY) if config else None
+        _serve(plan, config, reaper_pipe)
         code = 0
     except BaseException as error:
         report_failure(error, os.path.dirname(config.folder) if config else "")
@@ -148,8 +148,8 @@ def main() -> None:
         os._exit(code)
 
 
-def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | None) -> None:
-    # Imports wait until here, so that the reaper stays small and the template starts early.
+def _serve(plan: dict[str, Any], config: WorkerConfig | None, reaper_pipe: int | None) -> None:
+    # Imports wait until here, so that the reaper stays small and the fork server starts early.
     from xrl.remote.transport.event_loop import EventLoop
     from xrl.remote.worker.spawner import Spawner
 
@@ -172,12 +172,12 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, lifeline: int | No
     if plan["listen"]:
         port = MasterServer(loop, plan["listen"], plan["token"], plan["liveness"]).chosen_port
     worker = None
-    if config and lifeline is not None:
+    if config and reaper_pipe is not None:
         from xrl.remote.worker.worker import Worker
 
-        reaper.sweep()
+        reaper.remove_stale()
         worker = Worker(loop, config, spawner)
-        loop.watch(lifeline, lambda: endings.append("lost its reaper process"))
+        loop.watch(reaper_pipe, lambda: endings.append("lost its reaper process"))
 
     def on_signal() -> None:
         os.read(signals, 4096)

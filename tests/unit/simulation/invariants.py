@@ -32,7 +32,7 @@ def check_slots(worker):
     assert min([cpu, *gpus.values()]) >= 0, f"{worker.id} is overbooked"
 
 
-def check_books(master):
+def check_consistency(master):
     """The master's records agree with each other, and nobody waits for a slot that is free."""
     actors = master.actors
     for worker in master.workers.values():

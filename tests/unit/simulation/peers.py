@@ -23,7 +23,7 @@ class Peer:
         if isinstance(message, m.Rejoin):
             self.introduce()
         elif not isinstance(message, (m.Welcome, m.Ping)):
-            self.obey(message)
+            self.handle(message)
 
     def die(self):
         self.alive = False
@@ -56,7 +56,7 @@ class Worker(Peer):
         running, up = [job.assignment for job in jobs], [job.up for job in jobs if job.up]
         self.send(m.RegisterWorker(self.info, running, up, [*self.ended.values()], self.leaving))
 
-    def obey(self, order):
+    def handle(self, order):
         if isinstance(order, m.StartJob):
             key = order.assignment.key
             if key in self.ended:
@@ -139,7 +139,7 @@ class Client(Peer):
             link.ending = m.End(actor, "was closed", grace)
             self.send(link.ending)
 
-    def obey(self, view):
+    def handle(self, view):
         link = self.links.get(view.actor)
         if link is None:
             return

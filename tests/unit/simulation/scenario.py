@@ -84,7 +84,7 @@ class Scenario:
 
         self._to_one([(w, job) for w, job in self._jobs() if job.built and not job.client], connect)
 
-    def blip(self):
+    def short_break(self):
         """One short break. Several in a row would add up to a partition."""
         now = self.world.now
         steady = [p for p in self._peers() if p.connection and now - p.connection.opened_at > 1]
@@ -104,12 +104,12 @@ class Scenario:
         self._to_one(self._peers(), lambda p: self.world.partition(p, self.pick([1, 3, 8, 15])))
 
     def crash(self):
-        def strike(found):
+        def crash_job(found):
             given = found[1].assignment
             self.world.ran.add((given.spec.id, given.incarnation))
             found[0].finish(found[1], "crashed")
 
-        self._to_one(self._jobs(), strike)
+        self._to_one(self._jobs(), crash_job)
 
     def outage(self):
         seconds = self.pick([3, 8, 15])
@@ -136,7 +136,7 @@ def harsh(seed):
 def gentle(seed):
     """Only connections and the master fail, briefly. That must cost no actor anything."""
     s = Scenario(seed)
-    s.play([s.blip, s.blip, s.reboot, s.reboot])
+    s.play([s.short_break, s.short_break, s.reboot, s.reboot])
     refused = {
         actor
         for actor, death in s.world.deaths
@@ -156,11 +156,11 @@ def gentle(seed):
 def moving(seed):
     """Workers leave while connections break and borrowers die. No move waits for its time limit."""
     s = Scenario(seed)
-    s.play([s.leave, s.leave, s.borrow, s.borrow, s.add_client, s.blip, s.kill])
+    s.play([s.leave, s.leave, s.borrow, s.borrow, s.add_client, s.short_break, s.kill])
     assert not s.world.overdue_moves
 
 
-def sweep(play, seeds):
+def run_seeds(play, seeds):
     for seed in seeds:
         try:
             play(seed)
@@ -170,4 +170,4 @@ def sweep(play, seeds):
 
 if __name__ == "__main__":
     for kind in (harsh, gentle, moving):
-        sweep(kind, range(*map(int, sys.argv[1:])))
+        run_seeds(kind, range(*map(int, sys.argv[1:])))

@@ -23,7 +23,7 @@ class Connection:
     #: When the latest message in each direction arrives.
     up: float = 0.0
     down: float = 0.0
-    swallows: bool = False  # the path is cut, and neither end has noticed
+    drops: bool = False  # the path is cut, and neither end has noticed
 
 
 class World:
@@ -69,9 +69,9 @@ class World:
     def _tick(self):
         self.later(LIVENESS * TICK, self._tick)
         if self.master:
-            self._carry_out(self.master.tick(self.now))
+            self._send_all(self.master.tick(self.now))
 
-    def _carry_out(self, commands):
+    def _send_all(self, commands):
         for name, message in commands:
             peer = self.peers[name]
             if isinstance(message, m.ActorView):
@@ -79,19 +79,19 @@ class World:
             if peer.connection is None:
                 assert not self.master.handle(name, Bounced(), self.now)
             else:
-                self._carry(peer, "down", message)
+                self._deliver(peer, "down", message)
         if any(not isinstance(message, m.Ping) for _, message in commands):
-            invariants.check_books(self.master)
+            invariants.check_consistency(self.master)
 
     def to_master(self, peer, message):
         if peer.connection is not None:
-            self._carry(peer, "up", message)
+            self._deliver(peer, "up", message)
 
-    def _carry(self, peer, direction, message):
+    def _deliver(self, peer, direction, message):
         connection, data = peer.connection, msgspec.msgpack.encode(message)
 
         def arrive():
-            if peer.connection is not connection or connection.swallows:
+            if peer.connection is not connection or connection.drops:
                 return
             if direction == "down":
                 peer.receive(_FROM_MASTER.decode(data))
@@ -99,9 +99,9 @@ class World:
                     invariants.check_slots(peer)
                 return
             commands = self.master.handle(peer.id, _TO_MASTER.decode(data), self.now)
-            self._carry_out(commands)
+            self._send_all(commands)
             if not commands and not isinstance(message, m.Heartbeat):
-                invariants.check_books(self.master)
+                invariants.check_consistency(self.master)
 
         due = max(getattr(connection, direction), self.now + self.random.uniform(0, self._delay))
         setattr(connection, direction, due)
@@ -127,7 +127,7 @@ class World:
     def partition(self, peer, seconds):
         peer.cut_off_until = self.now + seconds
         if connection := peer.connection:
-            connection.swallows = True
+            connection.drops = True
             self.within(5, lambda: peer.connection is connection and self.disconnect(peer))
 
     def restart_master(self, downtime):

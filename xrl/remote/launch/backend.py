@@ -47,7 +47,7 @@ class Command:
     flags: list[str]
     token: str = field(repr=False)
 
-    def line(self, python: str, worker: str, this_host: str) -> list[str]:
+    def argv(self, python: str, worker: str, this_host: str) -> list[str]:
         address = f"{self.host or this_host}:{self.port}"
         launched = ["--launched", worker, settings.python_version()]
         connect = ["connect", "--block", "--address", address, *launched, *self.flags]
@@ -90,9 +90,9 @@ class Backend(ABC):
         """Give back whatever is left. If the supervisor has died, the client calls its copy."""
 
 
-def need_program(name: str, cure: str) -> None:
+def need_program(name: str, advice: str) -> None:
     if not shutil.which(name):
-        raise LaunchError(f"There is no `{name}` on this host's PATH. {cure}")
+        raise LaunchError(f"There is no `{name}` on this host's PATH. {advice}")
 
 
 def need_extra(module: str, extra: str) -> None:

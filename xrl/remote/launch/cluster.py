@@ -143,7 +143,7 @@ class Cluster:
     @property
     def workers(self) -> list[str]:
         """The workers that have joined, such as "Slurm job 12 on node-7"."""
-        return list(self._supervisor.report.joined)
+        return list(self._supervisor.status.joined)
 
     def scale(self, workers: int, *, wait: bool = True, timeout: float | None = None) -> None:
         """Keep this many workers from now on. If this raises, the earlier number holds.

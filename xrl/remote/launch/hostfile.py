@@ -9,7 +9,7 @@ from xrl._text import decode_text
 
 # No shell character passes, because ssh puts the name into a ProxyCommand as it is.
 _HOST = re.compile(r"(ssh://)?\w[\w.@:%+-]*", re.ASCII)
-_CURE = "Write one name or user@name, as you would for ssh; other settings go in its config."
+_ADVICE = "Write one name or user@name, as you would for ssh; other settings go in its config."
 
 
 def read_hosts(hosts: str | os.PathLike[str] | Iterable[str]) -> list[str]:
@@ -22,7 +22,7 @@ def read_hosts(hosts: str | os.PathLike[str] | Iterable[str]) -> list[str]:
         raise TypeError(f"hosts must be a list of names or the path of a file, not {hosts!r}.")
     for place, host in entries:
         if not isinstance(host, str) or not _HOST.fullmatch(host):
-            raise ValueError(f"{place}{host!r} is not a host. {_CURE}")
+            raise ValueError(f"{place}{host!r} is not a host. {_ADVICE}")
     if not entries:
         raise ValueError(f"{source} names no host.")
     return list(dict.fromkeys(host for _, host in entries))

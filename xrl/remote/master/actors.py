@@ -22,7 +22,7 @@ from xrl.remote.protocol.master_messages import (
 )
 
 #: How many dead actors are remembered, for late askers.
-_REMEMBERED = 2000
+_MAX_DEAD = 2000
 _LEAVING_GRACE = 1.0
 
 
@@ -85,37 +85,37 @@ class Actors:
         self._start(self.slots.place(actor.spec.demand))
         if actor.phase is Phase.WAITING:
             actor.waits_for = self.slots.why_waiting(actor.spec.demand)
-            self.announce(actor)
+            self.notify_watchers(actor)
 
     def place_waiting(self) -> None:
         self._start(self.slots.place_waiting())
 
     def _start(self, placed: Iterable[Actor]) -> None:
         for actor in placed:
-            actor.become(Phase.STARTING)
+            actor.move_to(Phase.STARTING)
             actor.waits_for = ""
-            self.instruct(actor)
-            self.announce(actor)
+            self.send_command(actor)
+            self.notify_watchers(actor)
 
-    def instruct(self, actor: Actor) -> None:
+    def send_command(self, actor: Actor) -> None:
         """Tell the actor's worker what it should be doing. Saying so twice is harmless."""
         if actor.worker is not None and actor.phase is Phase.STARTING:
             self._send(actor.worker.id, StartJob(actor.assignment()))
         elif actor.worker is not None and actor.phase is Phase.STOPPING:
             self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, actor.grace))
 
-    def announce(self, actor: Actor) -> None:
+    def notify_watchers(self, actor: Actor) -> None:
         view = actor.view()
         for watcher in actor.watchers:
             self._send(watcher, view)
 
     def adopt(self, actor: Actor, worker: Worker, job: Assignment) -> None:
         """Believe a worker that was running `job` before this master started."""
-        actor.become(Phase.STARTING)
+        actor.move_to(Phase.STARTING)
         actor.incarnation, actor.restarts = job.incarnation, job.restarts
         actor.waits_for = ""
         self.slots.dequeue(actor)
-        self.slots.take(actor, worker, job.gpus)
+        self.slots.reserve(actor, worker, job.gpus)
         self._restore_name(actor)
 
     def supersede(self, actor: Actor, incarnation: int, restarts: int) -> None:
@@ -123,15 +123,15 @@ class Actors:
         if actor.worker is not None:
             self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, 0))
         self.slots.dequeue(actor)
-        self.slots.give_back(actor)
-        actor.become(Phase.UNCLAIMED)
+        self.slots.release(actor)
+        actor.move_to(Phase.UNCLAIMED)
         actor.incarnation, actor.restarts, actor.death = incarnation, restarts, None
 
-    def running(self, actor: Actor, up: JobUp) -> None:
+    def mark_running(self, actor: Actor, up: JobUp) -> None:
         if actor.phase is Phase.STARTING:
-            actor.become(Phase.RUNNING)
+            actor.move_to(Phase.RUNNING)
             actor.pid, actor.routes = up.pid, up.routes
-            self.announce(actor)
+            self.notify_watchers(actor)
 
     def end(self, actor: Actor, text: str, grace: float, cause: Cause = Cause.ENDED) -> None:
         if actor.phase is Phase.DEAD:
@@ -139,14 +139,14 @@ class Actors:
         if actor.worker is None:
             self.mark_dead(actor, Death(text, cause))
         elif actor.phase is not Phase.STOPPING:
-            actor.become(Phase.STOPPING)
+            actor.move_to(Phase.STOPPING)
             actor.death, actor.grace = Death(text, cause, actor.worker.info.host.name), grace
             actor.died_at = self._clock()
             self._free_name(actor)
-            self.instruct(actor)
+            self.send_command(actor)
         elif grace < actor.grace:
             actor.grace = grace
-            self.instruct(actor)
+            self.send_command(actor)
 
     def evacuate(self, worker: Worker) -> None:
         """End the actors of a worker that is leaving, except those that can move."""
@@ -154,7 +154,7 @@ class Actors:
         self.slots.remove(worker)
         for actor in list(worker.actors.values()):
             if actor.moving:
-                self.announce(actor)
+                self.notify_watchers(actor)
             else:
                 self.end(
                     actor,
@@ -163,7 +163,7 @@ class Actors:
                     Cause.WORKER_STOPPED,
                 )
 
-    def note_drained(self, actor: Actor, watcher: str, incarnation: int) -> None:
+    def mark_drained(self, actor: Actor, watcher: str, incarnation: int) -> None:
         if actor.moving and actor.incarnation == incarnation and watcher not in actor.drained:
             actor.drained += (watcher,)
             if actor.is_drained:
@@ -173,7 +173,7 @@ class Actors:
         if actor.worker is not None and actor.moving and actor.incarnation == incarnation:
             self._send(actor.worker.id, StopJob(actor.spec.id, incarnation, _LEAVING_GRACE))
 
-    def lost(self, actor: Actor, death: Death) -> None:
+    def job_ended(self, actor: Actor, death: Death) -> None:
         """The actor's process is gone. Restart it, if it may be."""
         if actor.moving:
             death = Death("was moved, because its worker was stopped", Cause.MOVED, death.host)
@@ -184,13 +184,13 @@ class Actors:
             actor.never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
         is_free = death.cause is Cause.MOVED or (actor.never_ran and actor.spec.max_restarts != 0)
         actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
-        self.slots.give_back(actor)
+        self.slots.release(actor)
         key = job_key(actor.spec.id, actor.incarnation)
         if actor.phase is Phase.STOPPING and actor.death is not None:
             self.mark_dead(actor, msgspec.structs.replace(actor.death, log=death.log))
         elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):
             # The owner may have built a later incarnation, whose number must not be used again.
-            actor.become(Phase.UNCLAIMED)
+            actor.move_to(Phase.UNCLAIMED)
             actor.death = death
         elif 0 <= actor.spec.max_restarts <= actor.restarts and not is_free:
             self.mark_dead(
@@ -208,25 +208,25 @@ class Actors:
         self.crashes += 1
 
     def restart(self, actor: Actor, death: Death, is_free: bool = False) -> None:
-        actor.become(Phase.WAITING)
+        actor.move_to(Phase.WAITING)
         actor.incarnation, actor.death = _next(actor.incarnation), death
         if not is_free:
             actor.restarts = _next(actor.restarts)
         self.enqueue(actor)
 
     def mark_dead(self, actor: Actor, death: Death) -> None:
-        actor.become(Phase.DEAD)
+        actor.move_to(Phase.DEAD)
         actor.death, actor.died_at, actor.waits_for = death, self._clock(), ""
         self.slots.dequeue(actor)
         self._free_name(actor)
-        self.announce(actor)
+        self.notify_watchers(actor)
         for watcher in actor.watchers:
             if client := self._clients.get(watcher):
                 client.actors.pop(actor.spec.id, None)
                 client.watching.discard(actor.spec.id)
         actor.watchers.clear()
         self.dead.append(actor)
-        if len(self.dead) > _REMEMBERED:
+        if len(self.dead) > _MAX_DEAD:
             del self.by_id[self.dead.popleft().spec.id]
 
     def _take_name(self, actor: Actor) -> bool:

@@ -11,7 +11,7 @@ from xrl.remote.master.records import Actor, Worker
 from xrl.remote.protocol.master_messages import UNIT, Demand
 
 
-class _Offer(NamedTuple):
+class _Capacity(NamedTuple):
     """What an idle worker has. A large cluster has few kinds."""
 
     cpu: float
@@ -26,26 +26,26 @@ class Slots:
         self._by_free_cpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
         self._by_host: defaultdict[str, dict[str, Worker]] = defaultdict(dict)
         self._with_free_gpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
-        self._by_offer: defaultdict[_Offer, dict[str, Worker]] = defaultdict(dict)
+        self._by_capacity: defaultdict[_Capacity, dict[str, Worker]] = defaultdict(dict)
         # By host, then demand. A plain dict would take ever longer to find its first item.
         self._queues: defaultdict[str | None, dict[Demand, OrderedDict[str, Actor]]]
         self._queues = defaultdict(dict)
         #: The hosts that have gained room since `place_waiting`. None stands for any host.
-        self._roomier: dict[str | None, None] = {}
+        self._freed_hosts: dict[str | None, None] = {}
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.id] = worker
         self._index(worker)
-        self._by_offer[_offer(worker)][worker.id] = worker
+        self._by_capacity[_capacity(worker)][worker.id] = worker
         for name in _names(worker):
             self._by_host[name][worker.id] = worker
-        self._gained_room(worker)
+        self._mark_freed(worker)
 
     def remove(self, worker: Worker) -> None:
         """Place nothing more on `worker`."""
         if self.workers.pop(worker.id, None):
             self._unindex(worker)
-            _discard(self._by_offer, _offer(worker), worker.id)
+            _discard(self._by_capacity, _capacity(worker), worker.id)
             for name in _names(worker):
                 _discard(self._by_host, name, worker.id)
 
@@ -58,23 +58,23 @@ class Slots:
         _discard(self._by_free_cpu, worker.free_cpu, worker.id)
         _discard(self._with_free_gpu, worker.free_cpu, worker.id)
 
-    def _gained_room(self, worker: Worker) -> None:
+    def _mark_freed(self, worker: Worker) -> None:
         # Actors that can run nowhere else come first.
-        self._roomier.update(dict.fromkeys((*_names(worker), None)))
+        self._freed_hosts.update(dict.fromkeys((*_names(worker), None)))
 
-    def take(self, actor: Actor, worker: Worker, gpus: list[str]) -> None:
+    def reserve(self, actor: Actor, worker: Worker, gpus: list[str]) -> None:
         actor.worker, actor.gpus, actor.drained = worker, gpus, ()
         worker.actors[actor.spec.id] = actor
-        self._book(actor, worker, -1)
+        self._adjust_free(actor, worker, -1)
 
-    def give_back(self, actor: Actor) -> None:
+    def release(self, actor: Actor) -> None:
         if actor.worker is not None:
             del actor.worker.actors[actor.spec.id]
-            self._book(actor, actor.worker, +1)
-            self._gained_room(actor.worker)
+            self._adjust_free(actor, actor.worker, +1)
+            self._mark_freed(actor.worker)
         actor.worker, actor.gpus, actor.routes, actor.pid = None, [], [], None
 
-    def _book(self, actor: Actor, worker: Worker, sign: int) -> None:
+    def _adjust_free(self, actor: Actor, worker: Worker, sign: int) -> None:
         demand = actor.spec.demand
         self._unindex(worker)
         worker.free_cpu += sign * demand.cpu
@@ -97,7 +97,7 @@ class Slots:
 
     def place_waiting(self) -> Iterator[Actor]:
         """Give out the room that has come free, to as many waiting actors as fit."""
-        hosts, self._roomier = self._roomier, {}
+        hosts, self._freed_hosts = self._freed_hosts, {}
         for host in hosts:
             for demand in list(self._queues.get(host, ())):
                 yield from self.place(demand)
@@ -108,7 +108,7 @@ class Slots:
         while queue and (found := self._find(demand)):
             actor = next(iter(queue.values()))
             self.dequeue(actor)
-            self.take(actor, *found)
+            self.reserve(actor, *found)
             yield actor
 
     def _find(self, demand: Demand) -> tuple[Worker, list[str]] | None:
@@ -130,24 +130,24 @@ class Slots:
     def why_never(self, demand: Demand) -> str:
         """Why no worker could meet `demand` even when idle. Empty if one could, or none exists."""
         workers = self.workers.values()
-        kinds: Iterable[_Offer] = self._by_offer
+        kinds: Iterable[_Capacity] = self._by_capacity
         if demand.host is not None:
-            kinds = map(_offer, self._by_host.get(demand.host, {}).values())
-        if not workers or any(_could_fit(offer, demand) for offer in kinds):
+            kinds = map(_capacity, self._by_host.get(demand.host, {}).values())
+        if not workers or any(_could_fit(capacity, demand) for capacity in kinds):
             return ""
         if demand.host is not None and demand.host not in self._by_host:
             return self._no_such_host(demand.host)
-        offers = [
+        capacities = [
             f"{info.host.name} has {_amounts(info.cpu, len(info.gpus) * UNIT)}"
             + (f" and runs Python {info.python}" if info.python != demand.python else "")
             for info in (worker.info for worker in islice(workers, 8))
         ]
-        if len(workers) > len(offers):
-            offers.append(f"`xrl status` lists {len(workers) - len(offers)} more")
-        python = any(offer.python != demand.python for offer in self._by_offer)
+        if len(workers) > len(capacities):
+            capacities.append(f"`xrl status` lists {len(workers) - len(capacities)} more")
+        python = any(capacity.python != demand.python for capacity in self._by_capacity)
         return (
             f"needs {describe(demand)}{f' under Python {demand.python}' if python else ''}, "
-            f"and no worker has that: {'; '.join(offers)}. "
+            f"and no worker has that: {'; '.join(capacities)}. "
             "Ask for less, or add such a worker with `xrl connect`."
         )
 
@@ -186,13 +186,17 @@ def _pick_gpus(free: dict[str, int], amount: int) -> list[str] | None:
     return fitting[:count] if len(fitting) >= count else None
 
 
-def _offer(worker: Worker) -> _Offer:
+def _capacity(worker: Worker) -> _Capacity:
     info = worker.info
-    return _Offer(inf if info.elastic else info.cpu, len(info.gpus) * UNIT, info.python)
+    return _Capacity(inf if info.elastic else info.cpu, len(info.gpus) * UNIT, info.python)
 
 
-def _could_fit(offer: _Offer, demand: Demand) -> bool:
-    return offer.cpu >= demand.cpu and offer.gpu >= demand.gpu and offer.python == demand.python
+def _could_fit(capacity: _Capacity, demand: Demand) -> bool:
+    return (
+        capacity.cpu >= demand.cpu
+        and capacity.gpu >= demand.gpu
+        and capacity.python == demand.python
+    )
 
 
 def _amounts(cpu: int, gpu: int) -> str:

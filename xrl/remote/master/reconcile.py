@@ -29,7 +29,7 @@ class Reconciler:
         self._early_ends: dict[str, m.End] = {}
         # What workers say of jobs that ended while there was no master, by job.
         self._early_deaths: dict[str, Death] = {}
-        timers.after_silence(self._early_deaths.clear)
+        timers.after_timeout(self._early_deaths.clear)
 
     def _add(self, spec: m.ActorSpec, phase: Phase, number: int = 0) -> Actor:
         actor = self._actors.add(spec, phase, number)
@@ -51,10 +51,10 @@ class Reconciler:
         self._end_if_asked(actor)
 
         def admit() -> bool:
-            return not actor.deferred or self._actors.admit(actor, self._timers.informed)
+            return not actor.deferred or self._actors.admit(actor, self._timers.recovered)
 
         if not admit():
-            self._timers.once_informed(admit)
+            self._timers.after_recovery(admit)
 
     def claim(self, client: Client, claim: m.Claim) -> None:
         actor = self._actors.by_id.get(claim.spec.id)
@@ -66,22 +66,22 @@ class Reconciler:
         elif claim.incarnation <= actor.incarnation or actor.phase in _ENDING:
             self.watch(client, claim.spec.id)  # an owner that was given up is no longer a watcher
             if actor.phase is Phase.UNCLAIMED and actor.death is not None:
-                self._actors.lost(actor, actor.death)
+                self._actors.job_ended(actor, actor.death)
             return
         self._actors.supersede(actor, claim.incarnation, claim.restarts)
         self._end_if_asked(actor)
-        wait = self._timers.after_silence if claim.placed else self._timers.once_informed
-        wait(lambda: self._stop_expecting(actor, claim))
+        wait = self._timers.after_timeout if claim.placed else self._timers.after_recovery
+        wait(lambda: self._expire_claim(actor, claim))
         if death := self._early_deaths.pop(m.job_key(claim.spec.id, claim.incarnation), None):
-            self.ended_unseen(m.JobDown(claim.spec.id, claim.incarnation, death))
+            self.unknown_job_ended(m.JobDown(claim.spec.id, claim.incarnation, death))
 
-    def _stop_expecting(self, actor: Actor, claim: m.Claim) -> None:
+    def _expire_claim(self, actor: Actor, claim: m.Claim) -> None:
         if actor.phase is not Phase.UNCLAIMED or actor.incarnation != claim.incarnation:
             return
         if claim.placed:
-            self._actors.lost(actor, m.LOST_UNSEEN)
+            self._actors.job_ended(actor, m.LOST_UNSEEN)
         else:
-            actor.become(Phase.WAITING)
+            actor.move_to(Phase.WAITING)
             self._actors.enqueue(actor)
 
     # From a worker.
@@ -103,18 +103,18 @@ class Reconciler:
             self._end_if_asked(actor)
         return actor.worker is worker
 
-    def ended_unseen(self, down: m.JobDown) -> None:
+    def unknown_job_ended(self, down: m.JobDown) -> None:
         """A worker reports the end of a job that is not on its books here."""
         actor = self._actors.by_id.get(down.actor)
 
-        def believe(actor: Actor) -> None:
+        def apply(actor: Actor) -> None:
             if actor.phase is Phase.UNCLAIMED and actor.incarnation == down.incarnation:
-                self._actors.lost(actor, down.death)
+                self._actors.job_ended(actor, down.death)
 
         if actor is not None and actor.phase is Phase.UNCLAIMED:
             # Not at once: another worker may be about to report a later incarnation.
-            self._timers.once_informed(lambda: believe(actor))
-        elif actor is None and not self._timers.informed:
+            self._timers.after_recovery(lambda: apply(actor))
+        elif actor is None and not self._timers.recovered:
             self._early_deaths[m.job_key(down.actor, down.incarnation)] = down.death
 
     # From anyone who holds a handle.
@@ -123,7 +123,7 @@ class Reconciler:
         actor = self._actors.by_id.get(actor_id)
         if actor is None:
             self._early_watchers.setdefault(actor_id, []).append(client)
-            self._timers.after_silence(lambda: self._disown(client, actor_id))
+            self._timers.after_timeout(lambda: self._expire_watch(client, actor_id))
             return
         if actor.phase is not Phase.DEAD and client.id not in actor.watchers:
             actor.watchers.append(client.id)
@@ -132,7 +132,7 @@ class Reconciler:
         if not actor.deferred and actor.phase is not Phase.UNCLAIMED:
             self._send(client.id, actor.view())
 
-    def _disown(self, client: Client, actor_id: str) -> None:
+    def _expire_watch(self, client: Client, actor_id: str) -> None:
         watchers = self._early_watchers.get(actor_id, [])
         if client in watchers:
             watchers.remove(client)
@@ -142,7 +142,7 @@ class Reconciler:
                 del self._early_watchers[actor_id]
                 self._early_ends.pop(actor_id, None)
 
-    def saw(self, actor_id: str, incarnation: int) -> None:
+    def catch_up(self, actor_id: str, incarnation: int) -> None:
         """A borrower never goes back to an earlier incarnation, so the actor must catch up."""
 
         def check() -> None:
@@ -150,13 +150,13 @@ class Reconciler:
             if actor is None or actor.phase in _ENDING or actor.incarnation >= incarnation:
                 return
             if not self._actors.has_joined(actor.spec.owner):
-                self._timers.after_silence(check)
+                self._timers.after_timeout(check)
                 return
             self._actors.supersede(actor, incarnation, actor.restarts)
             self._actors.restart(actor, m.LOST_UNSEEN)
             self._actors.place_waiting()
 
-        self._timers.after_silence(check)
+        self._timers.after_timeout(check)
 
     def end(self, client: Client, event: m.End) -> None:
         self.watch(client, event.actor)
@@ -167,8 +167,8 @@ class Reconciler:
 
     def look_up(self, client: Client, event: m.Lookup) -> None:
         actor = self._actors.names.get((event.session, event.name))
-        if actor is None and not self._timers.informed:
-            self._timers.once_informed(lambda: self.look_up(client, event))
+        if actor is None and not self._timers.recovered:
+            self._timers.after_recovery(lambda: self.look_up(client, event))
         else:
             found = (actor.spec.id, actor.spec.interface) if actor else None
             self._send(client.id, m.Answer(event.request, found))

@@ -46,7 +46,7 @@ class Worker(Peer):
     heard_at: float
     free_cpu: int
     free_gpu: dict[str, int]
-    beat: Heartbeat = field(default_factory=lambda: Heartbeat(0))
+    heartbeat: Heartbeat = field(default_factory=lambda: Heartbeat(0))
     leaving: bool = False
 
 
@@ -84,7 +84,7 @@ class Actor:
     def is_drained(self) -> bool:
         return self.moving and {*self.drained, self.spec.owner}.issuperset(self.watchers)
 
-    def become(self, phase: Phase) -> None:
+    def move_to(self, phase: Phase) -> None:
         if phase not in TRANSITIONS[self.phase]:
             raise RuntimeError(f"an actor cannot go from {self.phase.value} to {phase.value}")
         self.phase, self.deferred = phase, False

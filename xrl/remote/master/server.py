@@ -22,7 +22,7 @@ class MasterServer:
         self._state = Master(monotonic(), liveness, may_be_restarted=endpoint.startswith("tcp:"))
         self._machine = processes.machine_id()
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
-        self._neighbours: dict[str, tuple[int, int]] = {}
+        self._local_clients: dict[str, tuple[int, int]] = {}
         self._sock = zmq_socket.Socket(
             loop,
             zmq.ROUTER,
@@ -53,18 +53,18 @@ class MasterServer:
         except (ValueError, msgspec.DecodeError, RecursionError):
             return
         if isinstance(event, Join) and event.info.machine == self._machine:
-            self._neighbours[peer] = event.info.pid, event.info.started
-        self._carry_out(self._state.handle(peer, event, monotonic()))
+            self._local_clients[peer] = event.info.pid, event.info.started
+        self._send(self._state.handle(peer, event, monotonic()))
 
     def _tick(self) -> None:
-        for peer, (pid, started) in list(self._neighbours.items()):
+        for peer, (pid, started) in list(self._local_clients.items()):
             if peer not in self._state.clients or processes.started_at(pid) != started:
-                del self._neighbours[peer]
-                self._carry_out(self._state.handle(peer, Goodbye("died"), monotonic()))
-        self._carry_out(self._state.tick(monotonic()))
+                del self._local_clients[peer]
+                self._send(self._state.handle(peer, Goodbye("died"), monotonic()))
+        self._send(self._state.tick(monotonic()))
 
-    def _carry_out(self, commands: Commands) -> None:
+    def _send(self, commands: Commands) -> None:
         for peer, message in commands:
             sent = self._sock.send([peer.encode("latin-1"), master_connection.encode(message)])
-            if not sent and peer not in self._neighbours:
+            if not sent and peer not in self._local_clients:
                 self._state.handle(peer, Bounced(), monotonic())

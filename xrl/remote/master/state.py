@@ -33,7 +33,7 @@ class Master:
         self._reconciler = Reconciler(self.actors, self.clients, self._timers, self._send)
         self._ticked_at = now
         self._commands: Commands = []
-        self._nested: dict[str, Client] = {}
+        self._job_clients: dict[str, Client] = {}
 
     def handle(self, peer: str, event: Any, now: float) -> Commands:
         self._timers.now = now
@@ -43,7 +43,7 @@ class Master:
             self._join(peer, event)
         elif isinstance(event, m.Status):
             members = self.workers.values(), self.clients.values(), self.actors
-            self._send(peer, m.Answer(event.request, status.report(*members, now, event.detail)))
+            self._send(peer, m.Answer(event.request, status.build(*members, now, event.detail)))
         elif peer in self.workers:
             self._from_worker(self.workers[peer], event)
         elif peer in self.clients:
@@ -56,7 +56,7 @@ class Master:
         """Call this every `TICK` of the liveness timeout."""
         self._timers.now = now
         if now - self._ticked_at > self.liveness * CUT_OFF:  # it was we who were frozen
-            self._forgive_silence(now - self._ticked_at)
+            self._discount_pause(now - self._ticked_at)
         self._ticked_at = now
         lost = {}
         for worker in self.workers.values():
@@ -82,7 +82,7 @@ class Master:
         commands, self._commands = self._commands, []
         return commands
 
-    def _forgive_silence(self, pause: float) -> None:
+    def _discount_pause(self, pause: float) -> None:
         for worker in self.workers.values():
             worker.heard_at = self._timers.now
         for peer in (*self.workers.values(), *self.clients.values()):
@@ -130,11 +130,11 @@ class Master:
                 actor.phase is Phase.STARTING
                 or m.job_key(actor.spec.id, actor.incarnation) in reported
             ):
-                actors.instruct(actor)
+                actors.send_command(actor)
             else:
                 # Our order to start it may have crossed this report.
                 self._send(peer, m.StopJob(actor.spec.id, actor.incarnation, 0))
-                actors.lost(
+                actors.job_ended(
                     actor,
                     Death("ended while its worker was cut off", Cause.WORKER_LOST, info.host.name),
                 )
@@ -149,7 +149,7 @@ class Master:
             return
         self._heard(worker)
         if isinstance(event, m.Heartbeat):
-            worker.beat = event
+            worker.heartbeat = event
         elif isinstance(event, m.Leaving):
             self.actors.evacuate(worker)
         elif isinstance(event, m.Goodbye):
@@ -158,11 +158,11 @@ class Master:
             actor = worker.actors.get(event.actor)
             if actor is None or actor.incarnation != event.incarnation:
                 if isinstance(event, m.JobDown):
-                    self._reconciler.ended_unseen(event)
+                    self._reconciler.unknown_job_ended(event)
             elif isinstance(event, m.JobUp):
-                self.actors.running(actor, event)
+                self.actors.mark_running(actor, event)
             else:
-                self.actors.lost(actor, event.death)
+                self.actors.job_ended(actor, event.death)
 
     def _lose_worker(self, worker: Worker, what: str) -> None:
         del self.workers[worker.id]
@@ -171,7 +171,7 @@ class Master:
             f"was lost with its worker, which {what}", Cause.WORKER_LOST, worker.info.host.name
         )
         for actor in list(worker.actors.values()):
-            self.actors.lost(actor, death)
+            self.actors.job_ended(actor, death)
 
     # Clients.
 
@@ -179,7 +179,7 @@ class Master:
         client = self.clients.setdefault(peer, Client(id=peer))
         client.info, client.cut_off_since, client.bounced = event.info, None, False
         if event.info.job is not None:
-            self._nested[event.info.job] = client
+            self._job_clients[event.info.job] = client
         self._send(peer, m.Welcome(self.liveness))
         for end in event.ending:
             self._reconciler.end(client, end)
@@ -193,7 +193,7 @@ class Master:
         for actor_id in event.watched:
             self._reconciler.watch(client, actor_id)
         for actor_id, incarnation in event.seen.items():
-            self._reconciler.saw(actor_id, incarnation)
+            self._reconciler.catch_up(actor_id, incarnation)
         self.actors.place_waiting()  # a superseded incarnation leaves a slot
 
     def _from_client(self, client: Client, event: Any) -> None:
@@ -208,25 +208,25 @@ class Master:
         elif isinstance(event, m.Vacate) and event.actor in client.actors:
             self.actors.vacate(client.actors[event.actor], event.incarnation)
         elif isinstance(event, m.Drained) and event.actor in client.watching:
-            self.actors.note_drained(self.actors.by_id[event.actor], client.id, event.incarnation)
+            self.actors.mark_drained(self.actors.by_id[event.actor], client.id, event.incarnation)
         elif isinstance(event, m.Lookup):
             self._reconciler.look_up(client, event)
         elif isinstance(event, m.End):
             self._reconciler.end(client, event)
 
     def _on_job_end(self, key: str) -> None:
-        client = self._nested.pop(key, None)
+        client = self._job_clients.pop(key, None)
         if client is not None and self.clients.get(client.id) is client:
             self._lose_client(client, "ended")
 
     def _lose_client(self, client: Client, what: str) -> None:
         self.clients.pop(client.id, None)
         if client.info is not None and client.info.job is not None:
-            self._nested.pop(client.info.job, None)
+            self._job_clients.pop(client.info.job, None)
         for actor_id in (*client.watching, *client.actors):
             actor = self.actors.by_id[actor_id]
             actor.watchers.remove(client.id)
             if actor_id in client.watching:
-                self.actors.note_drained(actor, client.id, actor.incarnation)
+                self.actors.mark_drained(actor, client.id, actor.incarnation)
         for actor in list(client.actors.values()):
             self.actors.end(actor, f"ended with its owner, which {what}", _OWNER_GRACE)

@@ -15,7 +15,7 @@ _UNMEASURED = JobSample("")
 _LIVING = False, None, None
 
 
-def report(
+def build(
     all_workers: Collection[Worker],
     clients: Iterable[Client],
     actors: Actors,
@@ -46,7 +46,7 @@ def report(
 
 def _samples(worker: Worker) -> list[JobSample]:
     try:
-        return _decoder.decode(worker.beat.samples)
+        return _decoder.decode(worker.heartbeat.samples)
     except (ValueError, msgspec.DecodeError):  # it has sent none yet
         return []
 
@@ -72,12 +72,12 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
         "vacant_cpus": _number(max(worker.free_cpu, 0)),
         "used_gpus": _number(len(info.gpus) * UNIT - free_gpu),
         "vacant_gpus": _number(free_gpu),
-        "used_memory": worker.beat.used_memory,
-        "vacant_memory": max(info.memory - worker.beat.used_memory, 0),
+        "used_memory": worker.heartbeat.used_memory,
+        "vacant_memory": max(info.memory - worker.heartbeat.used_memory, 0),
         "actor_num": len(worker.actors),
-        "cpu_percent": worker.beat.cpu_percent,
-        "calls": worker.beat.calls,
-        "calls_per_s": worker.beat.calls_per_s,
+        "cpu_percent": worker.heartbeat.cpu_percent,
+        "calls": worker.heartbeat.calls,
+        "calls_per_s": worker.heartbeat.calls_per_s,
         **({"routes": info.host.routes, "libraries": info.host.libraries} if detail else {}),
     }
 

@@ -15,31 +15,31 @@ SILENT = 0.7  # a silent worker is gone
 class Timers:
     def __init__(self, now: float, liveness: float, may_be_restarted: bool) -> None:
         self.now = now
-        self._silence = liveness * SILENT
-        self._informed_at = now + liveness * CUT_OFF if may_be_restarted else now
-        self._once_informed: deque[Action] = deque()
+        self._timeout = liveness * SILENT
+        self._recovered_at = now + liveness * CUT_OFF if may_be_restarted else now
+        self._after_recovery: deque[Action] = deque()
         self._timeouts: deque[tuple[float, Action]] = deque()
 
     @property
-    def informed(self) -> bool:
+    def recovered(self) -> bool:
         """Whether the peers of an earlier master have had time to reconnect."""
-        return self.now >= self._informed_at
+        return self.now >= self._recovered_at
 
-    def once_informed(self, action: Action) -> None:
-        if self.informed:
+    def after_recovery(self, action: Action) -> None:
+        if self.recovered:
             action()
         else:
-            self._once_informed.append(action)
+            self._after_recovery.append(action)
 
-    def after_silence(self, action: Action) -> None:
+    def after_timeout(self, action: Action) -> None:
         """Run `action` once every live worker must have reported."""
-        self._timeouts.append((self.now + self._silence, action))
+        self._timeouts.append((self.now + self._timeout, action))
 
     def postpone(self, pause: float) -> None:
         self._timeouts = deque((due + pause, action) for due, action in self._timeouts)
 
     def run_due(self) -> None:
-        while self._once_informed and self.informed:
-            self._once_informed.popleft()()
+        while self._after_recovery and self.recovered:
+            self._after_recovery.popleft()()
         while self._timeouts and self._timeouts[0][0] <= self.now:
             self._timeouts.popleft()[1]()

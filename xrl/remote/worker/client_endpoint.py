@@ -19,7 +19,7 @@ SPARE_DESCRIPTORS = 12
 
 
 @dataclass(eq=False)
-class _Visitor:
+class _Connection:
     channel: Channel
     client: str = ""
     session: str = ""
@@ -35,95 +35,101 @@ class ClientEndpoint:
         ],
     ) -> None:
         self._answer = answer
-        self._visitors: dict[str, _Visitor] = {}
+        self._connections: dict[str, _Connection] = {}
         self._partings: dict[str, str] = {}
         # A job can print before its owner has connected.
         self._undelivered: deque[tuple[str, worker_messages.Output]] = deque(maxlen=256)
 
     def accept(self, channel: Channel) -> None:
-        visitor = _Visitor(channel)
-        channel.on_message = partial(self._on_message, visitor)
-        channel.on_break = lambda reason: self._leave(visitor)
+        connection = _Connection(channel)
+        channel.on_message = partial(self._on_message, connection)
+        channel.on_break = lambda reason: self._leave(connection)
 
     def blob(self, key: bytes) -> Descriptor | None:
-        return next((v.blobs[key] for v in self._visitors.values() if key in v.blobs), None)
+        return next((v.blobs[key] for v in self._connections.values() if key in v.blobs), None)
 
     def serves(self, client: str) -> bool:
-        return client in self._visitors
+        return client in self._connections
 
     def sessions(self) -> set[str]:
-        return {visitor.session for visitor in self._visitors.values()}
+        return {connection.session for connection in self._connections.values()}
 
     def forward(self, client: str, output: worker_messages.Output) -> None:
-        visitor = self._visitors.get(client)
-        if visitor is None:
+        connection = self._connections.get(client)
+        if connection is None:
             self._undelivered.append((client, output))
-        elif visitor.unread < _UNREAD_LIMIT:
-            visitor.unread += len(output.data)
-            worker_messages.send(visitor.channel, output)
+        elif connection.unread < _UNREAD_LIMIT:
+            connection.unread += len(output.data)
+            worker_messages.send(connection.channel, output)
 
     def tell(self, client: str, output: worker_messages.Output) -> None:
-        """Like `forward`, for xrl's own news, which is sent however much output is unread."""
-        if visitor := self._visitors.get(client):
-            visitor.unread += len(output.data)
-            worker_messages.send(visitor.channel, output)
+        """Like `forward`, for xrl's own notice, which is sent however much output is unread."""
+        if connection := self._connections.get(client):
+            connection.unread += len(output.data)
+            worker_messages.send(connection.channel, output)
         else:
             self.forward(client, output)
 
     def set_parting(self, client: str, text: str) -> None:
         """See `worker_messages.DisconnectWarning`."""
-        if text != self._partings.pop(client, "") and client in self._visitors:
+        if text != self._partings.pop(client, "") and client in self._connections:
             worker_messages.send(
-                self._visitors[client].channel, worker_messages.DisconnectWarning(text)
+                self._connections[client].channel, worker_messages.DisconnectWarning(text)
             )
         if text:
             self._partings[client] = text
 
-    def _leave(self, visitor: _Visitor) -> None:
-        visitor.blobs.clear()
-        if self._visitors.get(visitor.client) is visitor:
-            del self._visitors[visitor.client]
+    def _leave(self, connection: _Connection) -> None:
+        connection.blobs.clear()
+        if self._connections.get(connection.client) is connection:
+            del self._connections[connection.client]
 
     def _on_message(
-        self, visitor: _Visitor, kind: int, number: int, body: Bytes, parts: Sequence[Bytes], _: Any
+        self,
+        connection: _Connection,
+        kind: int,
+        number: int,
+        body: Bytes,
+        parts: Sequence[Bytes],
+        _: Any,
     ) -> None:
-        note, channel = worker_messages.read(body), visitor.channel
-        if isinstance(note, worker_messages.Introduce):
-            self._leave(visitor)
-            visitor.client, visitor.session = note.client, note.session
-            self._visitors[note.client] = visitor
-            if note.client in self._partings:
+        message, channel = worker_messages.read(body), connection.channel
+        if isinstance(message, worker_messages.Introduce):
+            self._leave(connection)
+            connection.client, connection.session = message.client, message.session
+            self._connections[message.client] = connection
+            if message.client in self._partings:
                 worker_messages.send(
-                    channel, worker_messages.DisconnectWarning(self._partings[note.client])
+                    channel, worker_messages.DisconnectWarning(self._partings[message.client])
                 )
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
-        elif isinstance(note, worker_messages.Offer):
-            blob = self.blob(note.key)
+        elif isinstance(message, worker_messages.Offer):
+            blob = self.blob(message.key)
             if blob is not None:
-                visitor.blobs[note.key] = blob
+                connection.blobs[message.key] = blob
             worker_messages.send(
                 channel,
-                worker_messages.Stored(note.key) if blob else worker_messages.Want(note.key),
+                worker_messages.Stored(message.key) if blob else worker_messages.Want(message.key),
             )
-        elif isinstance(note, worker_messages.Upload):
+        elif isinstance(message, worker_messages.Upload):
             try:
                 shortage.require(SPARE_DESCRIPTORS)
-                visitor.blobs[note.key] = memory.seal(parts, note.key)
-                worker_messages.send(channel, worker_messages.Stored(note.key))
+                connection.blobs[message.key] = memory.seal(parts, message.key)
+                worker_messages.send(channel, worker_messages.Stored(message.key))
             except (OSError, MemoryError) as error:
                 lack = shortage.explain(error)
                 worker_messages.send(
-                    channel, worker_messages.Stored(note.key, str(lack or error), bool(lack))
+                    channel, worker_messages.Stored(message.key, str(lack or error), bool(lack))
                 )
-        elif isinstance(note, worker_messages.Drop):
-            visitor.blobs.pop(note.key, None)
-        elif isinstance(note, worker_messages.Shown):
-            visitor.unread -= note.size
-        elif isinstance(note, worker_messages.Flush):
-            worker_messages.send(channel, note)
+        elif isinstance(message, worker_messages.Drop):
+            connection.blobs.pop(message.key, None)
+        elif isinstance(message, worker_messages.Shown):
+            connection.unread -= message.size
+        elif isinstance(message, worker_messages.Flush):
+            worker_messages.send(channel, message)
         else:
             self._answer(
-                note,
+                message,
                 lambda reply: channel.send(KIND, number, worker_messages.encode(reply)),
             )

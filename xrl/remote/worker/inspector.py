@@ -16,11 +16,11 @@ from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
 
 Reply = Callable[[worker_messages.WorkerMessage], None]
-_REMEMBERED = 2000
+_MAX_ENDED = 2000
 _CHUNK = 1 << 20
 
 
-class _Past(NamedTuple):
+class _JobRecord(NamedTuple):
     log: Log
     incarnation: int
     profile: worker_messages.Profile
@@ -33,7 +33,7 @@ class Inspector:
         self.network: ListenSettings | None = None
         self._loop = loop
         self._living: dict[str, Job] = {}
-        self._past: OrderedDict[str, _Past] = OrderedDict()
+        self._ended: OrderedDict[str, _JobRecord] = OrderedDict()
 
     def started(self, job: Job) -> None:
         self._living[job.assignment.spec.id] = job
@@ -41,9 +41,9 @@ class Inspector:
     def ended(self, job: Job) -> None:
         actor = job.assignment.spec.id
         if self._living.get(actor) is job:
-            self._past[actor] = _describe(self._living.pop(actor))
-            if len(self._past) > _REMEMBERED:
-                self._past.popitem(last=False)
+            self._ended[actor] = _describe(self._living.pop(actor))
+            if len(self._ended) > _MAX_ENDED:
+                self._ended.popitem(last=False)
 
     def answer(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
         if isinstance(question, worker_messages.OpenPort):
@@ -52,7 +52,7 @@ class Inspector:
             self._dump_stack(self._living.get(question.actor), reply)
         elif isinstance(question, (worker_messages.AskLog, worker_messages.AskProfile)):
             job = self._living.get(question.actor)
-            known = _describe(job) if job else self._past.get(question.actor)
+            known = _describe(job) if job else self._ended.get(question.actor)
             if known is None:
                 reply(worker_messages.QueryFailed("Its worker has no record of it."))
             elif isinstance(question, worker_messages.AskProfile):
@@ -101,10 +101,10 @@ class Inspector:
         return worker_messages.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
 
 
-def _describe(job: Job) -> _Past:
+def _describe(job: Job) -> _JobRecord:
     job.usage.read_page()
     profile = worker_messages.Profile(job.usage.sample, job_stats.methods(job.usage.page))
-    return _Past(job.log, job.assignment.incarnation, profile)
+    return _JobRecord(job.log, job.assignment.incarnation, profile)
 
 
 def _users_frames(dump: str) -> str:

@@ -35,19 +35,19 @@ class Job:
         endpoint: ClientEndpoint,
         spawner: Spawner,
         on_up: Callable[[JobUp], None],
-        on_stillborn: "Callable[[Job], None]",
+        on_failed_start: "Callable[[Job], None]",
     ) -> None:
         self.setup, self.assignment, self.log = setup, setup.assignment, log
         self.pid: int | None = None
         self.up: JobUp | None = None
         self.gone = self.was_stopped = False
-        log.on_shortage = self.announce
+        log.on_shortage = self.notify
         self._loop, self._endpoint, self._spawner = loop, endpoint, spawner
-        self._on_up, self._on_stillborn = on_up, on_stillborn
+        self._on_up, self._on_failed_start = on_up, on_failed_start
         self._capture = Capture(loop, log, self.tell_owner)
         self._channel: UnixChannel | None = None
         self._death: Death | None = None
-        self._doomed = False
+        self._must_die = False
         self._stuck_at: int | None = None
         self.usage = JobUsage(self.assignment.spec.id)
         self._freeze = processes.FreezeTimer()
@@ -73,30 +73,30 @@ class Job:
             if lack := shortage.explain(error):
                 text = f"could not be started, because its worker {lack}"
                 self._death = Death(text, Cause.SHORTAGE)
-            self._on_stillborn(self)
+            self._on_failed_start(self)
 
     def learn_pid(self) -> None:
         if self.pid is None and self._channel is not None:
             self._channel.drain()
 
     def _on_break(self, reason: str) -> None:
-        if self.pid is None:  # its template died first, perhaps of an import
+        if self.pid is None:  # its fork server died first, perhaps of an import
             self._capture.finish()
             self._loop.soon(lambda: self.start(may_fork=False))
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        note, job = worker_messages.read(body), self.assignment
-        if isinstance(note, worker_messages.Forked):
-            self.pid = note.pid
-        elif isinstance(note, worker_messages.Listening) and self.pid is not None:
-            self.up = JobUp(job.spec.id, job.incarnation, self.pid, note.routes)
+        message, job = worker_messages.read(body), self.assignment
+        if isinstance(message, worker_messages.Forked):
+            self.pid = message.pid
+        elif isinstance(message, worker_messages.Listening) and self.pid is not None:
+            self.up = JobUp(job.spec.id, job.incarnation, self.pid, message.routes)
             self._on_up(self.up)
-        elif isinstance(note, worker_messages.Quitting):
-            self._death = self._death or note.death
-        elif isinstance(note, worker_messages.Fetch) and self._channel is not None:
-            blob = self._endpoint.blob(note.key)
-            worker_messages.send(self._channel, note, blobs=[blob] if blob else [])
-        if self._doomed:
+        elif isinstance(message, worker_messages.Quitting):
+            self._death = self._death or message.death
+        elif isinstance(message, worker_messages.Fetch) and self._channel is not None:
+            blob = self._endpoint.blob(message.key)
+            worker_messages.send(self._channel, message, blobs=[blob] if blob else [])
+        if self._must_die:
             self.kill()
 
     @property
@@ -109,11 +109,11 @@ class Job:
             self.assignment.spec.owner, worker_messages.Output(self._label, stream, data)
         )
 
-    def announce(self, news: str) -> None:
+    def notify(self, notice: str) -> None:
         """Tell its owner, or if that was an actor and has gone, the program that began it all."""
         spec, endpoint = self.assignment.spec, self._endpoint
         orphaned = not endpoint.serves(spec.owner) and endpoint.serves(spec.session)
-        output = worker_messages.Output(self._label, STDERR, os.fsencode(news))
+        output = worker_messages.Output(self._label, STDERR, os.fsencode(notice))
         endpoint.tell(spec.session if orphaned else spec.owner, output)
 
     def stop(self, grace: float) -> None:
@@ -125,7 +125,7 @@ class Job:
             self.kill()
 
     def kill(self, death: Death | None = None) -> None:
-        self._death, self._doomed = self._death or death, True
+        self._death, self._must_die = self._death or death, True
         if self.pid is not None and not self.gone:
             processes.kill_all([self.pid])
 
@@ -141,7 +141,7 @@ class Job:
             os.kill(self.pid, processes.STUCK_SIGNAL)
             self._loop.later(0.1, self.kill)
 
-    def inspect(self, frozen_limit: float) -> None:
+    def check(self, frozen_limit: float) -> None:
         """Measure the job, and end it if it is over its memory or frozen."""
         if self.pid is None or self.gone:
             return

@@ -39,7 +39,7 @@ def memory_over(pid: int, limit: float) -> int | None:
         family = [psutil.Process(member) for member in (pid, *processes.descendants(pid))]
         if sum(member.memory_info().rss for member in family) <= limit:
             return None
-        # Slower to read, but fair: it leaves out the pages shared with the template.
+        # Slower to read, but fair: it leaves out the pages shared with the fork server.
         used: int = sum(member.memory_full_info().uss for member in family)
     except psutil.Error:
         return None

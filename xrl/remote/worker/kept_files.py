@@ -29,7 +29,7 @@ def job_folder(worker_folder: str, log_folder: Path) -> str:
     return os.path.join(worker_folder, "jobs", f"{log_folder.name}-{settings.new_id()}")
 
 
-def whereabouts(worker_folder: str, worker: str) -> str:
+def location_warning(worker_folder: str, worker: str) -> str:
     """For a client that loses touch with a worker before it has heard about each actor's files."""
     return (
         f"Any files that this program's actors wrote on {socket.gethostname()} are kept when they "
@@ -51,7 +51,7 @@ def reminders(bases: Iterable[str]) -> list[str]:
 
 
 def set_aside(
-    folder: Path, tell: Callable[[str], object] = lambda news: None, may_copy: bool = True
+    folder: Path, tell: Callable[[str], object] = lambda notice: None, may_copy: bool = True
 ) -> Callable[[], None] | None:
     """Remove a job's folder, and keep what the job wrote. News goes to `tell` and daemons.log.
 
@@ -60,17 +60,17 @@ def set_aside(
     name = folder.name.rpartition("-")[0] or folder.name
     aside, goal = folder.parents[2] / (PREFIX + folder.name), logs.root() / name / logs.KEPT
 
-    def announce(news: str) -> None:
-        tell(f"The files that it wrote on {socket.gethostname()} {news}.")
+    def notify(notice: str) -> None:
+        tell(f"The files that it wrote on {socket.gethostname()} {notice}.")
         actor = name.rpartition("-")[2].partition(".")[0]
-        logs.record(f"The files that actor #{actor} wrote on {socket.gethostname()} {news}.")
+        logs.record(f"The files that actor #{actor} wrote on {socket.gethostname()} {notice}.")
 
     def stay(error: OSError) -> None:
         with suppress(OSError):
             goal.parent.rmdir()
         lack = shortage.explain(error, settings.home(), "XRL_HOME")
         why = lack or f"failed ({error}). Set XRL_HOME to a folder that you can write to"
-        announce(f"stay in {aside}, {_AT_RISK}. Moving them {why}")
+        notify(f"stay in {aside}, {_AT_RISK}. Moving them {why}")
 
     def copy() -> None:
         try:
@@ -86,18 +86,18 @@ def set_aside(
             return None
         _gather(folder, aside)
     except OSError as error:
-        announce(f"stay in {folder} for now, because sorting them failed ({error})")
+        notify(f"stay in {folder} for now, because sorting them failed ({error})")
         return None
     try:
         goal.parent.mkdir(0o700, parents=True, exist_ok=True)
         if _renamed(aside, goal):
-            announce(f"({settings.format_size(size)}) are kept in {goal}")
+            notify(f"({settings.format_size(size)}) are kept in {goal}")
         elif not may_copy:
-            announce(f"stay in {aside}, {_AT_RISK}")
+            notify(f"stay in {aside}, {_AT_RISK}")
         elif size > shutil.disk_usage(goal.parent).free // 2:  # other programs need that disk too
             raise OSError(errno.ENOSPC, "no room")
         else:
-            announce(f"({settings.format_size(size)}) are in {aside}, on their way to {goal}")
+            notify(f"({settings.format_size(size)}) are in {aside}, on their way to {goal}")
             return copy
     except OSError as error:
         stay(error)

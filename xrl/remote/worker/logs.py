@@ -76,16 +76,16 @@ def daemons_log() -> Path:
     return root() / "daemons.log"
 
 
-def record(news: str) -> None:
+def record(notice: str) -> None:
     """Add a line to daemons.log, and show it on standard error unless that is the same file."""
     with suppress(OSError):
         root().mkdir(0o700, parents=True, exist_ok=True)
         with daemons_log().open("ab") as file:
-            file.write(os.fsencode(f"{time.strftime('%F %T')}{_host_tag()}{news}\n"))
+            file.write(os.fsencode(f"{time.strftime('%F %T')}{_host_tag()}{notice}\n"))
             if os.path.sameopenfile(file.fileno(), 2):
                 return
     with suppress(OSError):
-        os.write(2, os.fsencode(f"xrl: {news}\n"))
+        os.write(2, os.fsencode(f"xrl: {notice}\n"))
 
 
 @contextmanager
@@ -98,8 +98,8 @@ def relaying_records() -> Iterator[None]:
     with suppress(OSError), daemons_log().open("rb") as file:
         file.seek(start)
         for line in file.read().decode(errors="replace").splitlines():
-            if news := line.partition(_host_tag())[2]:
-                print(f"xrl: {news}", file=sys.stderr)
+            if notice := line.partition(_host_tag())[2]:
+                print(f"xrl: {notice}", file=sys.stderr)
 
 
 def _host_tag() -> str:

@@ -38,7 +38,7 @@ class Capture:
         self._pipes: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
         self._tail = b""
-        self._allowance, self._allowed_at, self._skipped = float(_BURST), monotonic(), 0
+        self._tokens, self._refilled_at, self._skipped = float(_BURST), monotonic(), 0
         self._flush_due = False
 
     def pipe(self, stream: int) -> Descriptor:
@@ -69,26 +69,26 @@ class Capture:
         if len(rest) > _LONGEST_LINE:
             lines, newline, rest = lines + newline, rest, b""
         self._partial[stream] = rest
-        self._offer(stream, lines + newline)
+        self._throttle(stream, lines + newline)
         if (rest or self._skipped) and not self._flush_due:
             self._flush_due = True
             self._loop.later(1, self._flush)
         return True
 
-    def _offer(self, stream: int, data: bytes) -> None:
+    def _throttle(self, stream: int, data: bytes) -> None:
         now = monotonic()
-        self._allowance = min(self._allowance + (now - self._allowed_at) * _RATE, _BURST)
-        self._allowed_at = now
-        if self._skipped or len(data) > self._allowance:
+        self._tokens = min(self._tokens + (now - self._refilled_at) * _RATE, _BURST)
+        self._refilled_at = now
+        if self._skipped or len(data) > self._tokens:
             self._skipped += len(data)
         elif data:
-            self._allowance -= len(data)
+            self._tokens -= len(data)
             self._forward(stream, data)
 
     def _flush(self) -> None:
         self._flush_due = False
         for stream, rest in self._partial.items():
-            self._offer(stream, rest)
+            self._throttle(stream, rest)
             self._partial[stream] = b""
         if self._skipped:
             notice = f"[{format_size(self._skipped)} of output not shown; see {self._log.path}]"

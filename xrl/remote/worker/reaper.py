@@ -33,7 +33,7 @@ def new_folder_path(private: bool = False) -> str:
     return os.path.join(bases()[-1 if private else 0], _PREFIX + os.urandom(8).hex())
 
 
-def guard(folder: str, ready: int) -> int:
+def fork_worker(folder: str, ready: int) -> int:
     """Fork. The parent never returns; the child gets a pipe that ends when the parent does."""
     # From here on, ending at once would leave the folder behind.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -41,7 +41,7 @@ def guard(folder: str, ready: int) -> int:
     files.lock(os.open(folder, os.O_RDONLY), shared=True)  # held until both of us are gone
     os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
     os.environ[settings.WORKER_VARIABLE] = folder
-    lifeline, held = os.pipe()
+    reaper_pipe, held = os.pipe()
     processes.adopt_orphans()
     worker = os.fork()
     if worker:
@@ -50,7 +50,7 @@ def guard(folder: str, ready: int) -> int:
     if not worker:
         os.close(held)
         processes.adopt_orphans()
-        return lifeline
+        return reaper_pipe
     os.close(ready)
     os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # before the id can be given to another process
@@ -122,14 +122,14 @@ def folders_in_use() -> list[str]:
     return [folder for folder, in_use in _folders() if in_use]
 
 
-def sweep() -> None:
+def remove_stale() -> None:
     """Remove what was left by workers that died together with their reapers."""
     for folder, in_use in _folders():
         if not in_use:
-            _sweep_folder(folder)
+            _remove_stale_folder(folder)
 
 
-def _sweep_folder(folder: str) -> None:
+def _remove_stale_folder(folder: str) -> None:
     import psutil
 
     def marked() -> list[int]:

@@ -1,4 +1,4 @@
-"""Starts jobs: by fork from a client's template where that is safe, else in a new interpreter."""
+"""Starts jobs: from a fork server where that is safe, else in a new interpreter."""
 
 import os
 from collections.abc import Mapping
@@ -45,15 +45,15 @@ class Spawner:
     ) -> None:
         """`files` are the job's stdout, stderr and control socket. With none, only warm up."""
         key = session, frozenset(env_vars.items())
-        template = self.fork_servers.get(key)
-        if template is None or template.channel.closed:
+        server = self.fork_servers.get(key)
+        if server is None or server.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
             pid = self._run("xrl.remote.job.fork_server", own_files, {**self._env, **env_vars})
-            template = self.fork_servers[key] = ForkServer(
+            server = self.fork_servers[key] = ForkServer(
                 session, pid, UnixChannel(self._loop, ours)
             )
-        template.channel.send(KIND, 0, " ".join(preload).encode(), (), files)
+        server.channel.send(KIND, 0, " ".join(preload).encode(), (), files)
 
     def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
         chosen = {**job.spec.program_env_vars, **job.spec.env_vars}
@@ -74,15 +74,15 @@ class Spawner:
         return processes.spawn(module, files, env, "xrl-job")
 
     def pids(self) -> set[int]:
-        return {template.pid for template in self.fork_servers.values()}
+        return {server.pid for server in self.fork_servers.values()}
 
     def reaped(self, pid: int) -> None:
-        for key, template in list(self.fork_servers.items()):
-            if template.pid == pid:
+        for key, server in list(self.fork_servers.items()):
+            if server.pid == pid:
                 self.fork_servers.pop(key).channel.close()
 
     def end_frozen(self, limit: float) -> None:
-        """The jobs that such a template owed are then started without it."""
+        """The jobs that such a fork server owed are then started without it."""
         processes.kill_all(
             t.pid for t in self.fork_servers.values() if t.freeze.lasted(t.pid, limit)
         )

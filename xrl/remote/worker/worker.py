@@ -28,10 +28,10 @@ from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.spawner import Spawner
 
-_INSPECT_EVERY = 0.5
+_CHECK_EVERY = 0.5
 _CAP_LOGS_EVERY = 60.0
-#: How long the news of a crash waits for the job's files to reach their place.
-_KEEPING_PATIENCE = 0.3
+#: How long the notice of a crash waits for the job's files to reach their place.
+_KEEP_FILES_WAIT = 0.3
 
 
 class Worker:
@@ -44,13 +44,13 @@ class Worker:
         self._jobs: dict[str, Job] = {}
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
         self._logs = logs.root()
-        self._parting = settings.printable(kept_files.whereabouts(config.folder, self._id))
+        self._parting = settings.printable(kept_files.location_warning(config.folder, self._id))
         #: For each owner, how many of its jobs may hold files that it has not been told of.
         self._unsorted: Counter[str] = Counter()
         self._usage = 0, 0.0
         self._oom_kills = resources.oom_kills()
         self._ownerless_since: dict[str, float] = {}
-        self._inspections = 0
+        self._checks = 0
         self._logs_grew = self._leaving = False
         self._info: m.WorkerInfo | None = None
         self._memory, self._master_seen = resources.Memory(), monotonic()
@@ -59,8 +59,8 @@ class Worker:
         )
         self._master.on_change = self._adopt_liveness
         self._master.await_welcome()
-        loop.every(self._master.liveness / 10, self._beat)
-        loop.every(_INSPECT_EVERY, self._inspect)
+        loop.every(self._master.liveness / 10, self._send_heartbeat)
+        loop.every(_CHECK_EVERY, self._check_jobs)
         loop.later(1, self._cap_logs)
 
     def _open(self) -> m.WorkerInfo:
@@ -104,9 +104,9 @@ class Worker:
                 self._info, [job.assignment for job in jobs], up, [*self._ended], self._leaving
             )
         )
-        self._beat()
+        self._send_heartbeat()
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         now = monotonic()
         samples = [job.usage.sample for job in self._jobs.values()]
         calls = self._past_calls + sum(sample.calls for sample in samples)
@@ -210,7 +210,7 @@ class Worker:
 
         def keep_files() -> None:
             soon = self._loop.soon
-            copy = kept_files.set_aside(folder, lambda news: soon(lambda: job.announce(news)))
+            copy = kept_files.set_aside(folder, lambda notice: soon(lambda: job.notify(notice)))
             soon(lambda: self._count_unsorted(assignment.spec.owner, -1))
             if copy is not None:
                 copy()
@@ -219,20 +219,20 @@ class Worker:
         folder = Path(job.setup.folder)
         if folder.exists():
             # Longer if it was asked to end, so that `xrl.close` returns with them in place.
-            patience = self._master.liveness / 2 if job.was_stopped else _KEEPING_PATIENCE
-            self._loop.later(patience, report)
-            _aside(keep_files)
+            limit = self._master.liveness / 2 if job.was_stopped else _KEEP_FILES_WAIT
+            self._loop.later(limit, report)
+            _in_thread(keep_files)
         else:
             self._count_unsorted(assignment.spec.owner, -1)
             report()
 
-    def _inspect(self) -> None:
-        self._inspections += 1
+    def _check_jobs(self) -> None:
+        self._checks += 1
         limit = self._master.liveness / 2
         for index, job in enumerate(list(self._jobs.values())):
             job.enforce_deadline()
-            if job.assignment.spec.max_memory or (index + self._inspections) % 2:
-                job.inspect(frozen_limit=limit)
+            if job.assignment.spec.max_memory or (index + self._checks) % 2:
+                job.check(frozen_limit=limit)
         self._spawner.end_frozen(limit)
         if self._listener is not None:
             self._listener.prune()
@@ -254,7 +254,7 @@ class Worker:
         self._loop.later(_CAP_LOGS_EVERY, self._cap_logs)
         if self._logs_grew or any(job.log.written for job in self._jobs.values()):
             self._logs_grew = False
-            _aside(lambda: logs.enforce_cap(self._logs))
+            _in_thread(lambda: logs.enforce_cap(self._logs))
 
     def leave(self) -> None:
         """Take no more actors, and give those here time to move or to end."""
@@ -279,7 +279,7 @@ class Worker:
             logs.enforce_cap(self._logs)
 
 
-def _aside(work: Callable[[], object]) -> None:
+def _in_thread(work: Callable[[], object]) -> None:
     """Slow disk work must not delay a heartbeat. `reaper.clean_up` waits for it."""
     try:
         threading.Thread(target=work).start()

@@ -29,14 +29,14 @@ _REFUSED = {
 }
 
 
-def _holder_class() -> type:
+def _actor_class() -> type:
     """Made in a function, so that it travels by value and a node without xrl can say so."""
 
     class XrlWorker:
         process: Any
         failure = b""
 
-        def start(self, line: list[str], token: str) -> str:
+        def start(self, argv: list[str], token: str) -> str:
             import subprocess
             import sys
 
@@ -45,7 +45,7 @@ def _holder_class() -> type:
             # Ray's variables will not do: it sets none without GPUs, or if it was told not to.
             gpus = ",".join(map(str, ray.get_gpu_ids()))
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            command = [line[0] or sys.executable, *line[1:], "--gpu", gpus]
+            command = [argv[0] or sys.executable, *argv[1:], "--gpu", gpus]
             try:
                 self.process = subprocess.Popen(
                     command, bufsize=0, stderr=subprocess.STDOUT, **pipes
@@ -71,7 +71,7 @@ def _holder_class() -> type:
 
 
 @dataclass
-class _Hold:
+class _Worker:
     actor: Any
     started: Any
     ended: Any = None
@@ -88,7 +88,7 @@ class Ray(Backend):
         need_extra("ray", "ray")
         self._address = address or os.environ.get("RAY_ADDRESS")
         self._cpus, self._options, self._python = cpus, {**options, "num_gpus": gpus}, python
-        self._holds: dict[str, _Hold] = {}
+        self._workers: dict[str, _Worker] = {}
         self._ray: Any = None
 
     def open(self, command: Command) -> None:
@@ -103,7 +103,7 @@ class Ray(Backend):
             # Pods and cloud machines seldom know each other's names.
             self._here = ray.util.get_node_ip_address()
             ours = {"num_cpus": self._cpus, "max_concurrency": 2, "max_restarts": 0}
-            self._class = ray.remote(**self._options, **ours)(_holder_class())
+            self._class = ray.remote(**self._options, **ours)(_actor_class())
         except Exception as error:  # Ray raises many types
             place = self._address or socket.gethostname()
             raise LaunchError(f"Ray at {place} cannot be used:\n{quote(str(error))}") from None
@@ -121,43 +121,45 @@ class Ray(Backend):
                 ) from None
 
     def start(self, worker: str) -> State:
-        line = self.command.line(self._python, worker, self._here)
-        line += ["--cpu-num", str(self._cpus)]
+        argv = self.command.argv(self._python, worker, self._here)
+        argv += ["--cpu-num", str(self._cpus)]
         actor = self._class.remote()
-        self._holds[worker] = _Hold(actor, actor.start.remote(line, self.command.token))
+        self._workers[worker] = _Worker(actor, actor.start.remote(argv, self.command.token))
         return State(Stage.QUEUED, "a Ray actor")
 
     def states(self) -> dict[str, State]:
-        found = {worker: self._state(hold) for worker, hold in self._holds.items()}
+        found = {worker: self._state(entry) for worker, entry in self._workers.items()}
         for worker, state in found.items():
             if state.stage is Stage.ENDED:
-                self._ray.kill(self._holds.pop(worker).actor)
+                self._ray.kill(self._workers.pop(worker).actor)
         return found
 
-    def _state(self, hold: _Hold) -> State:
+    def _state(self, entry: _Worker) -> State:
         stage, detail = Stage.RUNNING, ""
         try:
-            if hold.ended is None and self._is_ready(hold.started):
-                hold.host = self._ray.get(hold.started)
-                hold.ended = hold.actor.output.remote()
-            if monotonic() >= hold.deadline:
+            if entry.ended is None and self._is_ready(entry.started):
+                entry.host = self._ray.get(entry.started)
+                entry.ended = entry.actor.output.remote()
+            if monotonic() >= entry.deadline:
                 stage = Stage.ENDED
-            elif hold.ended is None:
+            elif entry.ended is None:
                 stage, detail = Stage.QUEUED, "waiting for Ray's resources"
-            elif self._is_ready(hold.ended):
-                stage, detail = Stage.ENDED, quote(self._ray.get(hold.ended))
+            elif self._is_ready(entry.ended):
+                stage, detail = Stage.ENDED, quote(self._ray.get(entry.ended))
         except self._ray.exceptions.RayError as error:
             stage, detail = Stage.ENDED, quote(str(error))
-        return State(stage, f"the Ray actor on {hold.host}" if hold.host else "a Ray actor", detail)
+        return State(
+            stage, f"the Ray actor on {entry.host}" if entry.host else "a Ray actor", detail
+        )
 
     def _is_ready(self, result: Any) -> bool:
         return bool(self._ray.wait([result], timeout=0)[0])
 
     def stop(self, workers: list[str]) -> None:
         for worker in workers:
-            hold = self._holds[worker]
-            hold.deadline = min(hold.deadline, monotonic() + (STOP_LIMIT if hold.host else 0))
-            hold.actor.stop.remote()
+            entry = self._workers[worker]
+            entry.deadline = min(entry.deadline, monotonic() + (STOP_LIMIT if entry.host else 0))
+            entry.actor.stop.remote()
 
     def close(self) -> None:
         if self._ray is not None:

@@ -97,9 +97,9 @@ class Slurm(Backend):
     def start(self, worker: str) -> State:
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-        line = self.command.line(self._python, worker, socket.gethostname())
+        argv = self.command.argv(self._python, worker, socket.gethostname())
         try:
-            job = self._executor.submit(os.execvp, line[0], [*line, "--cpu-num", str(self._cpus)])
+            job = self._executor.submit(os.execvp, argv[0], [*argv, "--cpu-num", str(self._cpus)])
         except (FailedJobError, FailedSubmissionError) as error:
             host = socket.gethostname()
             raise LaunchError(f"sbatch on {host} refused the job:\n{quote(str(error))}") from None
@@ -131,8 +131,8 @@ class Slurm(Backend):
         try:
             output = quote((self._folder / f"{job}_0_log.out").read_bytes())
         except OSError:
-            cure = f"It left no log. Can {node} write to {self._folder}? If not, set `folder`."
-            output = quote(cure) if state == "FAILED" else ""
+            advice = f"It left no log. Can {node} write to {self._folder}? If not, set `folder`."
+            output = quote(advice) if state == "FAILED" else ""
         return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:

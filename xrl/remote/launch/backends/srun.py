@@ -6,7 +6,7 @@ import socket
 
 from xrl.remote.launch.backend import Command, need_program, run
 from xrl.remote.launch.backends import sbatch
-from xrl.remote.launch.backends.subprocess_backend import Attached
+from xrl.remote.launch.backends.subprocess_backend import SubprocessBackend
 from xrl.remote.system import gpus
 
 #: The job's own layout of tasks, which would cut the worker's step down to one task's share.
@@ -16,7 +16,7 @@ _GPU_REQUEST = ("SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_CPUS_P
 _WHOLE_NODE = ["--nodes=1", "--ntasks=1", "--whole", "--overlap", "--cpu-bind=none", "--mpi=none"]
 
 
-class Srun(Attached):
+class Srun(SubprocessBackend):
     def __init__(self, python: str, flags: list[str]) -> None:
         need_program("srun", "Load your site's Slurm module.")
         self.nodes = _expand(os.environ["SLURM_JOB_NODELIST"])
@@ -33,14 +33,14 @@ class Srun(Attached):
         for name in [name for name in os.environ if name.startswith(tuple(stale))]:
             del os.environ[name]
 
-    def reach(self, host: str, worker: str) -> list[str]:
-        line = self.command.line(self._python, worker, socket.gethostname())
+    def local_command(self, host: str, worker: str) -> list[str]:
+        argv = self.command.argv(self._python, worker, socket.gethostname())
         step = ["srun", "--job-name=xrl", f"--nodelist={host}", *_WHOLE_NODE]
         if self._gpus:
             # Unasked, Slurm repeats the job's request. It refuses a --gres above the job's average.
             step.append(f"--gpus={self._gpus[host]}" if host in self._gpus else "--gres=none")
         shell = ["/bin/sh", "-c", f'{sbatch.HIDE_OTHER_GPUS}; exec "$@"', "sh"]
-        return [*step, *shell, *line, *self._flags]
+        return [*step, *shell, *argv, *self._flags]
 
 
 def _expand(nodes: str) -> list[str]:

@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 
 from xrl.remote.launch.backend import LaunchError, need_program, run
-from xrl.remote.launch.backends.subprocess_backend import Attached
+from xrl.remote.launch.backends.subprocess_backend import SubprocessBackend
 from xrl.remote.system.resources import address_towards
 
 # Nobody is there to type a password, and a silent host must become an error.
@@ -27,7 +27,7 @@ _OVERRIDES = {
 }
 
 
-class Ssh(Attached):
+class Ssh(SubprocessBackend):
     def __init__(self, hosts: list[str], python: str, options: list[str], flags: list[str]) -> None:
         super().__init__(hosts)
         need_program("ssh", "Install OpenSSH's client.")
@@ -37,13 +37,15 @@ class Ssh(Attached):
         self._ssh = ["ssh", *options, "-T", *(f"-o{k}={v}" for k, v in _DEFAULTS.items())]
         self._flags = flags
 
-    def reach(self, host: str, worker: str) -> list[str]:
+    def local_command(self, host: str, worker: str) -> list[str]:
         config = self._config(host)
-        line = self.command.line(self._python, worker, self.command.host or _seen_from(config))
+        argv = self.command.argv(
+            self._python, worker, self.command.host or _address_towards_host(config)
+        )
         overrides = [f"-o{k}={v}" for k, v in _OVERRIDES.items() if k.lower() in config]
         if config.get("loglevel") in ("QUIET", "SILENT"):  # a failed login would give no reason
             overrides.append("-oLogLevel=ERROR")
-        return [*self._ssh, *overrides, "--", host, shlex.join([*line, *self._flags])]
+        return [*self._ssh, *overrides, "--", host, shlex.join([*argv, *self._flags])]
 
     def _config(self, host: str) -> dict[str, str]:
         """The settings that ssh would use. If it cannot say, the login will show why."""
@@ -54,7 +56,7 @@ class Ssh(Attached):
         return dict(line.partition(" ")[::2] for line in lines)
 
 
-def _seen_from(config: dict[str, str]) -> str:
+def _address_towards_host(config: dict[str, str]) -> str:
     """Our end of the route to a host, since other hosts seldom know a laptop's name."""
     if not config.keys() & {"proxyjump", "proxycommand"}:
         with suppress(OSError, KeyError, UnicodeError):

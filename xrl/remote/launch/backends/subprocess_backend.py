@@ -17,19 +17,19 @@ from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, State, quote
 class _Child:
     host: str
     process: "subprocess.Popen[bytes]"
-    line: IO[bytes]  # its input. However the supervisor ends, this closes, and the worker leaves
+    stdin: IO[bytes]  # its input. However the supervisor ends, this closes, and the worker leaves
     output: IO[bytes]
     deadline: float = inf
 
 
-class Attached(Backend):
+class SubprocessBackend(Backend):
     def __init__(self, hosts: list[str]) -> None:
         self.capacity = len(hosts), "one on each host"
         self._free = list(hosts)
         self._children: dict[str, _Child] = {}
 
     @abstractmethod
-    def reach(self, host: str, worker: str) -> list[str]:
+    def local_command(self, host: str, worker: str) -> list[str]:
         """The local command that runs this worker on that host, and passes its input on."""
 
     def has_room(self) -> bool:
@@ -37,17 +37,17 @@ class Attached(Backend):
 
     def start(self, worker: str) -> State:
         host = self._free[0]
-        command = self.reach(host, worker)
+        command = self.local_command(host, worker)
         # Not a pipe: nobody need read it meanwhile, and ssh's ControlPersist may keep it open.
         output = tempfile.TemporaryFile()  # noqa: SIM115
         theirs, ours = os.pipe()
-        line = open(ours, "wb", 0)  # noqa: SIM115
+        stdin = open(ours, "wb", 0)  # noqa: SIM115
         try:
-            line.write(self.command.token.encode() + b"\n")
+            stdin.write(self.command.token.encode() + b"\n")
             process = subprocess.Popen(command, stdin=theirs, stdout=output, stderr=output)
         finally:
             os.close(theirs)
-        self._children[worker] = _Child(self._free.pop(0), process, line, output)
+        self._children[worker] = _Child(self._free.pop(0), process, stdin, output)
         return State(Stage.RUNNING, f"the worker on {host}")
 
     def states(self) -> dict[str, State]:
@@ -62,16 +62,16 @@ class Attached(Backend):
             return State(Stage.RUNNING, label)
         del self._children[worker]
         self._free.append(child.host)  # last, so that a spare host is tried before a broken one
-        child.line.close()
+        child.stdin.close()
         with child.output as output:
             output.seek(max(output.seek(0, os.SEEK_END) - 4000, 0))
-            said = output.read() or f"It exited with code {child.process.returncode}."
-        return State(Stage.ENDED, label, quote(said))
+            tail = output.read() or f"It exited with code {child.process.returncode}."
+        return State(Stage.ENDED, label, quote(tail))
 
     def stop(self, workers: list[str]) -> None:
         for worker in workers:
             child = self._children[worker]
-            child.line.close()
+            child.stdin.close()
             child.deadline = min(child.deadline, monotonic() + STOP_LIMIT)
 
     def abort(self, workers: list[str]) -> None:

@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from contextlib import suppress
 
-from actors import Phoenix, Probe, Untimed, checkpoint_of, crash, place_of
+from actors import Probe, Restartable, Untimed, checkpoint_of, crash, place_of
 
 import xrl
 
@@ -31,7 +31,7 @@ _CAUSES = (
     "checkpoint was not stored",
 )
 #: It makes every call to the idle actor, from another host than that one prefers.
-_Keeper = xrl.options(Untimed, host="b")
+_Caller = xrl.options(Untimed, host="b")
 
 
 class Slot:
@@ -52,7 +52,7 @@ class Load:
         self._ref = xrl.put(self._noise)
         self._numbers = itertools.count()
         # The last is idle: its owner only hands it on, and so never has cause to reconnect.
-        makers = Phoenix, Phoenix, Untimed, Probe, Probe, _Keeper, Untimed
+        makers = Restartable, Restartable, Untimed, Probe, Probe, _Caller, Untimed
         self.slots = [self._slot(make) for make in makers]
         self._running = threading.Event()
         self._lock, self._saving = threading.Lock(), threading.Lock()
@@ -81,19 +81,17 @@ class Load:
                     self._checkpoint(self.slots[index])
             time.sleep(10 * _PAUSE)
 
-    def _checkpoint(self, slot, patience=None):
+    def _checkpoint(self, slot, timeout=None):
         """Take one, and see that no earlier one has been lost. Returns the error, if any."""
         call = f"saved{next(self._numbers)}"
         try:
             if slot is self.slots[-1]:
-                supervisor = self.slots[-2].actor
-                before, after = supervisor.apply(checkpoint_of, slot.actor, call).get(
-                    timeout=patience
-                )
+                caller = self.slots[-2].actor
+                before, after = caller.apply(checkpoint_of, slot.actor, call).get(timeout=timeout)
             else:
                 before, after = checkpoint_of(slot.actor, call)
         except Exception as error:
-            self._judge(error, f"a checkpoint of {slot.label}")
+            self._check_cause(error, f"a checkpoint of {slot.label}")
             return error
         for incarnation, restored, _ in (before, after):
             if incarnation > slot.saved[0] and restored < slot.saved[1]:
@@ -107,7 +105,7 @@ class Load:
             self.counts["checkpoints"] += 1
         return None
 
-    def _judge(self, error, what):
+    def _check_cause(self, error, what):
         known = isinstance(error, xrl.ActorDiedError | xrl.ClusterConnectionError)
         if not known or not any(cause in str(error) for cause in _CAUSES):
             self.broken.append(f"{what} names no cause: {error!r}")
@@ -139,31 +137,31 @@ class Load:
                 slot.answered = True
             except Exception as error:
                 self.counts["failed"] += 1
-                self._judge(error, f"call {call} to {label}")
+                self._check_cause(error, f"call {call} to {label}")
 
-    def settle(self, patience):
+    def settle(self, timeout):
         """With every fault mended: stop calling, and see that every future settles.
 
         Replaces the actors that have ended, and reports on the calls since the last report.
         """
         self._running.clear()
-        assert self._saving.acquire(timeout=patience), "a checkpoint never returned"
+        assert self._saving.acquire(timeout=timeout), "a checkpoint never returned"
         self._saving.release()
         with self._lock:
             if futures := [entry[0] for slot in self.slots for entry in slot.open]:
-                xrl.wait(futures, len(futures), patience)
+                xrl.wait(futures, len(futures), timeout)
             places, ended = [], []
             for index, slot in enumerate(self.slots):
                 self._collect(slot)
                 self.broken += [f"call {e[2]} to {e[1]} never settled" for e in slot.open]
                 slot.open.clear()
-                place, error = self._find(slot, patience)
+                place, error = self._find(slot, timeout)
                 if place is None:
                     if slot.make is not Probe and slot.answered:
                         ended.append(f"{slot.label}: {error}")
                     xrl.kill(slot.actor)
                     self.slots[index] = slot = self._slot(slot.make)
-                    place, error = self._find(slot, patience)
+                    place, error = self._find(slot, timeout)
                 if place is None:
                     self.broken.append(f"a new actor does not start: {error}")
                 else:
@@ -174,17 +172,17 @@ class Load:
             self.counts, self.succeeded, self.broken = Counter(), [], []
             return report
 
-    def restore_idle(self, patience):
+    def restore_idle(self, timeout):
         """After `settle`: save the idle actor, and crash it to see what was stored."""
-        supervisor, idle = self.slots[-2:]
+        caller, idle = self.slots[-2:]
 
         def save():
-            if all(self._checkpoint(idle, patience) for _ in range(3)):
+            if all(self._checkpoint(idle, timeout) for _ in range(3)):
                 self.broken.append("the idle actor can no longer be saved")
 
         save()
         with suppress(xrl.ActorDiedError):
-            supervisor.actor.apply(crash, idle.actor).get(timeout=patience)
+            caller.actor.apply(crash, idle.actor).get(timeout=timeout)
         save()
         broken, self.broken = self.broken, []
         return broken
@@ -192,7 +190,7 @@ class Load:
     def resume(self):
         self._running.set()
 
-    def _find(self, slot, patience):
+    def _find(self, slot, timeout):
         """An actor's place, or why it has none. The first tries may meet a fault's aftermath."""
         error = None
         for _ in range(3):
@@ -201,7 +199,7 @@ class Load:
                     future = self.slots[-2].actor.apply(place_of, slot.actor)
                 else:
                     future = slot.actor.where()
-                return future.get(timeout=patience), None
+                return future.get(timeout=timeout), None
             except (xrl.RemoteError, xrl.ClusterConnectionError, TimeoutError) as raised:
                 error = repr(raised)
         return None, error

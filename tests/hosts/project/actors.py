@@ -31,7 +31,7 @@ class Probe:
     def __setstate__(self, state):
         self.__dict__.update(state, restored_count=state["count"])
 
-    def _note(self, call):
+    def _record(self, call):
         with open(_on_disk("ledger"), "a") as ledger:
             ledger.write(f"{self.label} {call} {xrl.context().incarnation} {os.getpid()}\n")
 
@@ -48,13 +48,13 @@ class Probe:
         xrl.get([handle.where() for handle in handles])
 
     def add(self, call, payload=b"", echo=False):
-        self._note(call)
+        self._record(call)
         self.count += 1
         return self.count, payload if echo else zlib.crc32(payload)
 
     def hold(self, call, payload=b""):
         """Return only once the host's gate is open."""
-        self._note(call)
+        self._record(call)
         while not os.path.exists(_on_disk("gate")):
             time.sleep(0.02)
         return len(payload)
@@ -66,7 +66,7 @@ class Probe:
         return function(*args)
 
 
-Phoenix = xrl.options(Probe, max_restarts=-1, checkpoint_every=0.2)
+Restartable = xrl.options(Probe, max_restarts=-1, checkpoint_every=0.2)
 #: Saved only on request, so that no timer can cover up a checkpoint that was lost.
 Untimed = xrl.options(Probe, max_restarts=-1)
 
