@@ -93,8 +93,8 @@ def _add_pages(app: Flask, feed: Feed) -> None:
         app.add_url_rule(f"/api{path if path != '/' else '/overview'}", f"{name}_data", view)
 
     page("/", "overview", lambda: views.overview(feed))
-    page("/workers", "workers", lambda: views.owners(feed, "worker", request.args))
-    page("/clients", "clients", lambda: views.owners(feed, "client", request.args))
+    page("/workers", "workers", lambda: views.members(feed, "worker", request.args))
+    page("/clients", "clients", lambda: views.members(feed, "client", request.args))
     page("/actors", "actors", lambda: views.actors(feed, request.args))
     page("/actors/<int:number>", "actor", lambda number: views.actor(feed, number))
 

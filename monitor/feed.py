@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from xrl.remote.cluster_query import ClusterQuery, JsonDict
 
@@ -14,19 +14,28 @@ _EMPTY: JsonDict = {
 }
 
 
+class _Sample(NamedTuple):
+    time: float
+    calls_per_s: float
+    cpu_percent: float
+    memory_percent: float
+
+
 class Feed:
+    """Owns the latest status and the history. One thread calls `run`, and requests read it."""
+
     def __init__(self, query: ClusterQuery) -> None:
         self.query = query
         #: Why the master cannot be reached, or "".
         self.trouble = ""
-        self.history: deque[tuple[float, ...]] = deque(maxlen=int(_HISTORY / _STEP))
+        self.history: deque[_Sample] = deque(maxlen=int(_HISTORY / _STEP))
         self._report: JsonDict = {"address": query.address, **_EMPTY}
         self._fetched_at = self._cost = 0.0
         self._wanted, self._fetched = threading.Event(), threading.Event()
 
     def report(self) -> JsonDict:
         """The latest report. If it is stale, a quick master gets a moment to give a new one."""
-        # A report on a huge cluster takes the master's time, so it may have a twentieth of that.
+        # A report on a huge cluster is slow to make, so use at most 5% of the master's time.
         if time.monotonic() - self._fetched_at > max(0.5, 20 * self._cost):
             self._fetched.clear()
             self._wanted.set()
@@ -47,17 +56,14 @@ class Feed:
             self._fetched.set()
             self._wanted.wait(max(_STEP, 20 * self._cost))
 
-    def _record(self, now: dict[str, Any]) -> None:
-        if not self.history or time.time() - self.history[-1][0] >= _STEP:
-            figures = (
-                round(now[name], 1) for name in ("calls_per_s", "cpu_percent", "memory_percent")
-            )
-            self.history.append((round(time.time(), 1), *figures))
+    def _record(self, total: dict[str, Any]) -> None:
+        total["time"] = time.time()
+        if not self.history or total["time"] - self.history[-1].time >= _STEP:
+            self.history.append(_Sample(*(round(total[name], 1) for name in _Sample._fields)))
 
     def series(self) -> dict[str, list[float]]:
-        rows = [row for row in list(self.history) if row[0] > time.time() - _HISTORY]
-        names = ("time", "calls_per_s", "cpu_percent", "memory_percent")
-        return {name: [row[index] for row in rows] for index, name in enumerate(names)}
+        rows = [row for row in list(self.history) if row.time > time.time() - _HISTORY]
+        return {name: [getattr(row, name) for row in rows] for name in _Sample._fields}
 
 
 def totals(report: JsonDict) -> dict[str, Any]:

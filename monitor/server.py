@@ -25,12 +25,12 @@ def _listen(host: str, ports: list[int]) -> socket.socket:
 
 
 def main() -> None:
-    plan = daemon.read_plan()
-    options, key = plan["monitor"], secrets.token_urlsafe(18)
+    config = daemon.read_config()
+    options, key = config.monitor or {}, secrets.token_urlsafe(18)
     try:
         sock = _listen(options["host"], options["ports"])
         host, port = sock.getsockname()
-        query = ClusterQuery(options["address"], plan["token"])
+        query = ClusterQuery(options["address"], config.token)
         feed = Feed(query)
         app = create_app(feed, key, cookie=f"xrl-key-{port}")
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
@@ -42,10 +42,10 @@ def main() -> None:
         os._exit(1)
 
     def check_parent() -> None:
-        if not daemon.is_running(*plan["parent"]):
+        if config.parent and not daemon.is_running(*config.parent):
             os._exit(0)
 
-    if plan["parent"]:
+    if config.parent:
         query.loop.every(0.5, check_parent)
     query.loop.start_background()
     threading.Thread(target=feed.run, daemon=True).start()

@@ -54,7 +54,7 @@ def _page(rows: list[JsonDict], query: Mapping[str, str]) -> tuple[list[JsonDict
     return shown, {"page": page, "pages": pages, "total": len(rows)}
 
 
-def owners(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
+def members(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
     """Workers or clients, each with its first few actors."""
     report = feed.report()
     actors = defaultdict(list)
@@ -111,8 +111,8 @@ def actor(feed: Feed, number: int) -> JsonDict:
         )
     except Unavailable as error:
         return {**shown, "unavailable": str(error)}
-    methods = sorted(profile.methods, key=lambda method: -method[2])
-    shown["methods"] = [dict(zip(("name", "calls", "seconds"), m, strict=True)) for m in methods]
+    methods = sorted(profile.methods, key=lambda method: -method.seconds)
+    shown["methods"] = [method._asdict() for method in methods]
     shown.update(calls=profile.sample.calls, busy=profile.sample.busy)
     if found["state"] != "dead":
         shown.update(method=profile.sample.method, running_s=profile.sample.running_s)

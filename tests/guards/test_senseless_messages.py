@@ -1,4 +1,4 @@
-"""Control messages that parse, and make no sense, neither stop the master nor spoil its books."""
+"""Control messages that parse, and make no sense, neither stop nor corrupt the master."""
 
 import random
 import typing

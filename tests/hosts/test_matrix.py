@@ -46,7 +46,7 @@ def names(outcome, causes):
 
 
 class Scenario:
-    """Brings the actors to a moment, strikes, and collects what becomes of their calls."""
+    """Brings the actors to a moment, injects a fault, and collects what becomes of their calls."""
 
     def __init__(self, hosts, client, moment):
         self.hosts, self.client, self.moment = hosts, client, moment
@@ -159,7 +159,7 @@ def test_unreachable_actor_fails_its_calls_and_lives_on(hosts, client, fault, mo
 def test_dead_fork_server_costs_no_actor(hosts, client, fault, moment):
     scenario = Scenario(hosts, client, moment)
     (fork_server,) = hosts.fork_servers(hosts.a)
-    if moment == "start-up":  # the fork server must owe a job when it is struck
+    if moment == "start-up":  # the fork server must have a fork pending when the fault comes
         hosts.a.signal(signal.SIGSTOP, fork_server)
         client("late = Probe('late')")
         eventually(lambda: "starting" in [actor["state"] for actor in hosts.status()["actors"]])

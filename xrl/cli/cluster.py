@@ -23,7 +23,7 @@ _DAEMON_LOG_LIMIT = 1 << 20
 
 
 class _Daemons:
-    """The daemons of one command. Unless all of them start, none stays."""
+    """Owns the daemons that one `xrl start` or `xrl connect` starts. If one fails, all stop."""
 
     def __init__(self, token: str, block: bool) -> None:
         self._token, self._block = token, block
@@ -147,7 +147,7 @@ def _daemons(token: str, block: bool) -> Iterator[_Daemons]:
     callback=params.interface,
     help="Where the dashboard listens.",
 )
-# PARL's. Any cluster may hold GPUs.
+# Accepted for PARL's sake, and ignored: any cluster may hold GPUs.
 @click.option("--gpu-cluster", is_flag=True, hidden=True, expose_value=False)
 @click.option("--debug", is_flag=True, hidden=True, expose_value=False)
 def start(

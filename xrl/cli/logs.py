@@ -92,7 +92,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
             click.echo(
                 "There are no actors. A dead one's log can be asked for by number.", err=True
             )
-        # Of the dead, only the recent crashes are news. Actors born from now on are read whole.
+        # Of the dead, only recent crashes are shown. Actors that start later are read whole.
         old = {each["id"] for each in (*report["actors"], *report["dead"])}
         skipped = {a["id"] for a in report["dead"]} - {a["id"] for a in report["recent_deaths"]}
         reported: set[str] = set()

@@ -109,7 +109,7 @@ def worker_flags(command: F) -> F:
         click.option(
             "--block", is_flag=True, help="Stay in the foreground, for a service manager."
         ),
-        # PARL's. xrl needs no log server: logs travel on the worker's own port.
+        # Accepted for PARL's sake, and ignored: logs travel on the worker's own port.
         click.option(
             "--log-server-port-range", hidden=True, expose_value=False, callback=port_range
         ),

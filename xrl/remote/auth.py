@@ -9,7 +9,7 @@ from xrl.remote.settings import home, new_id, writing_home
 
 
 def clean_token(text: str) -> str:
-    """Without what an editor adds, which `cat` and `open().read()` pass on."""
+    """Strip the whitespace and the byte order mark that an editor may have added."""
     return text.strip().lstrip("\ufeff").strip()
 
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
-from xrl.remote.protocol import status_rows, worker_messages
+from xrl.remote.protocol import status_rows
+from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import Answer, Status
-from xrl.remote.protocol.worker_messages import KIND
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -24,10 +24,12 @@ class Unavailable(OSError):
 
 
 class NoAnswer(Unavailable):
-    """It does not answer at all."""
+    """A worker does not answer at all."""
 
 
 class ClusterQuery:
+    """Owns connections to a master and its workers, for the commands, monitor and supervisor."""
+
     def __init__(self, address: str, token: str | None = None) -> None:
         private = settings.is_private(address)
         self.address, self.loop = address, EventLoop()
@@ -46,9 +48,9 @@ class ClusterQuery:
 
     def _on_answer(self, answer: Any) -> None:
         if isinstance(answer, Answer):
-            self._store_answer(answer.request, answer.value)
+            self._store(answer.request, answer.value)
 
-    def _store_answer(self, number: int, value: Any) -> None:
+    def _store(self, number: int, value: Any) -> None:
         if number in self._answers:  # else its asker has given up
             self._answers[number] = value
 
@@ -65,22 +67,15 @@ class ClusterQuery:
             with self.loop.lock:
                 del self._answers[number], self._questions[number]
 
-    def dial(self, name: str, places: list[str]) -> Channel:
-        return routes.dial(
-            routes.Dialer(self.loop, self.master.ip, self.token, 2 * _TIMEOUT - 1), name, places
-        )
-
-    def ask(
-        self, worker: JsonDict | None, question: worker_messages.WorkerMessage, expected: type[N]
-    ) -> N:
-        """`worker` is from a detailed status."""
+    def ask(self, worker: JsonDict | None, question: m.WorkerMessage, expected: type[N]) -> N:
+        """Send `question` to a worker of a detailed status, and wait for the answer."""
         if worker is None:
             raise Unavailable("It is on no worker now.")
         number = next(self._numbers)
         with self.loop.changing():
             channel = self._channel_to(worker)
             self._answers[number] = None
-            channel.send(KIND, number, worker_messages.encode(question))
+            channel.send(m.KIND, number, m.encode(question))
         try:
             self.loop.wait(lambda: self._answers[number] or channel.closed, _TIMEOUT)
         finally:
@@ -88,36 +83,32 @@ class ClusterQuery:
                 answer = self._answers.pop(number)
         if isinstance(answer, expected):
             return answer
-        if isinstance(answer, worker_messages.QueryFailed):
+        if isinstance(answer, m.QueryFailed):
             raise Unavailable(answer.reason)
         raise NoAnswer(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
 
     def _channel_to(self, worker: JsonDict) -> Channel:
         channel = self._channels.pop(worker["id"], None)
         if channel is None or channel.closed:
+            dialer = routes.Dialer(self.loop, self.master.ip, self.token, 2 * _TIMEOUT - 1)
             try:
-                channel = self.dial(worker["id"], worker["routes"])
+                channel = routes.dial(dialer, worker["id"], worker["routes"])
             except OSError as error:
-                raise Unavailable(
-                    f"The worker on {worker['hostname']} is gone ({error})."
-                ) from None
-            channel.on_message = lambda kind, number, body, *_: self._store_answer(
-                number, worker_messages.read(body)
-            )
+                host = worker["hostname"]
+                raise Unavailable(f"The worker on {host} is gone ({error}).") from None
+            channel.on_message = lambda _, number, body, *rest: self._store(number, m.read(body))
         self._channels[worker["id"]] = channel
         if len(self._channels) > _OPEN_CHANNELS:
             self._channels.pop(next(iter(self._channels))).close()
         return channel
 
     def whole_log(self, worker: JsonDict | None, actor: str) -> Iterator[bytes]:
-        """As far as it had been written when this began."""
-        chunk = self.ask(worker, worker_messages.AskLog(actor, 0), worker_messages.LogChunk)
+        """An actor's log, as far as it had been written when this began."""
+        chunk = self.ask(worker, m.AskLog(actor, 0), m.LogChunk)
         end = chunk.written
         yield chunk.data
         while chunk.data and (offset := chunk.start + len(chunk.data)) < end:
-            chunk = self.ask(
-                worker, worker_messages.AskLog(actor, offset), worker_messages.LogChunk
-            )
+            chunk = self.ask(worker, m.AskLog(actor, offset), m.LogChunk)
             yield chunk.data
 
     def __enter__(self) -> "ClusterQuery":

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from xrl.remote import settings
 from xrl.remote.exceptions import ClusterConnectionError
@@ -17,42 +17,42 @@ from xrl.remote.system import files, processes, shortage
 from xrl.remote.worker import reaper
 from xrl.remote.worker.config import WorkerConfig
 
-_READY = 3
-_IS_READY, _IS_SHORT = "ready:", "short:"
+_READY = 3  # the descriptor on which a daemon tells its parent how its start went
+_IS_READY, _SHORTAGE = "ready:", "short:"
 _STOPPED = "was stopped"
 _START_LIMIT = 60.0
 
 
-class Daemon:
-    """A child of this process. Its settings go by a file in memory, so `ps` shows no token."""
+class DaemonConfig(NamedTuple):
+    token: str
+    liveness: float = LIVENESS
+    listen: str | None = None  # the endpoint, to run a master
+    worker: WorkerConfig | None = None
+    monitor: dict[str, Any] | None = None
+    parent: tuple[int, int | None] | None = None  # the pid and start time of a process to end with
 
-    def __init__(
-        self,
-        *,
-        token: str,
-        liveness: float = LIVENESS,
-        listen: str | None = None,
-        worker: WorkerConfig | None = None,
-        monitor: dict[str, Any] | None = None,
-        log: int = 2,
-        ends_with_us: bool = True,
-    ) -> None:
-        role = "monitor" if monitor else "worker" if worker else "master"
-        self._title = "The private cluster" if worker and worker.session else f"The {role}"
-        self._title += " could not start, because it"
+
+class Daemon:
+    """Owns a child that runs a master, a worker or a monitor, for a client or a command.
+
+    `fields` make its `DaemonConfig`, which goes by a file in memory so that `ps` shows no token.
+    """
+
+    def __init__(self, *, log: int = 2, ends_with_us: bool = True, **fields: Any) -> None:
+        config = DaemonConfig(**fields)
+        role = "monitor" if config.monitor else "worker" if config.worker else "master"
+        what = "private cluster" if config.worker and config.worker.session else role
+        self._title = f"The {what} could not start, because it"
+        module = "xrl.monitor.server" if config.monitor else __name__
+        env = {key: value for key, value in os.environ.items() if key != settings.WORKER_VARIABLE}
         with shortage.explained(self._title), ExitStack() as always, ExitStack() as on_failure:
             parent = (os.getpid(), processes.started_at(os.getpid())) if ends_with_us else None
-            plan = {"token": token, "liveness": liveness, "listen": listen, "parent": parent}
             self._ready, theirs = os.pipe()
             always.callback(os.close, theirs)
             on_failure.callback(os.close, self._ready)
             file = always.enter_context(open(files.in_memory("xrl-settings"), "w+"))
-            json.dump({**plan, "worker": worker and worker._asdict(), "monitor": monitor}, file)
+            json.dump(config._replace(parent=parent), file)
             file.seek(0)
-            module = "xrl.monitor.server" if monitor else __name__
-            env = {
-                key: value for key, value in os.environ.items() if key != settings.WORKER_VARIABLE
-            }
             fds = [file.fileno(), log, log, theirs]
             self.pid = processes.spawn(module, fds, env, f"xrl-{role}")
             on_failure.pop_all()
@@ -66,9 +66,9 @@ class Daemon:
             answer = os.fsdecode(pipe.read(4096)) if poll.poll(_START_LIMIT * 1000) else ""
         if not answer.startswith(_IS_READY):
             self.stop()
-            if answer.startswith(_IS_SHORT):
-                raise shortage.ShortageError(f"{self._title} {answer.removeprefix(_IS_SHORT)}.")
-            if not answer:  # ZeroMQ aborts for want of these, and the daemon had our limits
+            if answer.startswith(_SHORTAGE):
+                raise shortage.ShortageError(f"{self._title} {answer.removeprefix(_SHORTAGE)}.")
+            if not answer:  # ZeroMQ aborts when these run out, and the daemon had our limits
                 with shortage.explained(self._title):
                     shortage.require(descriptors=32, threads=8)
             raise ClusterConnectionError(
@@ -108,12 +108,12 @@ def stop(pid: int, started: int | None, timeout: float = LEAVING + 5) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def read_plan() -> dict[str, Any]:
-    """In the new process: its settings."""
-    plan: dict[str, Any] = json.load(sys.stdin)
+def read_config() -> DaemonConfig:
+    """In the new process: read its config from standard input."""
+    config = DaemonConfig(*json.load(sys.stdin))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(_READY, False)
-    return plan
+    return config._replace(worker=config.worker and WorkerConfig(*config.worker))
 
 
 def report_ready(text: str = "") -> None:
@@ -125,7 +125,7 @@ def report_ready(text: str = "") -> None:
 def report_failure(error: BaseException, folder: str = "") -> None:
     """`folder` is the temporary folder that this process writes to."""
     lack = shortage.explain(error, folder)
-    text = _IS_SHORT + lack if lack else getattr(error, "strerror", None) or str(error)
+    text = _SHORTAGE + lack if lack else getattr(error, "strerror", None) or str(error)
     try:
         os.write(_READY, os.fsencode(text)[:4096])
     except OSError:  # it had started, so nobody is listening
@@ -133,32 +133,30 @@ def report_failure(error: BaseException, folder: str = "") -> None:
 
 
 def main() -> None:
-    plan = read_plan()
-    config = WorkerConfig(**plan["worker"]) if plan["worker"] else None
-    code = 1
+    config, code = read_config(), 1
+    folder = config.worker.folder if config.worker else ""
     try:
-        reaper_pipe = reaper.fork_worker(config.folder, _READY) if config else None
-        _serve(plan, config, reaper_pipe)
+        _serve(config, reaper.fork_worker(folder, _READY) if folder else None)
         code = 0
     except BaseException as error:
-        report_failure(error, os.path.dirname(config.folder) if config else "")
+        report_failure(error, os.path.dirname(folder))
     finally:
-        if config:
-            reaper.clean_up(config.folder)
+        if folder:
+            reaper.clean_up(folder)
         os._exit(code)
 
 
-def _serve(plan: dict[str, Any], config: WorkerConfig | None, reaper_pipe: int | None) -> None:
+def _serve(daemon: DaemonConfig, reaper_pipe: int | None) -> None:
     # Imports wait until here, so that the reaper stays small and the fork server starts early.
     from xrl.remote.transport.event_loop import EventLoop
     from xrl.remote.worker.spawner import Spawner
 
     files.raise_limit()
-    loop, endings = EventLoop(), []
+    loop, config, stop_causes = EventLoop(), daemon.worker, []
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: endings.append(_STOPPED))
+    signal.signal(signal.SIGTERM, lambda *_: stop_causes.append(_STOPPED))
     spawner = Spawner(loop, ignores_sigterm=bool(config and config.launch_id))
     if config and config.session:
         spawner.fork(config.session, config.preload, [])
@@ -169,47 +167,44 @@ def _serve(plan: dict[str, Any], config: WorkerConfig | None, reaper_pipe: int |
 
     interrupts.disable()
     port = None
-    if plan["listen"]:
-        port = MasterServer(loop, plan["listen"], plan["token"], plan["liveness"]).chosen_port
+    if daemon.listen:
+        port = MasterServer(loop, daemon.listen, daemon.token, daemon.liveness).chosen_port
     worker = None
     if config and reaper_pipe is not None:
         from xrl.remote.worker.worker import Worker
 
         reaper.remove_stale()
         worker = Worker(loop, config, spawner)
-        loop.watch(reaper_pipe, lambda: endings.append("lost its reaper process"))
+        loop.watch(reaper_pipe, lambda: stop_causes.append("lost its reaper process"))
 
     def on_signal() -> None:
         os.read(signals, 4096)
         if worker is not None:
             worker.reap()
 
-    def check_parent() -> None:
-        if not is_running(*plan["parent"]):
-            endings.append("ended with the process that started it")
-
-    def check_master() -> None:
-        if worker and config and config.exit_after and worker.master_absence() > config.exit_after:
-            endings.append(f"had no master for {config.exit_after:g} s")
+    def check_peers() -> None:
+        if exit_after and worker and worker.master_absence() > exit_after:
+            stop_causes.append(f"had no master for {exit_after:g} s")
             with suppress(OSError):
-                print(f"The worker {endings[-1]}, so it ends.", file=sys.stderr, flush=True)
+                print(f"The worker {stop_causes[-1]}, so it ends.", file=sys.stderr, flush=True)
+        if daemon.parent and not is_running(*daemon.parent):
+            stop_causes.append("ended with the process that started it")
 
     loop.watch(signals, on_signal)
-    if config and config.exit_after:
-        loop.every(0.25, check_master)
-    if plan["parent"]:
-        loop.every(0.25, check_parent)
+    exit_after = config.exit_after if config else None
+    if exit_after or daemon.parent:
+        loop.every(0.25, check_peers)
     report_ready(str(port or ""))
-    while not endings:
+    while not stop_causes:
         try:
-            loop.wait(lambda: endings, background=True)
+            loop.wait(lambda: stop_causes, background=True)
         except OSError as error:
             # Callers can take the last descriptor, and then a periodic look at /proc fails.
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
     if worker is not None:
-        if endings[0] == _STOPPED and not plan["listen"]:
+        if stop_causes[0] == _STOPPED and not daemon.listen:
             worker.leave()
-        worker.close(endings[0])
-        if not plan["listen"]:
+        worker.close(stop_causes[0])
+        if not daemon.listen:
             zmq_socket.flush_context()

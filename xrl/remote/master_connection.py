@@ -58,6 +58,11 @@ def resolve(address: str) -> tuple[str, str]:
 
 
 class MasterConnection:
+    """Owns the socket to the master, for a worker, a client or a `ClusterQuery`.
+
+    It calls `introduce` on each new connection, to send all that its holder knows.
+    """
+
     def __init__(
         self,
         loop: EventLoop,
@@ -113,7 +118,7 @@ class MasterConnection:
             self._looking_up = False
 
         if not self._looking_up and not self.address.startswith(("ipc://", f"{self.ip}:")):
-            with suppress(RuntimeError):  # no thread is to be had now; the next failure tries again
+            with suppress(RuntimeError):  # out of threads; the next failure tries again
                 threading.Thread(target=look_up, name="xrl-look-up", daemon=True).start()
                 self._looking_up = True
 

@@ -1,4 +1,4 @@
-"""What `connect` was given, and how a `multiprocessing` child comes by it."""
+"""What `connect` was given, and how a `multiprocessing` child gets it."""
 
 import binascii
 import json
@@ -32,7 +32,7 @@ def publish(info: SessionInfo | None) -> None:
     """Leave `info` for the children that are started from now on.
 
     The environment reaches a spawned child before it runs the script's top level. But a fork
-    server that is already running keeps its old environment, so the info also goes where
+    server that is already running keeps its old environment, so `info` also goes where
     `multiprocessing` keeps what each child inherits.
     """
     text = info and _encode(info)
@@ -40,7 +40,8 @@ def publish(info: SessionInfo | None) -> None:
     if info is None:
         os.environ.pop(PARENT_VARIABLE, None)
     else:
-        os.environ[PARENT_VARIABLE] = _encode(SessionInfo(*info[:3]) if too_long else info)
+        short = SessionInfo(info.address, info.token, info.session)
+        os.environ[PARENT_VARIABLE] = _encode(short if too_long else info)
     if too_long or "multiprocessing" in sys.modules:
         _inherited()[PARENT_VARIABLE] = text
 

@@ -15,7 +15,7 @@ LEAVING = 20.0
 KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
 #: The variable that leads a `multiprocessing` child to its parent's cluster. See session_info.py.
 PARENT_VARIABLE = "XRL_PARENT"
-#: Set for every descendant of a worker, so that a sweep can tell them from other processes.
+#: Set for every descendant of a worker, so that the reaper can find those that are left.
 WORKER_VARIABLE = "XRL_WORKER_FOLDER"
 #: The address of `connect(inline=True)`.
 INLINE = "inline"
@@ -37,12 +37,8 @@ def python_version() -> str:
 def library_versions() -> dict[str, str]:
     from importlib import metadata
 
-    versions = {}
-    for name in KEY_LIBRARIES:
-        for distribution in metadata.distributions(name=name):
-            versions[name] = distribution.version
-            break
-    return versions
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in KEY_LIBRARIES}
+    return {name: package.version for name, package in found.items() if package is not None}
 
 
 def library_differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
@@ -58,7 +54,7 @@ def home() -> str:
 
 
 def writing_home() -> AbstractContextManager[None]:
-    """Within it, a full disk is reported with the folder's name and the cure."""
+    """Within it, a full disk is reported with the folder's name and advice."""
     return shortage.explained("xrl", home(), "XRL_HOME")
 
 

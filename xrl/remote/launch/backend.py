@@ -8,6 +8,7 @@ import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from xrl.remote import settings
@@ -22,7 +23,7 @@ _ENTRY = "import sys; sys.path[:] = filter(None, sys.path); from xrl.cli import 
 
 
 class LaunchError(ResourceError):
-    """A scheduler or a host did not give a worker. The message holds its own words."""
+    """A scheduler or a host did not give a worker. The message quotes its output."""
 
 
 class Stage(enum.Enum):
@@ -55,10 +56,10 @@ class Command:
 
 
 class Backend(ABC):
-    """Made in the client, where it checks its arguments, and used in the supervisor."""
+    """Owns a launch's workers. The client makes it, and the supervisor's `Pool` calls a copy."""
 
-    #: The most workers that it can run at once, and why.
-    capacity: tuple[int, str] | None = None
+    #: Finite for a back end that runs one worker on each of a list of hosts.
+    max_workers = inf
     #: The longest wait between two listings, in seconds.
     interval = 1.0
 
@@ -66,7 +67,7 @@ class Backend(ABC):
         self.command = command
 
     def has_room(self) -> bool:
-        """False while every place is taken, by a worker that may be leaving."""
+        """False while every host has a worker, even one that is leaving."""
         return True
 
     @abstractmethod

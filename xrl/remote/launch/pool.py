@@ -12,7 +12,7 @@ from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
 
 #: Seconds from a worker's start to its joining. A cold network file system can need minutes.
 JOIN_LIMIT = 300.0
-#: Seconds between asking the master for its workers. One that is missing twice is given up.
+#: Seconds between asking the master for its workers. One missing twice is replaced.
 MISSING_CHECK_EVERY = 60.0
 #: Seconds for which a scheduler may fail to list our workers. A busy one does so now and then.
 SILENCE_LIMIT = 120.0
@@ -36,13 +36,15 @@ class PoolStatus(msgspec.Struct):
 class _Member:
     state: State
     joined: bool = False
-    #: We have stopped it, or have already told of its loss.
+    #: We have stopped it, or have already reported its loss.
     retired: bool = False
     running_since: float | None = None
     was_missing: bool = False
 
 
 class Pool:
+    """Owns what is known of each launched worker. `Supervisor` calls `scale` and `step`."""
+
     def __init__(self, backend: Backend, registered: Callable[[], set[str]]) -> None:
         """`registered` gives the ids of the master's workers."""
         self._backend, self._registered = backend, registered
@@ -117,7 +119,7 @@ class Pool:
         return states
 
     def _replace_missing(self, registered: set[str]) -> None:
-        """A frozen worker keeps its allocation, so the scheduler will not tell of it."""
+        """A frozen worker keeps its allocation, so only the master can tell that it is lost."""
         for worker, member in self._active().items():
             is_missing = member.joined and worker not in registered
             if is_missing and member.was_missing:
@@ -130,9 +132,8 @@ class Pool:
         member = self._members[worker]
         if state.stage is not member.state.stage:
             self._changed_at = now
-            member.running_since = now if state.stage is Stage.RUNNING else None
-        elif state.stage is Stage.RUNNING and member.running_since is None:
-            member.running_since = now
+        is_running = state.stage is Stage.RUNNING
+        member.running_since = (member.running_since or now) if is_running else None
         member.state = state
         if state.stage is Stage.ENDED:
             del self._members[worker]

@@ -38,6 +38,8 @@ class SupervisorConfig(NamedTuple):
 
 
 class Supervisor:
+    """Owns the back end and its `Pool`, and serves the requests of one `SupervisorClient`."""
+
     def __init__(self, config: SupervisorConfig) -> None:
         self._config = config
         self._socket = socket.socket(fileno=_SOCKET_FD)
@@ -68,7 +70,7 @@ class Supervisor:
         hang_up = select.poll()
         hang_up.register(self._socket, select.POLLRDHUP)
         deadline = time.monotonic() + _OPEN_LIMIT
-        # By pid too, because the client's forks hold its end of the line.
+        # By pid too, because the client's forks hold its end of the socket.
         while not (self._ending or hang_up.poll(200)) and daemon.is_running(*self._config.client):
             if not self._opened and time.monotonic() > deadline:
                 print(f"The scheduler gave no answer in {_OPEN_LIMIT:g} s.", flush=True)
@@ -85,7 +87,10 @@ class Supervisor:
         while not self._ending:
             pause = min(max(due - time.monotonic(), 0), 0.2)
             if select.select([self._socket], [], [], pause)[0]:
-                if not (request := self._receive()):
+                request = b""
+                with suppress(ConnectionError):
+                    request = self._socket.recv(256)
+                if not request:  # the client has closed its end
                     break
                 pool.scale(*msgspec.json.decode(request), time.monotonic())  # type: ignore[call-arg]
             due = pool.step(time.monotonic())
@@ -97,12 +102,6 @@ class Supervisor:
             if pool.status().settled or due > deadline:
                 return
             time.sleep(max(due - time.monotonic(), 0))
-
-    def _receive(self) -> bytes:
-        try:
-            return self._socket.recv(256)
-        except ConnectionError:
-            return b""
 
     def _send(self, status: PoolStatus) -> None:
         if status != self._sent or status.failures:
@@ -117,4 +116,4 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     files.raise_limit()
     Supervisor(config).run()
-    os._exit(0)  # a library's threads must not keep us
+    os._exit(0)  # a library's threads must not keep this process alive

@@ -1,4 +1,4 @@
-"""The client's end of the line to its supervisor."""
+"""The client's end of the socket to its supervisor."""
 
 import os
 import pickle
@@ -24,6 +24,8 @@ _WITHHELD = ("XRL_TOKEN", settings.PARENT_VARIABLE, settings.WORKER_VARIABLE)
 
 
 class SupervisorClient:
+    """Owns the supervisor process and the thread that reads its statuses. `Cluster` calls it."""
+
     def __init__(self, backend: Backend, command: Command, master: str) -> None:
         self.status = PoolStatus()
         self._backend = backend

@@ -3,62 +3,54 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-import msgspec
+from msgspec.structs import replace
 
 from xrl.remote.master.placement import Slots
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.protocol.master_messages import (
-    MAX_COUNT,
-    ActorSpec,
-    Assignment,
-    Cause,
-    Death,
-    JobUp,
-    Message,
-    Phase,
-    StartJob,
-    StopJob,
-    job_key,
-)
+from xrl.remote.master.timers import Timers
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Cause, Death, Phase
 
-#: How many dead actors are remembered, for late askers.
+#: How many dead actors are remembered, so that a handle to one still learns the cause.
 _MAX_DEAD = 2000
 _LEAVING_GRACE = 1.0
 
 
 def _next(count: int) -> int:
     # A peer can report the largest count, and no other peer could read a larger one.
-    return min(count + 1, MAX_COUNT)
+    return min(count + 1, m.MAX_COUNT)
 
 
 class Actors:
+    """Owns every actor's record, name and slot. `Master` and `Reconciler` call it."""
+
     def __init__(
         self,
         clients: dict[str, Client],
-        send: Callable[[str, Message], None],
+        send: Callable[[str, m.Message], None],
         on_job_end: Callable[[str], None],
-        clock: Callable[[], float],
+        timers: Timers,
     ) -> None:
         self.slots = Slots()
         self.by_id: dict[str, Actor] = {}
         self.names: dict[tuple[str, str], Actor] = {}
-        # An earlier master gave a name on as its holder was ending, and both have been reported.
+        # After a restart, a name's new holder can be reported while its old one is still ending.
         self._name_waiters: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
-        self._clients, self._send, self._on_job_end = clients, send, on_job_end
-        self._clock, self._last_number = clock, 0
+        self.clients, self.send, self._on_job_end = clients, send, on_job_end
+        self._timers, self._last_number = timers, 0
         #: The actors that crashed last, restarted or not, and how many ever have.
         self.crashed: deque[Actor] = deque(maxlen=50)
         self.crashes = 0
 
     def has_joined(self, client: str) -> bool:
-        return client in self._clients and self._clients[client].info is not None
+        return client in self.clients and self.clients[client].info is not None
 
-    def add(self, spec: ActorSpec, phase: Phase, number: int = 0) -> Actor:
+    def add(self, spec: m.ActorSpec, phase: Phase, number: int = 0) -> Actor:
         self._last_number = max(self._last_number, number or _next(self._last_number))
         actor = self.by_id[spec.id] = Actor(spec, number or self._last_number, phase)
         actor.deferred = phase is Phase.WAITING
-        owner = self._clients.setdefault(spec.owner, Client(id=spec.owner))
+        owner = self.clients.setdefault(spec.owner, Client(id=spec.owner))
         owner.actors[spec.id] = actor
         actor.watchers.append(owner.id)
         if number:
@@ -66,7 +58,7 @@ class Actors:
         return actor
 
     def admit(self, actor: Actor, may_refuse: bool) -> bool:
-        """Queue or refuse a new actor. False if it must be asked again when it may be refused."""
+        """Queue or refuse a new actor. False if the decision must wait until `may_refuse`."""
         spec = actor.spec
         never = self.slots.why_never(spec.demand)
         if (never or spec.name is not None) and not may_refuse:
@@ -100,17 +92,21 @@ class Actors:
     def send_command(self, actor: Actor) -> None:
         """Tell the actor's worker what it should be doing. Saying so twice is harmless."""
         if actor.worker is not None and actor.phase is Phase.STARTING:
-            self._send(actor.worker.id, StartJob(actor.assignment()))
-        elif actor.worker is not None and actor.phase is Phase.STOPPING:
-            self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, actor.grace))
+            self.send(actor.worker.id, m.StartJob(actor.assignment()))
+        elif actor.phase is Phase.STOPPING:
+            self.stop_job(actor, actor.grace)
+
+    def stop_job(self, actor: Actor, grace: float) -> None:
+        if actor.worker is not None:
+            self.send(actor.worker.id, m.StopJob(actor.spec.id, actor.incarnation, grace))
 
     def notify_watchers(self, actor: Actor) -> None:
         view = actor.view()
         for watcher in actor.watchers:
-            self._send(watcher, view)
+            self.send(watcher, view)
 
-    def adopt(self, actor: Actor, worker: Worker, job: Assignment) -> None:
-        """Believe a worker that was running `job` before this master started."""
+    def adopt(self, actor: Actor, worker: Worker, job: m.Assignment) -> None:
+        """Take over a job that `worker` was running before this master started."""
         actor.move_to(Phase.STARTING)
         actor.incarnation, actor.restarts = job.incarnation, job.restarts
         actor.waits_for = ""
@@ -119,15 +115,14 @@ class Actors:
         self._restore_name(actor)
 
     def supersede(self, actor: Actor, incarnation: int, restarts: int) -> None:
-        """Someone knows of a later incarnation than ours, which an earlier master began."""
-        if actor.worker is not None:
-            self._send(actor.worker.id, StopJob(actor.spec.id, actor.incarnation, 0))
+        """Skip to a later incarnation, which an earlier master began and a peer has reported."""
+        self.stop_job(actor, 0)
         self.slots.dequeue(actor)
         self.slots.release(actor)
         actor.move_to(Phase.UNCLAIMED)
         actor.incarnation, actor.restarts, actor.death = incarnation, restarts, None
 
-    def mark_running(self, actor: Actor, up: JobUp) -> None:
+    def mark_running(self, actor: Actor, up: m.JobUp) -> None:
         if actor.phase is Phase.STARTING:
             actor.move_to(Phase.RUNNING)
             actor.pid, actor.routes = up.pid, up.routes
@@ -141,7 +136,7 @@ class Actors:
         elif actor.phase is not Phase.STOPPING:
             actor.move_to(Phase.STOPPING)
             actor.death, actor.grace = Death(text, cause, actor.worker.info.host.name), grace
-            actor.died_at = self._clock()
+            actor.died_at = self._timers.now
             self._free_name(actor)
             self.send_command(actor)
         elif grace < actor.grace:
@@ -156,56 +151,51 @@ class Actors:
             if actor.moving:
                 self.notify_watchers(actor)
             else:
-                self.end(
-                    actor,
-                    "ended with its worker, which was stopped",
-                    _LEAVING_GRACE,
-                    Cause.WORKER_STOPPED,
-                )
+                text = "ended with its worker, which was stopped"
+                self.end(actor, text, _LEAVING_GRACE, Cause.WORKER_STOPPED)
 
     def mark_drained(self, actor: Actor, watcher: str, incarnation: int) -> None:
         if actor.moving and actor.incarnation == incarnation and watcher not in actor.drained:
             actor.drained += (watcher,)
             if actor.is_drained:
-                self._send(actor.spec.owner, actor.view())
+                self.send(actor.spec.owner, actor.view())
 
     def vacate(self, actor: Actor, incarnation: int) -> None:
-        if actor.worker is not None and actor.moving and actor.incarnation == incarnation:
-            self._send(actor.worker.id, StopJob(actor.spec.id, incarnation, _LEAVING_GRACE))
+        if actor.moving and actor.incarnation == incarnation:
+            self.stop_job(actor, _LEAVING_GRACE)
 
     def job_ended(self, actor: Actor, death: Death) -> None:
-        """The actor's process is gone. Restart it, if it may be."""
+        """The actor's process is gone. Restart it if it has restarts left, or mark it dead."""
         if actor.moving:
             death = Death("was moved, because its worker was stopped", Cause.MOVED, death.host)
         if death.cause.is_crash and actor.phase is not Phase.STOPPING:
-            self._count_crash(actor)
-        # In an outage, an actor can be placed on one cut-off worker after another.
-        if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else it was judged before
+            if actor in self.crashed:
+                self.crashed.remove(actor)
+            self.crashed.append(actor)
+            self.crashes += 1
+        # A job that never came up costs no restart: in an outage, an actor can be placed on one
+        # cut-off worker after another.
+        if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else decided already
             actor.never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
         is_free = death.cause is Cause.MOVED or (actor.never_ran and actor.spec.max_restarts != 0)
-        actor.died_at, actor.last_worker = self._clock(), actor.worker.id if actor.worker else None
+        actor.died_at, actor.last_worker = (
+            self._timers.now,
+            actor.worker.id if actor.worker else None,
+        )
         self.slots.release(actor)
-        key = job_key(actor.spec.id, actor.incarnation)
+        key = actor.key
         if actor.phase is Phase.STOPPING and actor.death is not None:
-            self.mark_dead(actor, msgspec.structs.replace(actor.death, log=death.log))
+            self.mark_dead(actor, replace(actor.death, log=death.log))
         elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):
             # The owner may have built a later incarnation, whose number must not be used again.
             actor.move_to(Phase.UNCLAIMED)
             actor.death = death
         elif 0 <= actor.spec.max_restarts <= actor.restarts and not is_free:
-            self.mark_dead(
-                actor, msgspec.structs.replace(death, restarts_used=actor.spec.max_restarts)
-            )
+            self.mark_dead(actor, replace(death, restarts_used=actor.spec.max_restarts))
         else:
             self.restart(actor, death, is_free)
         self._on_job_end(key)
         self.place_waiting()
-
-    def _count_crash(self, actor: Actor) -> None:
-        if actor in self.crashed:
-            self.crashed.remove(actor)
-        self.crashed.append(actor)
-        self.crashes += 1
 
     def restart(self, actor: Actor, death: Death, is_free: bool = False) -> None:
         actor.move_to(Phase.WAITING)
@@ -216,12 +206,12 @@ class Actors:
 
     def mark_dead(self, actor: Actor, death: Death) -> None:
         actor.move_to(Phase.DEAD)
-        actor.death, actor.died_at, actor.waits_for = death, self._clock(), ""
+        actor.death, actor.died_at, actor.waits_for = death, self._timers.now, ""
         self.slots.dequeue(actor)
         self._free_name(actor)
         self.notify_watchers(actor)
         for watcher in actor.watchers:
-            if client := self._clients.get(watcher):
+            if client := self.clients.get(watcher):
                 client.actors.pop(actor.spec.id, None)
                 client.watching.discard(actor.spec.id)
         actor.watchers.clear()
@@ -235,14 +225,13 @@ class Actors:
 
     def _restore_name(self, actor: Actor) -> None:
         if not self._take_name(actor):
-            self._name_waiters.setdefault((actor.spec.session, actor.spec.name or ""), []).append(
-                actor
-            )
+            key = actor.spec.session, actor.spec.name or ""
+            self._name_waiters.setdefault(key, []).append(actor)
 
     def _free_name(self, actor: Actor) -> None:
         key = actor.spec.session, actor.spec.name or ""
         if self.names.get(key) is actor:
             del self.names[key]
             for waiter in self._name_waiters.pop(key, ()):
-                if waiter.phase not in (Phase.STOPPING, Phase.DEAD):
+                if not waiter.is_ending:
                     self._restore_name(waiter)

@@ -18,8 +18,13 @@ class _Capacity(NamedTuple):
     gpu: int
     python: str
 
+    def fits(self, demand: Demand) -> bool:
+        return self.cpu >= demand.cpu and self.gpu >= demand.gpu and self.python == demand.python
+
 
 class Slots:
+    """Owns the workers' free CPUs and GPUs, and the actors that wait. `Actors` calls it."""
+
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         # Indexes, so that a placement costs the same in a cluster of any size.
@@ -27,7 +32,7 @@ class Slots:
         self._by_host: defaultdict[str, dict[str, Worker]] = defaultdict(dict)
         self._with_free_gpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
         self._by_capacity: defaultdict[_Capacity, dict[str, Worker]] = defaultdict(dict)
-        # By host, then demand. A plain dict would take ever longer to find its first item.
+        # By host, then demand. After many removals, a plain dict is slow to find its first item.
         self._queues: defaultdict[str | None, dict[Demand, OrderedDict[str, Actor]]]
         self._queues = defaultdict(dict)
         #: The hosts that have gained room since `place_waiting`. None stands for any host.
@@ -133,7 +138,7 @@ class Slots:
         kinds: Iterable[_Capacity] = self._by_capacity
         if demand.host is not None:
             kinds = map(_capacity, self._by_host.get(demand.host, {}).values())
-        if not workers or any(_could_fit(capacity, demand) for capacity in kinds):
+        if not workers or any(capacity.fits(demand) for capacity in kinds):
             return ""
         if demand.host is not None and demand.host not in self._by_host:
             return self._no_such_host(demand.host)
@@ -146,7 +151,7 @@ class Slots:
             capacities.append(f"`xrl status` lists {len(workers) - len(capacities)} more")
         python = any(capacity.python != demand.python for capacity in self._by_capacity)
         return (
-            f"needs {describe(demand)}{f' under Python {demand.python}' if python else ''}, "
+            f"needs {_describe(demand)}{f' under Python {demand.python}' if python else ''}, "
             f"and no worker has that: {'; '.join(capacities)}. "
             "Ask for less, or add such a worker with `xrl connect`."
         )
@@ -163,7 +168,7 @@ class Slots:
 
     def why_waiting(self, demand: Demand) -> str:
         reason = "no worker has that free" if self.workers else "the cluster has no workers"
-        return f"{describe(demand)}: {reason}"
+        return f"{_describe(demand)}: {reason}"
 
 
 def _discard(index: dict[Any, Any], key: object, member: str) -> None:
@@ -191,18 +196,10 @@ def _capacity(worker: Worker) -> _Capacity:
     return _Capacity(inf if info.elastic else info.cpu, len(info.gpus) * UNIT, info.python)
 
 
-def _could_fit(capacity: _Capacity, demand: Demand) -> bool:
-    return (
-        capacity.cpu >= demand.cpu
-        and capacity.gpu >= demand.gpu
-        and capacity.python == demand.python
-    )
-
-
 def _amounts(cpu: int, gpu: int) -> str:
     cpus = f"{cpu / UNIT:g} CPU{'s' * (cpu != UNIT)}"
     return f"{cpus} and {gpu / UNIT:g} GPU{'s' * (gpu != UNIT)}" if gpu else cpus
 
 
-def describe(demand: Demand) -> str:
+def _describe(demand: Demand) -> str:
     return _amounts(demand.cpu, demand.gpu) + (f" on {demand.host}" if demand.host else "")

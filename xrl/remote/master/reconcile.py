@@ -1,10 +1,8 @@
-"""Reconciles what owners, borrowers and workers say of an actor, in whatever order they speak.
+"""Reconciles what owners, borrowers and workers say of an actor, in whatever order it arrives.
 
 After a restart, each may know more or less than the others. The highest incarnation wins, and no
 incarnation is begun until the owner has said which one it last built.
 """
-
-from collections.abc import Callable
 
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.records import Actor, Client, Worker
@@ -12,18 +10,12 @@ from xrl.remote.master.timers import Timers
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Phase
 
-_ENDING = (Phase.STOPPING, Phase.DEAD)
-
 
 class Reconciler:
-    def __init__(
-        self,
-        actors: Actors,
-        clients: dict[str, Client],
-        timers: Timers,
-        send: Callable[[str, m.Message], None],
-    ) -> None:
-        self._actors, self._clients, self._timers, self._send = actors, clients, timers, send
+    """Owns the messages that came before their actor was known. Only `Master` calls it."""
+
+    def __init__(self, actors: Actors, timers: Timers) -> None:
+        self._actors, self._timers, self._send = actors, timers, actors.send
         # A handle can overtake its actor's request, or a worker's report.
         self._early_watchers: dict[str, list[Client]] = {}
         self._early_ends: dict[str, m.End] = {}
@@ -34,7 +26,7 @@ class Reconciler:
     def _add(self, spec: m.ActorSpec, phase: Phase, number: int = 0) -> Actor:
         actor = self._actors.add(spec, phase, number)
         for client in self._early_watchers.pop(spec.id, ()):
-            if self._clients.get(client.id) is client:
+            if self._actors.clients.get(client.id) is client:
                 self.watch(client, spec.id)
         return actor
 
@@ -63,7 +55,7 @@ class Reconciler:
             return
         if actor is None:
             actor = self._add(claim.spec, Phase.UNCLAIMED, claim.number)
-        elif claim.incarnation <= actor.incarnation or actor.phase in _ENDING:
+        elif claim.incarnation <= actor.incarnation or actor.is_ending:
             self.watch(client, claim.spec.id)  # an owner that was given up is no longer a watcher
             if actor.phase is Phase.UNCLAIMED and actor.death is not None:
                 self._actors.job_ended(actor, actor.death)
@@ -91,9 +83,9 @@ class Reconciler:
         actor = self._actors.by_id.get(job.spec.id)
         if actor is None:
             if self._actors.has_joined(job.spec.owner) and job.spec.id not in self._early_ends:
-                return False  # its owner has spoken, and did not claim it
+                return False  # its owner has joined, and did not claim it
             actor = self._add(job.spec, Phase.UNCLAIMED, job.number)
-        if actor.phase in _ENDING or job.incarnation < actor.incarnation:
+        if actor.is_ending or job.incarnation < actor.incarnation:
             return actor.worker is worker and job.incarnation == actor.incarnation
         if job.incarnation > actor.incarnation:
             self._actors.supersede(actor, job.incarnation, job.restarts)
@@ -104,7 +96,7 @@ class Reconciler:
         return actor.worker is worker
 
     def unknown_job_ended(self, down: m.JobDown) -> None:
-        """A worker reports the end of a job that is not on its books here."""
+        """A worker reports the end of a job that this master did not know it had."""
         actor = self._actors.by_id.get(down.actor)
 
         def apply(actor: Actor) -> None:
@@ -128,7 +120,7 @@ class Reconciler:
         if actor.phase is not Phase.DEAD and client.id not in actor.watchers:
             actor.watchers.append(client.id)
             client.watching.add(actor_id)
-        # A view tells the owner that its name is granted, and replaces what it would claim next.
+        # No view yet for these: the owner would take its name as granted, and forget its claim.
         if not actor.deferred and actor.phase is not Phase.UNCLAIMED:
             self._send(client.id, actor.view())
 
@@ -147,7 +139,7 @@ class Reconciler:
 
         def check() -> None:
             actor = self._actors.by_id.get(actor_id)
-            if actor is None or actor.phase in _ENDING or actor.incarnation >= incarnation:
+            if actor is None or actor.is_ending or actor.incarnation >= incarnation:
                 return
             if not self._actors.has_joined(actor.spec.owner):
                 self._timers.after_timeout(check)

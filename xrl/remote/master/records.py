@@ -2,19 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from xrl.remote.protocol.master_messages import (
-    ActorSpec,
-    ActorView,
-    Assignment,
-    ClientInfo,
-    Death,
-    Heartbeat,
-    Phase,
-    WorkerInfo,
-)
+from xrl.remote.protocol import master_messages as m
+from xrl.remote.protocol.master_messages import Phase
 
-# An actor holds a slot while it is STARTING, RUNNING or STOPPING, and only the worker's word (or
-# its loss) takes the slot back. Going back to WAITING is a restart, under a new incarnation.
+# An actor holds a slot while it is STARTING, RUNNING or STOPPING, and only its worker's report (or
+# loss) frees the slot. Going back to WAITING is a restart, under a new incarnation.
 TRANSITIONS = {
     Phase.WAITING: {Phase.STARTING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.UNCLAIMED: {Phase.STARTING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
@@ -36,23 +28,23 @@ class Peer:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Client(Peer):
-    info: ClientInfo | None = None  # None while only a worker's report says that it exists
+    info: m.ClientInfo | None = None  # None while only a worker's report says that it exists
     watching: set[str] = field(default_factory=set)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Worker(Peer):
-    info: WorkerInfo
+    info: m.WorkerInfo
     heard_at: float
     free_cpu: int
     free_gpu: dict[str, int]
-    heartbeat: Heartbeat = field(default_factory=lambda: Heartbeat(0))
+    heartbeat: m.Heartbeat = field(default_factory=lambda: m.Heartbeat(0))
     leaving: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class Actor:
-    spec: ActorSpec
+    spec: m.ActorSpec
     number: int
     phase: Phase
     incarnation: int = 0
@@ -62,7 +54,7 @@ class Actor:
     pid: int | None = None
     routes: list[str] = field(default_factory=list)
     waits_for: str = ""
-    death: Death | None = None
+    death: m.Death | None = None
     died_at: float = 0.0
     #: Whether the incarnation that ended last was lost with its worker before it came up.
     never_ran: bool = False
@@ -74,6 +66,14 @@ class Actor:
     watchers: list[str] = field(default_factory=list)
     #: The watchers that have finished with this incarnation, while it is moving.
     drained: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return m.job_key(self.spec.id, self.incarnation)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.phase in (Phase.STOPPING, Phase.DEAD)
 
     @property
     def moving(self) -> bool:
@@ -89,11 +89,11 @@ class Actor:
             raise RuntimeError(f"an actor cannot go from {self.phase.value} to {phase.value}")
         self.phase, self.deferred = phase, False
 
-    def assignment(self) -> Assignment:
-        return Assignment(self.spec, self.number, self.incarnation, self.restarts, self.gpus)
+    def assignment(self) -> m.Assignment:
+        return m.Assignment(self.spec, self.number, self.incarnation, self.restarts, self.gpus)
 
-    def view(self) -> ActorView:
-        return ActorView(
+    def view(self) -> m.ActorView:
+        return m.ActorView(
             self.spec.id,
             self.number,
             self.incarnation,

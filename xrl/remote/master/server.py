@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import zmq
 
-from xrl.remote import master_connection
 from xrl.remote.master.state import Bounced, Commands, Master
 from xrl.remote.master.timers import TICK
-from xrl.remote.protocol.master_messages import Goodbye, Join, ToMaster
+from xrl.remote.master_connection import MAGIC, PREFIX, encode, heartbeat_options
+from xrl.remote.protocol.master_messages import ClientInfo, Goodbye, Join, ToMaster
 from xrl.remote.system import processes
 from xrl.remote.transport import zmq_socket
 from xrl.remote.transport.event_loop import EventLoop
@@ -18,11 +18,13 @@ _decoder = msgspec.msgpack.Decoder(ToMaster)
 
 
 class MasterServer:
+    """Owns the socket and the `Master`. The daemon makes it, and the event loop calls it."""
+
     def __init__(self, loop: EventLoop, endpoint: str, token: str, liveness: float) -> None:
         self._state = Master(monotonic(), liveness, may_be_restarted=endpoint.startswith("tcp:"))
         self._machine = processes.machine_id()
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
-        self._local_clients: dict[str, tuple[int, int]] = {}
+        self._local_clients: dict[str, ClientInfo] = {}
         self._sock = zmq_socket.Socket(
             loop,
             zmq.ROUTER,
@@ -30,7 +32,7 @@ class MasterServer:
             router_mandatory=1,
             router_handover=1,
             backlog=4096,
-            **master_connection.heartbeat_options(liveness),
+            **heartbeat_options(liveness),
         )
         #: The port that was free, if the endpoint's is 0.
         self.chosen_port: int | None = None
@@ -42,29 +44,27 @@ class MasterServer:
 
     def _on_frames(self, frames: list[Any]) -> None:
         peer, data = bytes(frames[0]).decode("latin-1"), frames[1]
-        if data[: len(master_connection.PREFIX)] != master_connection.PREFIX:
-            if (
-                data[: len(master_connection.MAGIC)] == master_connection.MAGIC
-            ):  # another release: show it ours
-                self._sock.send([frames[0], master_connection.PREFIX])
+        if data[: len(PREFIX)] != PREFIX:
+            if data[: len(MAGIC)] == MAGIC:  # another release: tell it which protocol we speak
+                self._sock.send([frames[0], PREFIX])
             return
         try:
-            event = _decoder.decode(data[len(master_connection.PREFIX) :])
+            event = _decoder.decode(data[len(PREFIX) :])
         except (ValueError, msgspec.DecodeError, RecursionError):
             return
         if isinstance(event, Join) and event.info.machine == self._machine:
-            self._local_clients[peer] = event.info.pid, event.info.started
+            self._local_clients[peer] = event.info
         self._send(self._state.handle(peer, event, monotonic()))
 
     def _tick(self) -> None:
-        for peer, (pid, started) in list(self._local_clients.items()):
-            if peer not in self._state.clients or processes.started_at(pid) != started:
+        for peer, info in list(self._local_clients.items()):
+            if peer not in self._state.clients or processes.started_at(info.pid) != info.started:
                 del self._local_clients[peer]
                 self._send(self._state.handle(peer, Goodbye("died"), monotonic()))
         self._send(self._state.tick(monotonic()))
 
     def _send(self, commands: Commands) -> None:
         for peer, message in commands:
-            sent = self._sock.send([peer.encode("latin-1"), master_connection.encode(message)])
+            sent = self._sock.send([peer.encode("latin-1"), encode(message)])
             if not sent and peer not in self._local_clients:
                 self._state.handle(peer, Bounced(), monotonic())

@@ -24,16 +24,21 @@ class Bounced(Message):
 
 
 class Master:
+    """Owns the lists of workers and clients, and decides when one is lost.
+
+    `MasterServer` calls `handle` for each message and `tick` on a timer, and sends the results.
+    """
+
     def __init__(self, now: float, liveness: float, may_be_restarted: bool = True) -> None:
         self.liveness = liveness
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
-        self.actors = Actors(self.clients, self._send, self._on_job_end, lambda: self._timers.now)
         self._timers = Timers(now, liveness, may_be_restarted)
-        self._reconciler = Reconciler(self.actors, self.clients, self._timers, self._send)
+        self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers)
+        self._reconciler = Reconciler(self.actors, self._timers)
         self._ticked_at = now
         self._commands: Commands = []
-        self._job_clients: dict[str, Client] = {}
+        self._job_clients: dict[str, Client] = {}  # the clients inside jobs, by job key
 
     def handle(self, peer: str, event: Any, now: float) -> Commands:
         self._timers.now = now
@@ -42,20 +47,24 @@ class Master:
         elif isinstance(event, m.Join):
             self._join(peer, event)
         elif isinstance(event, m.Status):
-            members = self.workers.values(), self.clients.values(), self.actors
-            self._send(peer, m.Answer(event.request, status.build(*members, now, event.detail)))
+            value = status.build(self.workers.values(), self.actors, now, event.detail)
+            self._send(peer, m.Answer(event.request, value))
+        elif isinstance(event, Bounced):
+            if known := self.workers.get(peer) or self.clients.get(peer):
+                known.bounced = True
+                known.cut_off_since = now if known.cut_off_since is None else known.cut_off_since
         elif peer in self.workers:
             self._from_worker(self.workers[peer], event)
         elif peer in self.clients:
             self._from_client(self.clients[peer], event)
-        elif not isinstance(event, (Bounced, m.Goodbye)):
+        elif not isinstance(event, m.Goodbye):
             self._send(peer, m.Rejoin())
         return self._take_commands()
 
     def tick(self, now: float) -> Commands:
         """Call this every `TICK` of the liveness timeout."""
         self._timers.now = now
-        if now - self._ticked_at > self.liveness * CUT_OFF:  # it was we who were frozen
+        if now - self._ticked_at > self.liveness * CUT_OFF:  # this process was paused
             self._discount_pause(now - self._ticked_at)
         self._ticked_at = now
         lost = {}
@@ -90,6 +99,7 @@ class Master:
         self._timers.postpone(pause)
 
     def _is_cut_off(self, peer: Peer) -> bool:
+        """Whether every message to `peer` has bounced for `CUT_OFF`. If not, ping it again."""
         if not peer.bounced:
             peer.cut_off_since = None
         peer.bounced = False
@@ -99,11 +109,6 @@ class Master:
             return True
         self._send(peer.id, m.Ping())
         return False
-
-    def _bounced(self, peer: Peer) -> None:
-        peer.bounced = True
-        if peer.cut_off_since is None:
-            peer.cut_off_since = self._timers.now
 
     # Workers.
 
@@ -126,27 +131,18 @@ class Master:
             self._from_worker(worker, report)
         reported = {job.key for job in event.jobs}
         for actor in list(worker.actors.values()):
-            if (
-                actor.phase is Phase.STARTING
-                or m.job_key(actor.spec.id, actor.incarnation) in reported
-            ):
+            if actor.phase is Phase.STARTING or actor.key in reported:
                 actors.send_command(actor)
             else:
-                # Our order to start it may have crossed this report.
-                self._send(peer, m.StopJob(actor.spec.id, actor.incarnation, 0))
-                actors.job_ended(
-                    actor,
-                    Death("ended while its worker was cut off", Cause.WORKER_LOST, info.host.name),
-                )
+                actors.stop_job(actor, 0)  # our StartJob may have crossed this report
+                text = "ended while its worker was cut off"
+                actors.job_ended(actor, Death(text, Cause.WORKER_LOST, info.host.name))
         actors.place_waiting()
 
     def _heard(self, worker: Worker) -> None:
         worker.heard_at, worker.cut_off_since, worker.bounced = self._timers.now, None, False
 
     def _from_worker(self, worker: Worker, event: Any) -> None:
-        if isinstance(event, Bounced):
-            self._bounced(worker)
-            return
         self._heard(worker)
         if isinstance(event, m.Heartbeat):
             worker.heartbeat = event
@@ -167,11 +163,9 @@ class Master:
     def _lose_worker(self, worker: Worker, what: str) -> None:
         del self.workers[worker.id]
         self.actors.slots.remove(worker)
-        death = Death(
-            f"was lost with its worker, which {what}", Cause.WORKER_LOST, worker.info.host.name
-        )
+        text = f"was lost with its worker, which {what}"
         for actor in list(worker.actors.values()):
-            self.actors.job_ended(actor, death)
+            self.actors.job_ended(actor, Death(text, Cause.WORKER_LOST, worker.info.host.name))
 
     # Clients.
 
@@ -197,9 +191,7 @@ class Master:
         self.actors.place_waiting()  # a superseded incarnation leaves a slot
 
     def _from_client(self, client: Client, event: Any) -> None:
-        if isinstance(event, Bounced):
-            self._bounced(client)
-        elif isinstance(event, m.Goodbye):
+        if isinstance(event, m.Goodbye):
             self._lose_client(client, event.cause)
         elif isinstance(event, m.Create) and event.spec.owner == client.id:
             self._reconciler.create(event.spec)

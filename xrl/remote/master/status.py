@@ -1,41 +1,35 @@
 """The master's state as plain data: what `cluster_status()` returns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.protocol.master_messages import UNIT, JobSample, Phase
+from xrl.remote.protocol.master_messages import UNIT, ClientInfo, JobSample, Phase
 from xrl.remote.protocol.status_rows import ActorRow, DetailedRow
 
 _decoder = msgspec.msgpack.Decoder(list[JobSample])
 _UNMEASURED = JobSample("")
-_LIVING = False, None, None
 
 
-def build(
-    all_workers: Collection[Worker],
-    clients: Iterable[Client],
-    actors: Actors,
-    now: float,
-    detail: bool,
-) -> dict[str, Any]:
+def build(workers: Collection[Worker], actors: Actors, now: float, detail: bool) -> dict[str, Any]:
     """`detail` adds what the dashboard and the commands need, and users do not."""
-    workers = [_worker(worker, detail) for worker in all_workers]
-    samples = {w: {s.actor: s for s in _samples(w)} for w in all_workers}
+    rows = [_worker(worker, detail) for worker in workers]
+    clients = actors.clients.values()
+    samples = {w: {s.actor: s for s in _samples(w)} for w in workers}
 
     def describe(actor: Actor) -> ActorRow:
         sample = samples[actor.worker].get(actor.spec.id) if actor.worker else None
         return _actor(actor, sample or _UNMEASURED, now, detail)
 
     return {
-        "total_cpus": sum(worker["total_cpus"] for worker in workers),
-        "total_vacant_cpus": sum(worker["vacant_cpus"] for worker in workers),
+        "total_cpus": sum(row["total_cpus"] for row in rows),
+        "total_vacant_cpus": sum(row["vacant_cpus"] for row in rows),
         "total_deaths": actors.crashes,
-        "workers": workers,
-        "clients": [_client(client) for client in clients if _is_root(client)],
+        "workers": rows,
+        "clients": [_client(c, c.info) for c in clients if c.info and c.info.job is None],
         "actors": [describe(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
         "recent_deaths": [
             describe(a) for a in actors.crashed if a.death and a.death.cause.is_crash
@@ -49,10 +43,6 @@ def _samples(worker: Worker) -> list[JobSample]:
         return _decoder.decode(worker.heartbeat.samples)
     except (ValueError, msgspec.DecodeError):  # it has sent none yet
         return []
-
-
-def _is_root(client: Client) -> bool:
-    return client.info is not None and client.info.job is None
 
 
 def _number(thousandths: int) -> float:
@@ -82,14 +72,13 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
     }
 
 
-def _client(client: Client) -> dict[str, Any]:
-    info = client.info
+def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
     return {
         "id": client.id,
-        "client_hostname": info and info.hostname,
-        "user": info and info.user,
-        "file_path": info and info.script,
-        "pid": info and info.pid,
+        "client_hostname": info.hostname,
+        "user": info.user,
+        "file_path": info.script,
+        "pid": info.pid,
         "actor_num": len(client.actors),
     }
 
@@ -121,5 +110,5 @@ def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRo
     )
     if not detail:
         return row
-    ending = (not death.cause.is_orderly, death.output, death.log) if death else _LIVING
+    ending = (not death.cause.is_orderly, death.output, death.log) if death else (False, None, None)
     return DetailedRow(*msgspec.structs.astuple(row), spec.id, actor.routes, *ending)  # type: ignore[call-arg]

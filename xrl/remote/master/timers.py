@@ -1,4 +1,4 @@
-"""The master's sense of time, and what it has put off."""
+"""The master's timeouts, and the actions that wait for them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +13,8 @@ SILENT = 0.7  # a silent worker is gone
 
 
 class Timers:
+    """Owns the master's clock and its deferred actions. `Master` sets `now` and calls `run_due`."""
+
     def __init__(self, now: float, liveness: float, may_be_restarted: bool) -> None:
         self.now = now
         self._timeout = liveness * SILENT

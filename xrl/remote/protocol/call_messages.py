@@ -27,8 +27,8 @@ RESULT: Final = 20
 ERROR: Final = 21
 METHOD: Final = 22  # answers GET: the attribute is a method
 CANCELLED: Final = 23
-# These settle no call.
-STARTED: Final = 24  # answers CANCEL: too late
+# These are not the outcome of a call.
+STARTED: Final = 24  # answers CANCEL: the call has begun
 SHADOWED: Final = 25  # instance attributes now hide these methods
 STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back; numbered
 

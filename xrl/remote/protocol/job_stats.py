@@ -1,13 +1,14 @@
-"""A page that a job writes and its worker reads: it works under the GIL, and outlasts a crash."""
+"""A job's statistics, in shared memory: its worker can read them even if it hangs or crashes."""
 
 import mmap
 import os
 from time import monotonic
+from typing import NamedTuple, TypeAlias
 
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Descriptor
 
-# Its cells, each a float. Times are on the monotonic clock.
+# The page's cells, each a float. Times are on the monotonic clock.
 PROGRESS = 0  # what the running call last gave to `xrl.progress`, or -1
 DEADLINE = 1  # or 0
 TIMEOUT = 2
@@ -21,8 +22,16 @@ _SLOT_CELLS = 2 + _NAME_CELLS
 _MOST_METHODS = 100
 _SIZE = 8 * (_FIRST_SLOT + _MOST_METHODS * _SLOT_CELLS)
 
+Page: TypeAlias = "memoryview[float]"
 
-def private() -> "memoryview[float]":
+
+class MethodStats(NamedTuple):
+    name: str
+    calls: int  # that have finished
+    seconds: float
+
+
+def private() -> Page:
     """A page that nobody else reads."""
     page = memoryview(bytearray(_SIZE)).cast("d")
     page[PROGRESS] = -1
@@ -36,7 +45,7 @@ def create() -> Descriptor:
     return file
 
 
-def open_page(file: Descriptor) -> "memoryview[float]":
+def open_page(file: Descriptor) -> Page:
     return memory.map_file(file.fd, mmap.MAP_SHARED).cast("d")
 
 
@@ -44,22 +53,22 @@ def stack_file(socket: str) -> str:
     return f"{socket}.stack"
 
 
-def progress_on(page: "memoryview[float]") -> int | None:
+def progress_on(page: Page) -> int | None:
     return int(page[PROGRESS]) if 0 <= page[PROGRESS] < 2**53 else None
 
 
-def _name_at(page: "memoryview[float]", slot: int) -> memoryview:
+def _name_at(page: Page, slot: int) -> memoryview:
     return page[slot + 2 : slot + _SLOT_CELLS].cast("B")
 
 
-def _slots(page: "memoryview[float]") -> range:
+def _slots(page: Page) -> range:
     # A job that corrupts its own memory must not take its worker with it.
     count = int(page[_METHODS]) if 0 <= page[_METHODS] <= _MOST_METHODS else 0
     return range(_FIRST_SLOT, _FIRST_SLOT + count * _SLOT_CELLS, _SLOT_CELLS)
 
 
-def add_slot(page: "memoryview[float]", name: str) -> int:
-    """A slot for another method. The last one is shared by all that come too late."""
+def add_slot(page: Page, name: str) -> int:
+    """A slot for another method. Once the page is full, further methods share the last one."""
     slots = _slots(page)
     if len(slots) == _MOST_METHODS:
         return slots[-1]
@@ -69,7 +78,7 @@ def add_slot(page: "memoryview[float]", name: str) -> int:
     return slots.stop
 
 
-def _name(page: "memoryview[float]", slot: int) -> str:
+def _name(page: Page, slot: int) -> str:
     return bytes(_name_at(page, slot)).rstrip(b"\0").decode(errors="replace")
 
 
@@ -77,22 +86,24 @@ def _finite(value: float) -> float:
     return value if 0 <= value < 2**53 else 0
 
 
-def queue_peak(page: "memoryview[float]") -> float:
+def queue_peak(page: Page) -> float:
     return _finite(page[QUEUE_PEAK])
 
 
-def methods(page: "memoryview[float]") -> list[tuple[str, int, float]]:
-    """Each method's name, finished calls, and their seconds."""
-    return [(_name(page, s), int(_finite(page[s])), _finite(page[s + 1])) for s in _slots(page)]
+def methods(page: Page) -> list[MethodStats]:
+    return [
+        MethodStats(_name(page, s), int(_finite(page[s])), _finite(page[s + 1]))
+        for s in _slots(page)
+    ]
 
 
-def totals(page: "memoryview[float]") -> tuple[int, float]:
+def totals(page: Page) -> tuple[int, float]:
     slots = _slots(page)
     calls, seconds = (sum(page[slots.start + i : slots.stop : _SLOT_CELLS]) for i in (0, 1))
     return int(_finite(calls)), _finite(seconds)
 
 
-def running(page: "memoryview[float]") -> tuple[str | None, float]:
+def running(page: Page) -> tuple[str | None, float]:
     """The method that is running, and for how many seconds."""
     slot, since = page[RUNNING], page[SINCE]
     if not slot or slot not in _slots(page):

@@ -93,7 +93,7 @@ class Cause(enum.Enum):
     CALLED_EXIT = "called exit"
     OVER_MAX_MEMORY = "over max_memory"
     HOST_OUT_OF_MEMORY = "host out of memory"
-    SHORTAGE = "shortage"  # of memory, descriptors, processes or disk; the text holds the cure
+    SHORTAGE = "shortage"  # of memory, descriptors, processes or disk; the text holds the advice
     NO_PROGRESS = "no progress"
     WORKER_LOST = "worker lost"
     WORKER_STOPPED = "worker stopped"
@@ -120,7 +120,7 @@ class Death(Record):
     output: str = ""
     log: str = ""
     progress: int | None = None
-    restarts_used: int = 0  # set when they were all that it had
+    restarts_used: int = 0  # set if it stays dead because max_restarts is used up
 
 
 LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
@@ -220,7 +220,7 @@ class End(Message):
 
 
 class Vacate(Message):
-    """The owner has what it needs from an incarnation whose worker is leaving."""
+    """Stop an incarnation whose worker is leaving: the owner has taken its last state."""
 
     actor: str
     incarnation: int
@@ -238,6 +238,8 @@ class Watch(Message):
 
 
 class Claim(Record):
+    """What an owner knows of one of its actors, for a master that may have restarted."""
+
     spec: ActorSpec
     number: Count
     placed: bool

@@ -64,7 +64,7 @@ def unpack(parts: Sequence[Bytes], folder: str, cwd: str) -> str:
             with open(target, "wb") as file:
                 file.write(data)
         except OSError:
-            with suppress(OSError):  # without its stamp, it would be kept as the actor's own
+            with suppress(OSError):  # unstamped, it would be kept as a file that the job wrote
                 os.unlink(target)
             raise
         if executable:

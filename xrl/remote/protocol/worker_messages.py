@@ -6,12 +6,8 @@ from typing import Any
 
 import msgspec
 
-from xrl.remote.protocol.master_messages import (
-    Assignment,
-    Death,
-    JobSample,
-    Message,
-)
+from xrl.remote.protocol.job_stats import MethodStats
+from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel, ListenSettings
 
@@ -32,7 +28,7 @@ class Setup(Message):
 
     @property
     def temporary_folder(self) -> str:
-        """The one that holds the worker's own folder."""
+        """The temporary folder that holds the worker's folder."""
         return os.path.dirname(os.path.dirname(self.socket))
 
 
@@ -97,7 +93,7 @@ class Output(Message):
 
 
 class Shown(Message):
-    """Gives back the credit for that much output."""
+    """Acknowledges that many bytes of `Output`, so that the worker sends more."""
 
     size: int
 
@@ -112,7 +108,7 @@ class Flush(Message):
     """Comes back once all output before it has been sent."""
 
 
-# From the dashboard or a command to a worker, each with its answer, under one number.
+# From the dashboard or a command to a worker, each followed by its answer.
 
 
 class AskLog(Message):
@@ -133,7 +129,7 @@ class AskProfile(Message):
 
 class Profile(Message):
     sample: JobSample
-    methods: list[tuple[str, int, float]]
+    methods: list[MethodStats]
 
 
 class AskStack(Message):

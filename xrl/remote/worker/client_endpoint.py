@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from xrl.remote.protocol import worker_messages
-from xrl.remote.protocol.worker_messages import KIND
+from xrl.remote.protocol import worker_messages as m
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
@@ -17,9 +16,11 @@ _UNREAD_LIMIT = 4 << 20
 #: A worker takes no job or blob that would leave it fewer, so that it can still do its own work.
 SPARE_DESCRIPTORS = 12
 
+Reply = Callable[[m.WorkerMessage], None]
+
 
 @dataclass(eq=False)
-class _Connection:
+class _Peer:
     channel: Channel
     client: str = ""
     session: str = ""
@@ -28,108 +29,78 @@ class _Connection:
 
 
 class ClientEndpoint:
-    def __init__(
-        self,
-        answer: Callable[
-            [worker_messages.WorkerMessage, Callable[[worker_messages.WorkerMessage], None]], None
-        ],
-    ) -> None:
+    """Owns the clients' channels and their blobs. `Worker` and its jobs call it."""
+
+    def __init__(self, answer: Callable[[m.WorkerMessage, Reply], None]) -> None:
         self._answer = answer
-        self._connections: dict[str, _Connection] = {}
-        self._partings: dict[str, str] = {}
+        self._peers: dict[str, _Peer] = {}
+        self._warnings: dict[str, str] = {}
         # A job can print before its owner has connected.
-        self._undelivered: deque[tuple[str, worker_messages.Output]] = deque(maxlen=256)
+        self._undelivered: deque[tuple[str, m.Output]] = deque(maxlen=256)
 
     def accept(self, channel: Channel) -> None:
-        connection = _Connection(channel)
-        channel.on_message = partial(self._on_message, connection)
-        channel.on_break = lambda reason: self._leave(connection)
+        peer = _Peer(channel)
+        channel.on_message = partial(self._on_message, peer)
+        channel.on_break = lambda reason: self._forget(peer)
 
     def blob(self, key: bytes) -> Descriptor | None:
-        return next((v.blobs[key] for v in self._connections.values() if key in v.blobs), None)
+        return next((peer.blobs[key] for peer in self._peers.values() if key in peer.blobs), None)
 
     def serves(self, client: str) -> bool:
-        return client in self._connections
+        return client in self._peers
 
     def sessions(self) -> set[str]:
-        return {connection.session for connection in self._connections.values()}
+        return {peer.session for peer in self._peers.values()}
 
-    def forward(self, client: str, output: worker_messages.Output) -> None:
-        connection = self._connections.get(client)
-        if connection is None:
+    def forward(self, client: str, output: m.Output, always: bool = False) -> None:
+        """`always` is for xrl's own notices, which are sent however much output is unread."""
+        peer = self._peers.get(client)
+        if peer is None:
             self._undelivered.append((client, output))
-        elif connection.unread < _UNREAD_LIMIT:
-            connection.unread += len(output.data)
-            worker_messages.send(connection.channel, output)
+        elif always or peer.unread < _UNREAD_LIMIT:
+            peer.unread += len(output.data)
+            m.send(peer.channel, output)
 
-    def tell(self, client: str, output: worker_messages.Output) -> None:
-        """Like `forward`, for xrl's own notice, which is sent however much output is unread."""
-        if connection := self._connections.get(client):
-            connection.unread += len(output.data)
-            worker_messages.send(connection.channel, output)
-        else:
-            self.forward(client, output)
-
-    def set_parting(self, client: str, text: str) -> None:
-        """See `worker_messages.DisconnectWarning`."""
-        if text != self._partings.pop(client, "") and client in self._connections:
-            worker_messages.send(
-                self._connections[client].channel, worker_messages.DisconnectWarning(text)
-            )
+    def set_disconnect_warning(self, client: str, text: str) -> None:
+        if text != self._warnings.pop(client, "") and client in self._peers:
+            m.send(self._peers[client].channel, m.DisconnectWarning(text))
         if text:
-            self._partings[client] = text
+            self._warnings[client] = text
 
-    def _leave(self, connection: _Connection) -> None:
-        connection.blobs.clear()
-        if self._connections.get(connection.client) is connection:
-            del self._connections[connection.client]
+    def _forget(self, peer: _Peer) -> None:
+        peer.blobs.clear()
+        if self._peers.get(peer.client) is peer:
+            del self._peers[peer.client]
 
     def _on_message(
-        self,
-        connection: _Connection,
-        kind: int,
-        number: int,
-        body: Bytes,
-        parts: Sequence[Bytes],
-        _: Any,
+        self, peer: _Peer, kind: int, number: int, body: Bytes, parts: Sequence[Bytes], _: Any
     ) -> None:
-        message, channel = worker_messages.read(body), connection.channel
-        if isinstance(message, worker_messages.Introduce):
-            self._leave(connection)
-            connection.client, connection.session = message.client, message.session
-            self._connections[message.client] = connection
-            if message.client in self._partings:
-                worker_messages.send(
-                    channel, worker_messages.DisconnectWarning(self._partings[message.client])
-                )
+        message, channel = m.read(body), peer.channel
+        if isinstance(message, m.Introduce):
+            self._forget(peer)
+            peer.client, peer.session = message.client, message.session
+            self._peers[peer.client] = peer
+            if peer.client in self._warnings:
+                m.send(channel, m.DisconnectWarning(self._warnings[peer.client]))
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
-        elif isinstance(message, worker_messages.Offer):
-            blob = self.blob(message.key)
-            if blob is not None:
-                connection.blobs[message.key] = blob
-            worker_messages.send(
-                channel,
-                worker_messages.Stored(message.key) if blob else worker_messages.Want(message.key),
-            )
-        elif isinstance(message, worker_messages.Upload):
+        elif isinstance(message, m.Offer):
+            if blob := self.blob(message.key):
+                peer.blobs[message.key] = blob
+            m.send(channel, m.Stored(message.key) if blob else m.Want(message.key))
+        elif isinstance(message, m.Upload):
             try:
                 shortage.require(SPARE_DESCRIPTORS)
-                connection.blobs[message.key] = memory.seal(parts, message.key)
-                worker_messages.send(channel, worker_messages.Stored(message.key))
+                peer.blobs[message.key] = memory.seal(parts, message.key)
+                m.send(channel, m.Stored(message.key))
             except (OSError, MemoryError) as error:
                 lack = shortage.explain(error)
-                worker_messages.send(
-                    channel, worker_messages.Stored(message.key, str(lack or error), bool(lack))
-                )
-        elif isinstance(message, worker_messages.Drop):
-            connection.blobs.pop(message.key, None)
-        elif isinstance(message, worker_messages.Shown):
-            connection.unread -= message.size
-        elif isinstance(message, worker_messages.Flush):
-            worker_messages.send(channel, message)
+                m.send(channel, m.Stored(message.key, str(lack or error), bool(lack)))
+        elif isinstance(message, m.Drop):
+            peer.blobs.pop(message.key, None)
+        elif isinstance(message, m.Shown):
+            peer.unread -= message.size
+        elif isinstance(message, m.Flush):
+            m.send(channel, message)
         else:
-            self._answer(
-                message,
-                lambda reply: channel.send(KIND, number, worker_messages.encode(reply)),
-            )
+            self._answer(message, lambda reply: channel.send(m.KIND, number, m.encode(reply)))

@@ -2,20 +2,20 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from xrl.remote.protocol import job_stats, worker_messages
+from xrl.remote.protocol import job_stats
+from xrl.remote.protocol import worker_messages as m
 from xrl.remote.system import processes
 from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.worker.client_endpoint import Reply
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
 
-Reply = Callable[[worker_messages.WorkerMessage], None]
 _MAX_ENDED = 2000
 _CHUNK = 1 << 20
 
@@ -23,11 +23,14 @@ _CHUNK = 1 << 20
 class _JobRecord(NamedTuple):
     log: Log
     incarnation: int
-    profile: worker_messages.Profile
+    profile: m.Profile
 
 
 class Inspector:
-    """It knows each actor's latest incarnation on this worker. A question never names a file."""
+    """Owns a record of each actor's latest job here. `ClientEndpoint` passes it the questions.
+
+    A question names an actor and never a file, so only logs can be read this way.
+    """
 
     def __init__(self, loop: EventLoop) -> None:
         self.network: ListenSettings | None = None
@@ -45,25 +48,25 @@ class Inspector:
             if len(self._ended) > _MAX_ENDED:
                 self._ended.popitem(last=False)
 
-    def answer(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
-        if isinstance(question, worker_messages.OpenPort):
+    def answer(self, question: m.WorkerMessage, reply: Reply) -> None:
+        if isinstance(question, m.OpenPort):
             reply(self._open_port())
-        elif isinstance(question, worker_messages.AskStack):
+        elif isinstance(question, m.AskStack):
             self._dump_stack(self._living.get(question.actor), reply)
-        elif isinstance(question, (worker_messages.AskLog, worker_messages.AskProfile)):
+        elif isinstance(question, (m.AskLog, m.AskProfile)):
             job = self._living.get(question.actor)
             known = _describe(job) if job else self._ended.get(question.actor)
             if known is None:
-                reply(worker_messages.QueryFailed("Its worker has no record of it."))
-            elif isinstance(question, worker_messages.AskProfile):
+                reply(m.QueryFailed("Its worker has no record of it."))
+            elif isinstance(question, m.AskProfile):
                 reply(known.profile)
             else:
                 start, data = known.log.read(question.offset, _CHUNK)
-                reply(worker_messages.LogChunk(known.incarnation, start, data, known.log.written))
+                reply(m.LogChunk(known.incarnation, start, data, known.log.written))
 
     def _dump_stack(self, job: Job | None, reply: Reply) -> None:
         if job is None or job.up is None or job.gone:
-            reply(worker_messages.QueryFailed("It is not running."))
+            reply(m.QueryFailed("It is not running."))
             return
         path = Path(job_stats.stack_file(job.setup.socket))
 
@@ -72,38 +75,35 @@ class Inspector:
             with suppress(OSError):
                 text = path.read_bytes()[:_CHUNK]
             if text and text == before:  # it has stopped writing
-                reply(worker_messages.Stack(_users_frames(text.decode(errors="replace"))))
+                reply(m.Stack(_users_frames(text.decode(errors="replace"))))
             elif tries:
                 self._loop.later(0.05, lambda: collect(tries - 1, text))
             else:
-                reply(
-                    worker_messages.QueryFailed(
-                        "It did not answer: it is stopped, or stuck inside the kernel."
-                    )
-                )
+                reason = "It did not answer: it is stopped, or stuck inside the kernel."
+                reply(m.QueryFailed(reason))
 
         with suppress(OSError):
             os.truncate(path, 0)
             os.kill(job.up.pid, processes.STACK_SIGNAL)
         collect(40, b"")
 
-    def _open_port(self) -> worker_messages.WorkerMessage:
-        """Listen for a while exactly as a new job would."""
+    def _open_port(self) -> m.WorkerMessage:
+        """Listen for a while as a new job would, so that `xrl doctor` can try the port."""
         from xrl.remote.transport.zmq_channel import Listener
 
         if self.network is None:
-            return worker_messages.QueryFailed("It opens no network port.")
+            return m.QueryFailed("It opens no network port.")
         try:
             listener = Listener(self._loop, self.network, lambda channel: channel.close())
         except OSError as error:
-            return worker_messages.QueryFailed(str(error))
+            return m.QueryFailed(str(error))
         self._loop.later(self.network.liveness, listener.close)
-        return worker_messages.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
+        return m.PortOpen(f"tcp:{self.network.advertise}:{listener.port}")
 
 
 def _describe(job: Job) -> _JobRecord:
     job.usage.read_page()
-    profile = worker_messages.Profile(job.usage.sample, job_stats.methods(job.usage.page))
+    profile = m.Profile(job.usage.sample, job_stats.methods(job.usage.page))
     return _JobRecord(job.log, job.assignment.incarnation, profile)
 
 

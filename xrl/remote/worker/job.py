@@ -7,10 +7,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-import msgspec
-
-from xrl.remote.protocol import job_stats, master_messages, worker_messages
-from xrl.remote.protocol.master_messages import Cause, Death, JobUp
+from xrl.remote.protocol import job_stats, worker_messages
+from xrl.remote.protocol.job_stats import DEADLINE, TIMEOUT
+from xrl.remote.protocol.master_messages import Cause, Death, JobUp, label
 from xrl.remote.settings import format_size, printable
 from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes
@@ -22,11 +21,13 @@ from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
 from xrl.remote.worker.spawner import Spawner, can_fork
 
-#: Both ends of a socket and of two pipes, and the page.
+#: Both ends of a socket and of two pipes, and the page of statistics.
 _DESCRIPTORS_TO_START = 7
 
 
 class Job:
+    """Owns one job's process, control channel and output. `Worker` starts, checks and reaps it."""
+
     def __init__(
         self,
         loop: EventLoop,
@@ -44,12 +45,13 @@ class Job:
         log.on_shortage = self.notify
         self._loop, self._endpoint, self._spawner = loop, endpoint, spawner
         self._on_up, self._on_failed_start = on_up, on_failed_start
-        self._capture = Capture(loop, log, self.tell_owner)
+        self._capture = Capture(loop, log, self._forward)
         self._channel: UnixChannel | None = None
         self._death: Death | None = None
         self._must_die = False
-        self._stuck_at: int | None = None
-        self.usage = JobUsage(self.assignment.spec.id)
+        spec = self.assignment.spec
+        self._label = spec.name or label(spec.class_name, None, self.assignment.number)
+        self.usage = JobUsage(spec.id)
         self._freeze = processes.FreezeTimer()
 
     def start(self, may_fork: bool = True) -> None:
@@ -76,6 +78,7 @@ class Job:
             self._on_failed_start(self)
 
     def learn_pid(self) -> None:
+        """Read the `Forked` message that gives a forked job's pid, if it has arrived."""
         if self.pid is None and self._channel is not None:
             self._channel.drain()
 
@@ -99,22 +102,16 @@ class Job:
         if self._must_die:
             self.kill()
 
-    @property
-    def _label(self) -> str:
-        spec = self.assignment.spec
-        return spec.name or master_messages.label(spec.class_name, None, self.assignment.number)
-
-    def tell_owner(self, stream: int, data: bytes) -> None:
-        self._endpoint.forward(
-            self.assignment.spec.owner, worker_messages.Output(self._label, stream, data)
-        )
+    def _forward(self, stream: int, data: bytes) -> None:
+        output = worker_messages.Output(self._label, stream, data)
+        self._endpoint.forward(self.assignment.spec.owner, output)
 
     def notify(self, notice: str) -> None:
-        """Tell its owner, or if that was an actor and has gone, the program that began it all."""
+        """Tell the owner, or if that was an actor and has gone, the user's own program."""
         spec, endpoint = self.assignment.spec, self._endpoint
         orphaned = not endpoint.serves(spec.owner) and endpoint.serves(spec.session)
         output = worker_messages.Output(self._label, STDERR, os.fsencode(notice))
-        endpoint.tell(spec.session if orphaned else spec.owner, output)
+        endpoint.forward(spec.session if orphaned else spec.owner, output, always=True)
 
     def stop(self, grace: float) -> None:
         self.was_stopped = True
@@ -130,14 +127,10 @@ class Job:
             processes.kill_all([self.pid])
 
     def enforce_deadline(self) -> None:
-        if (
-            self.pid
-            and not (self._death or self.gone)
-            and 0 < self.usage.page[job_stats.DEADLINE] < monotonic()
-        ):
-            text = f"made no progress for {self.usage.page[job_stats.TIMEOUT]:g} s, and was killed"
-            self._death = Death(text, Cause.NO_PROGRESS)
-            self._stuck_at = job_stats.progress_on(self.usage.page)
+        page = self.usage.page
+        if self.pid and not (self._death or self.gone) and 0 < page[DEADLINE] < monotonic():
+            text = f"made no progress for {page[TIMEOUT]:g} s, and was killed"
+            self._death = Death(text, Cause.NO_PROGRESS, progress=job_stats.progress_on(page))
             os.kill(self.pid, processes.STUCK_SIGNAL)
             self._loop.later(0.1, self.kill)
 
@@ -147,17 +140,15 @@ class Job:
             return
         self.usage.measure(self.pid)
         limit = self.assignment.spec.max_memory
-        if limit is not None and (
-            used := memory_over(self.pid, limit * 2**20 + job_stats.queue_peak(self.usage.page))
-        ):
-            size = format_size(used)
-            text = f"was killed for using {size}, over its max_memory of {limit:g} MB"
+        queued = job_stats.queue_peak(self.usage.page)
+        if limit is not None and (used := memory_over(self.pid, limit * 2**20 + queued)):
+            text = f"was killed for using {format_size(used)}, over its max_memory of {limit:g} MB"
             self.kill(Death(text, Cause.OVER_MAX_MEMORY))
         if self._freeze.lasted(self.pid, frozen_limit):
             self.kill(Death(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed"))
 
     def ended(self, status: int | None, out_of_memory: bool) -> Death:
-        """The process has been reaped, or never ran. Collects its last words."""
+        """The process has been reaped, or never ran. Release what it held, and say how it died."""
         self.gone = True
         if self._channel is not None:
             self._channel.on_break = lambda reason: None
@@ -171,16 +162,12 @@ class Job:
         # No actor's code has run yet, so the output is Python's or ZeroMQ's.
         if self.up is None and (lack := shortage.explain_output(self._capture.tail())):
             death = Death(f"could not be started, because it {lack}", Cause.SHORTAGE)
-        return msgspec.structs.replace(
-            death,
-            host=self.setup.hostname,
-            memory=self.usage.sample.memory,
-            output=self._capture.tail(),
-            log=printable(str(self.log.path)) if self.log.written else "",
-            progress=job_stats.progress_on(self.usage.page)
-            if self._stuck_at is None
-            else self._stuck_at,
-        )
+        death.host, death.memory = self.setup.hostname, self.usage.sample.memory
+        death.output = self._capture.tail()
+        death.log = printable(str(self.log.path)) if self.log.written else ""
+        if death.progress is None:
+            death.progress = job_stats.progress_on(self.usage.page)
+        return death
 
 
 def _describe(status: int, out_of_memory: bool) -> Death:
@@ -189,7 +176,6 @@ def _describe(status: int, out_of_memory: bool) -> Death:
     number = os.WTERMSIG(status)
     name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
     if number == signal.SIGKILL and out_of_memory:
-        return Death(
-            "was killed by SIGKILL, when the kernel ran out of memory", Cause.HOST_OUT_OF_MEMORY
-        )
+        text = "was killed by SIGKILL, when the kernel ran out of memory"
+        return Death(text, Cause.HOST_OUT_OF_MEMORY)
     return Death(f"was killed by {name}")

@@ -18,7 +18,7 @@ class JobUsage:
 
     def measure(self, pid: int) -> None:
         now, sample = monotonic(), self.sample
-        if usage := processes.cpu_and_memory(pid):  # for a zombie, the last figures say more
+        if usage := processes.cpu_and_memory(pid):  # for a zombie, keep the last figures
             cpu_seconds, sample.memory = usage
             sample.cpu_percent = round(
                 100 * (cpu_seconds - self._cpu_seconds) / max(now - self._measured, 0.1), 1

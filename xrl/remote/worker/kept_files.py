@@ -25,7 +25,7 @@ _AT_RISK = "which the system may empty, so fetch them soon"
 
 
 def job_folder(worker_folder: str, log_folder: Path) -> str:
-    """Its name is all that a sweep has to go by. Other users cannot guess the random part."""
+    """Named after its log, so that `set_aside` needs nothing else. Others cannot guess the rest."""
     return os.path.join(worker_folder, "jobs", f"{log_folder.name}-{settings.new_id()}")
 
 
@@ -53,7 +53,7 @@ def reminders(bases: Iterable[str]) -> list[str]:
 def set_aside(
     folder: Path, tell: Callable[[str], object] = lambda notice: None, may_copy: bool = True
 ) -> Callable[[], None] | None:
-    """Remove a job's folder, and keep what the job wrote. News goes to `tell` and daemons.log.
+    """Remove a job's folder, and keep what the job wrote. Notices go to `tell` and daemons.log.
 
     If the files have to be copied to another disk, it returns the function that does so.
     """
@@ -65,7 +65,7 @@ def set_aside(
         actor = name.rpartition("-")[2].partition(".")[0]
         logs.record(f"The files that actor #{actor} wrote on {socket.gethostname()} {notice}.")
 
-    def stay(error: OSError) -> None:
+    def report_failure(error: OSError) -> None:
         with suppress(OSError):
             goal.parent.rmdir()
         lack = shortage.explain(error, settings.home(), "XRL_HOME")
@@ -76,7 +76,7 @@ def set_aside(
         try:
             _copy_whole(aside, goal)
         except OSError as error:
-            stay(error)
+            report_failure(error)
         else:
             shutil.rmtree(aside, ignore_errors=True)
 
@@ -100,7 +100,7 @@ def set_aside(
             notify(f"({settings.format_size(size)}) are in {aside}, on their way to {goal}")
             return copy
     except OSError as error:
-        stay(error)
+        report_failure(error)
     return None
 
 

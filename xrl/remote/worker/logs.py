@@ -29,7 +29,7 @@ class Log:
         self._old_path = folder / "output.old.log"
         self.written = 0
         self._size = 0
-        #: Is told, once, that the log has run out of room.
+        #: Called once, with a notice, if the disk runs out of room.
         self.on_shortage: Callable[[str], object] | None = None
 
     def write(self, data: bytes) -> None:

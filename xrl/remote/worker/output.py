@@ -27,12 +27,14 @@ STDOUT, STDERR = 1, 2
 
 
 def _innermost_calls(report: re.Match[str]) -> str:
-    """A whole report would push a simulator's own last words out of the tail."""
+    """A whole report would push a simulator's own error message out of the tail."""
     frames = takewhile(lambda line: not line.startswith(OUR_FRAME), report[1].splitlines(True))
     return "\n" + "".join([*frames][:5])
 
 
 class Capture:
+    """Owns the read ends of one job's stdout and stderr. Its `Job` calls it."""
+
     def __init__(self, loop: EventLoop, log: Log, forward: Callable[[int, bytes], None]) -> None:
         self._loop, self._log, self._forward = loop, log, forward
         self._pipes: dict[int, int] = {}

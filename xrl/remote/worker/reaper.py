@@ -1,7 +1,7 @@
 """Makes sure that nothing outlives a worker.
 
 The worker and its parent, the reaper, both adopt orphans. Whichever outlives the other kills
-every descendant and removes the temporary folder. If both die, the next worker sweeps up.
+every descendant and removes the temporary folder. If both die, the next worker does so.
 Whoever removes the folder first keeps the files that actors wrote in it.
 """
 
@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from xrl.remote import settings
 from xrl.remote.system import files, processes
@@ -34,12 +35,12 @@ def new_folder_path(private: bool = False) -> str:
 
 
 def fork_worker(folder: str, ready: int) -> int:
-    """Fork. The parent never returns; the child gets a pipe that ends when the parent does."""
+    """The parent becomes the reaper and never returns. The child gets a pipe that ends with it."""
     # From here on, ending at once would leave the folder behind.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     os.mkdir(folder, 0o700)
     files.lock(os.open(folder, os.O_RDONLY), shared=True)  # held until both of us are gone
-    os.mkdir(os.path.join(folder, "jobs"))  # shows a sweep that the lock has been taken
+    os.mkdir(os.path.join(folder, "jobs"))  # shows `remove_stale` that the lock has been taken
     os.environ[settings.WORKER_VARIABLE] = folder
     reaper_pipe, held = os.pipe()
     processes.adopt_orphans()
@@ -78,7 +79,7 @@ def clean_up(folder: str) -> None:
 
 
 def _remove(folder: str, may_copy: bool) -> None:
-    """Never by `rmtree`: a job's folder that cannot be sorted out now stays for the next sweep."""
+    """Never by `rmtree`: a job's folder that cannot be sorted out now stays for `remove_stale`."""
     jobs, copies = os.path.join(folder, "jobs"), []
     with suppress(OSError):
         for name in os.listdir(jobs):
@@ -126,19 +127,12 @@ def remove_stale() -> None:
     """Remove what was left by workers that died together with their reapers."""
     for folder, in_use in _folders():
         if not in_use:
-            _remove_stale_folder(folder)
+            _kill_until_gone(partial(_processes_of, folder))
+            _remove(folder, may_copy=False)  # a slow copy would hold up the start of a cluster
 
 
-def _remove_stale_folder(folder: str) -> None:
+def _processes_of(folder: str) -> list[int]:
     import psutil
 
-    def marked() -> list[int]:
-        found = psutil.process_iter(["environ"])
-        return [
-            p.pid
-            for p in found
-            if (p.info["environ"] or {}).get(settings.WORKER_VARIABLE) == folder
-        ]
-
-    _kill_until_gone(marked)
-    _remove(folder, may_copy=False)  # a slow copy would hold up the start of a cluster
+    environs = {p.pid: p.info["environ"] or {} for p in psutil.process_iter(["environ"])}
+    return [pid for pid, env in environs.items() if env.get(settings.WORKER_VARIABLE) == folder]

@@ -29,12 +29,14 @@ def can_fork(job: Assignment) -> bool:
 
 
 class Spawner:
+    """Owns a worker's fork servers. A `Job` calls `fork` or `spawn`, and `Worker` the rest."""
+
     def __init__(self, loop: EventLoop, ignores_sigterm: bool = False) -> None:
         self._loop, self._ignores_sigterm = loop, ignores_sigterm
         self._null = os.open(os.devnull, os.O_RDWR)
         self._env = {**os.environ, **thread_variables(1), **gpu_variables([])}
         #: By session and by the program's `env_vars`.
-        self.fork_servers: dict[tuple[str, frozenset[tuple[str, str]]], ForkServer] = {}
+        self._servers: dict[tuple[str, frozenset[tuple[str, str]]], ForkServer] = {}
 
     def fork(
         self,
@@ -45,14 +47,12 @@ class Spawner:
     ) -> None:
         """`files` are the job's stdout, stderr and control socket. With none, only warm up."""
         key = session, frozenset(env_vars.items())
-        server = self.fork_servers.get(key)
+        server = self._servers.get(key)
         if server is None or server.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
             pid = self._run("xrl.remote.job.fork_server", own_files, {**self._env, **env_vars})
-            server = self.fork_servers[key] = ForkServer(
-                session, pid, UnixChannel(self._loop, ours)
-            )
+            server = self._servers[key] = ForkServer(session, pid, UnixChannel(self._loop, ours))
         server.channel.send(KIND, 0, " ".join(preload).encode(), (), files)
 
     def spawn(self, job: Assignment, files: list[Descriptor]) -> int:
@@ -74,18 +74,16 @@ class Spawner:
         return processes.spawn(module, files, env, "xrl-job")
 
     def pids(self) -> set[int]:
-        return {server.pid for server in self.fork_servers.values()}
+        return {server.pid for server in self._servers.values()}
 
     def reaped(self, pid: int) -> None:
-        for key, server in list(self.fork_servers.items()):
+        for key, server in list(self._servers.items()):
             if server.pid == pid:
-                self.fork_servers.pop(key).channel.close()
+                self._servers.pop(key).channel.close()
 
     def end_frozen(self, limit: float) -> None:
-        """The jobs that such a fork server owed are then started without it."""
-        processes.kill_all(
-            t.pid for t in self.fork_servers.values() if t.freeze.lasted(t.pid, limit)
-        )
+        """Kill stopped fork servers. The jobs that wait for them then start in new interpreters."""
+        processes.kill_all(s.pid for s in self._servers.values() if s.freeze.lasted(s.pid, limit))
 
     def keep_only(self, sessions: set[str]) -> None:
-        processes.kill_all(t.pid for t in self.fork_servers.values() if t.session not in sessions)
+        processes.kill_all(s.pid for s in self._servers.values() if s.session not in sessions)

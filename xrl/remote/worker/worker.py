@@ -30,24 +30,30 @@ from xrl.remote.worker.spawner import Spawner
 
 _CHECK_EVERY = 0.5
 _CAP_LOGS_EVERY = 60.0
-#: How long the notice of a crash waits for the job's files to reach their place.
+#: How long the report of a crash waits for the job's files to reach their place.
 _KEEP_FILES_WAIT = 0.3
 
 
 class Worker:
+    """Owns this host's jobs, and the connection to the master.
+
+    The daemon calls `reap`, `leave` and `close`. The rest runs on messages and timers.
+    """
+
     def __init__(self, loop: EventLoop, config: WorkerConfig, spawner: Spawner) -> None:
         self._loop, self._config, self._spawner = loop, config, spawner
         self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
         self._inspector = Inspector(loop)
         self._endpoint = ClientEndpoint(self._inspector.answer)
-        self._past_calls, self._counted = 0, (monotonic(), 0)
+        self._past_calls = 0
+        self._heartbeat, self._heartbeat_at = m.Heartbeat(0), monotonic()
         self._jobs: dict[str, Job] = {}
+        # Repeated on each registration, in case the master missed them.
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
         self._logs = logs.root()
-        self._parting = settings.printable(kept_files.location_warning(config.folder, self._id))
-        #: For each owner, how many of its jobs may hold files that it has not been told of.
-        self._unsorted: Counter[str] = Counter()
-        self._usage = 0, 0.0
+        self._warning = settings.printable(kept_files.location_warning(config.folder, self._id))
+        #: For each owner, how many job folders may hold files that it has not been told of.
+        self._job_folders: Counter[str] = Counter()
         self._oom_kills = resources.oom_kills()
         self._ownerless_since: dict[str, float] = {}
         self._checks = 0
@@ -98,35 +104,25 @@ class Worker:
     def _register_worker(self) -> None:
         self._info = self._info or self._open()
         jobs = self._jobs.values()
-        up = [job.up for job in jobs if job.up]
-        self._master.send(
-            m.RegisterWorker(
-                self._info, [job.assignment for job in jobs], up, [*self._ended], self._leaving
-            )
-        )
+        assigned, up = [job.assignment for job in jobs], [job.up for job in jobs if job.up]
+        self._master.send(m.RegisterWorker(self._info, assigned, up, [*self._ended], self._leaving))
         self._send_heartbeat()
 
     def _send_heartbeat(self) -> None:
-        now = monotonic()
+        now, beat = monotonic(), self._heartbeat
         samples = [job.usage.sample for job in self._jobs.values()]
         calls = self._past_calls + sum(sample.calls for sample in samples)
-        (before, calls_before), self._counted = self._counted, (now, calls)
+        beat.calls_per_s = (calls - beat.calls) / max(now - self._heartbeat_at, 0.1)
+        beat.calls, beat.samples, self._heartbeat_at = calls, msgspec.msgpack.encode(samples), now
         with suppress(OSError):  # out of descriptors: a missed heartbeat would end every actor
-            self._usage = self._memory.used(), psutil.cpu_percent()
-        self._master.send(
-            m.Heartbeat(
-                *self._usage,
-                calls,
-                (calls - calls_before) / max(now - before, 0.1),
-                msgspec.msgpack.encode(samples),
-            )
-        )
+            beat.used_memory, beat.cpu_percent = self._memory.used(), psutil.cpu_percent()
+        self._master.send(beat)
         if self._config.heartbeat_file:
             with suppress(OSError):  # the probe that reads it will tell
                 Path(self._config.heartbeat_file).touch()
 
     def master_absence(self) -> float:
-        """Seconds since a call of this last found the master connected."""
+        """Seconds since the master was last seen connected. The daemon polls this."""
         if self._master.connected:
             self._master_seen = monotonic()
         return monotonic() - self._master_seen
@@ -142,7 +138,7 @@ class Worker:
     def _start(self, assignment: m.Assignment) -> None:
         actor, incarnation = assignment.spec.id, assignment.incarnation
         if assignment.key in self._jobs:
-            return  # the order crossed a reconnection, and was repeated
+            return  # the master repeats StartJob after a reconnection
         for down in self._ended:
             if down.actor == actor and down.incarnation == incarnation:
                 self._master.send(down)
@@ -163,15 +159,17 @@ class Worker:
         )
         self._jobs[assignment.key] = job
         self._inspector.started(job)
-        self._count_unsorted(assignment.spec.owner, 1)
+        self._count_folder(assignment.spec.owner, 1)
         job.start()
 
-    def _count_unsorted(self, owner: str, change: int) -> None:
+    def _count_folder(self, owner: str, change: int) -> None:
         if not self._config.session:  # a private cluster's actors write in the client's own folder
-            self._unsorted[owner] += change
-            self._endpoint.set_parting(owner, self._parting if self._unsorted[owner] else "")
-            if not self._unsorted[owner]:
-                del self._unsorted[owner]
+            self._job_folders[owner] += change
+            self._endpoint.set_disconnect_warning(
+                owner, self._warning if self._job_folders[owner] else ""
+            )
+            if not self._job_folders[owner]:
+                del self._job_folders[owner]
 
     def reap(self) -> None:
         """A child has ended. Report it, and kill what it has orphaned."""
@@ -195,9 +193,8 @@ class Worker:
 
     def _finish(self, job: Job, status: int | None = None, out_of_memory: bool = False) -> None:
         assignment = job.assignment
-        down = m.JobDown(
-            assignment.spec.id, assignment.incarnation, job.ended(status, out_of_memory)
-        )
+        death = job.ended(status, out_of_memory)
+        down = m.JobDown(assignment.spec.id, assignment.incarnation, death)
         self._inspector.ended(job)
 
         def report() -> None:
@@ -211,19 +208,19 @@ class Worker:
         def keep_files() -> None:
             soon = self._loop.soon
             copy = kept_files.set_aside(folder, lambda notice: soon(lambda: job.notify(notice)))
-            soon(lambda: self._count_unsorted(assignment.spec.owner, -1))
+            soon(lambda: self._count_folder(assignment.spec.owner, -1))
             if copy is not None:
                 copy()
             soon(report)
 
         folder = Path(job.setup.folder)
         if folder.exists():
-            # Longer if it was asked to end, so that `xrl.close` returns with them in place.
+            # Wait longer if it was asked to end, so that `xrl.close` returns with its files kept.
             limit = self._master.liveness / 2 if job.was_stopped else _KEEP_FILES_WAIT
             self._loop.later(limit, report)
             _in_thread(keep_files)
         else:
-            self._count_unsorted(assignment.spec.owner, -1)
+            self._count_folder(assignment.spec.owner, -1)
             report()
 
     def _check_jobs(self) -> None:
@@ -262,7 +259,7 @@ class Worker:
         self._master.send(m.Leaving())
 
         def is_done() -> bool:
-            return not (self._jobs or self._unsorted) or not self._master.connected
+            return not (self._jobs or self._job_folders) or not self._master.connected
 
         self._loop.wait(is_done, settings.LEAVING, True)
 

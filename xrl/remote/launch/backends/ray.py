@@ -7,16 +7,8 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from xrl.remote.launch.backend import (
-    STOP_LIMIT,
-    Backend,
-    Command,
-    LaunchError,
-    Stage,
-    State,
-    need_extra,
-    quote,
-)
+from xrl.remote.launch import backend
+from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, State, quote
 
 #: The options of a Ray actor that cannot be the user's, and why.
 _REFUSED = {
@@ -73,8 +65,8 @@ def _actor_class() -> type:
 @dataclass
 class _Worker:
     actor: Any
-    started: Any
-    ended: Any = None
+    started: Any  # Ray's future of `start`
+    ended: Any = None  # and of `output`
     host: str = ""
     deadline: float = inf
 
@@ -85,7 +77,7 @@ class Ray(Backend):
     ) -> None:
         if refused := sorted(_REFUSED.keys() & options.keys()):
             raise ValueError(f"Ray's {refused[0]} cannot be in `options`. {_REFUSED[refused[0]]}")
-        need_extra("ray", "ray")
+        backend.need_extra("ray", "ray")
         self._address = address or os.environ.get("RAY_ADDRESS")
         self._cpus, self._options, self._python = cpus, {**options, "num_gpus": gpus}, python
         self._workers: dict[str, _Worker] = {}
@@ -148,9 +140,8 @@ class Ray(Backend):
                 stage, detail = Stage.ENDED, quote(self._ray.get(entry.ended))
         except self._ray.exceptions.RayError as error:
             stage, detail = Stage.ENDED, quote(str(error))
-        return State(
-            stage, f"the Ray actor on {entry.host}" if entry.host else "a Ray actor", detail
-        )
+        label = f"the Ray actor on {entry.host}" if entry.host else "a Ray actor"
+        return State(stage, label, detail)
 
     def _is_ready(self, result: Any) -> bool:
         return bool(self._ray.wait([result], timeout=0)[0])
@@ -158,7 +149,9 @@ class Ray(Backend):
     def stop(self, workers: list[str]) -> None:
         for worker in workers:
             entry = self._workers[worker]
-            entry.deadline = min(entry.deadline, monotonic() + (STOP_LIMIT if entry.host else 0))
+            entry.deadline = min(
+                entry.deadline, monotonic() + (backend.STOP_LIMIT if entry.host else 0)
+            )
             entry.actor.stop.remote()
 
     def close(self) -> None:

@@ -8,17 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from xrl.remote import settings
-from xrl.remote.launch.backend import (
-    Backend,
-    Command,
-    LaunchError,
-    Stage,
-    State,
-    need_extra,
-    need_program,
-    quote,
-    run,
-)
+from xrl.remote.launch import backend
+from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, State, quote
 from xrl.remote.launch.backends import sbatch
 
 _ENDS = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
@@ -60,8 +51,10 @@ class Slurm(Backend):
             )
         self._folder = base / f"xrl-{launch}"
         self._jobs: dict[str, str] = {}
-        need_extra("submitit", "slurm")
-        need_program("sbatch", "Run this on a login node, or load your site's Slurm module.")
+        backend.need_extra("submitit", "slurm")
+        backend.need_program(
+            "sbatch", "Run this on a login node, or load your site's Slurm module."
+        )
 
     def open(self, command: Command) -> None:
         import submitit
@@ -108,7 +101,7 @@ class Slurm(Backend):
 
     def _ask(self, tool: str, *arguments: str) -> str:
         ours = f"--name={self._name}", f"--user={os.getuid()}"
-        return run(tool, *self._cluster, *ours, *arguments, env=sbatch.environment({}))
+        return backend.run(tool, *self._cluster, *ours, *arguments, env=sbatch.environment({}))
 
     def states(self) -> dict[str, State]:
         if not self._jobs:
@@ -136,7 +129,9 @@ class Slurm(Backend):
         return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:
-        run("scancel", *self._cluster, "--quiet", *(self._jobs[worker] for worker in workers))
+        backend.run(
+            "scancel", *self._cluster, "--quiet", *(self._jobs[worker] for worker in workers)
+        )
 
     def close(self) -> None:
         if not self._folder.exists():

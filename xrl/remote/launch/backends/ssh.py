@@ -39,9 +39,7 @@ class Ssh(SubprocessBackend):
 
     def local_command(self, host: str, worker: str) -> list[str]:
         config = self._config(host)
-        argv = self.command.argv(
-            self._python, worker, self.command.host or _address_towards_host(config)
-        )
+        argv = self.command.argv(self._python, worker, self.command.host or _own_address(config))
         overrides = [f"-o{k}={v}" for k, v in _OVERRIDES.items() if k.lower() in config]
         if config.get("loglevel") in ("QUIET", "SILENT"):  # a failed login would give no reason
             overrides.append("-oLogLevel=ERROR")
@@ -56,7 +54,7 @@ class Ssh(SubprocessBackend):
         return dict(line.partition(" ")[::2] for line in lines)
 
 
-def _address_towards_host(config: dict[str, str]) -> str:
+def _own_address(config: dict[str, str]) -> str:
     """Our end of the route to a host, since other hosts seldom know a laptop's name."""
     if not config.keys() & {"proxyjump", "proxycommand"}:
         with suppress(OSError, KeyError, UnicodeError):

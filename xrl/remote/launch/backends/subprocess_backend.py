@@ -17,14 +17,14 @@ from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, State, quote
 class _Child:
     host: str
     process: "subprocess.Popen[bytes]"
-    stdin: IO[bytes]  # its input. However the supervisor ends, this closes, and the worker leaves
+    stdin: IO[bytes]  # closes however the supervisor ends, and the worker then leaves
     output: IO[bytes]
     deadline: float = inf
 
 
 class SubprocessBackend(Backend):
     def __init__(self, hosts: list[str]) -> None:
-        self.capacity = len(hosts), "one on each host"
+        self.max_workers = len(hosts)
         self._free = list(hosts)
         self._children: dict[str, _Child] = {}
 
