@@ -178,12 +178,9 @@ class Actors:
         if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else decided already
             actor.never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
         is_free = death.cause is Cause.MOVED or (actor.never_ran and actor.spec.max_restarts != 0)
-        actor.died_at, actor.last_worker = (
-            self._timers.now,
-            actor.worker.id if actor.worker else None,
-        )
+        actor.died_at, key = self._timers.now, actor.key
+        actor.last_worker = actor.worker.id if actor.worker else None
         self.slots.release(actor)
-        key = actor.key
         if actor.phase is Phase.STOPPING and actor.death is not None:
             self.mark_dead(actor, replace(actor.death, log=death.log))
         elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):

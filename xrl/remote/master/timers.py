@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 Action = Callable[[], object]
 
@@ -12,15 +13,20 @@ CUT_OFF = 0.2  # a peer with no connection is gone; also how long a new master d
 SILENT = 0.7  # a silent worker is gone
 
 
+class _Timeout(NamedTuple):
+    due: float
+    action: Action
+
+
 class Timers:
     """Owns the master's clock and its deferred actions. `Master` sets `now` and calls `run_due`."""
 
     def __init__(self, now: float, liveness: float, may_be_restarted: bool) -> None:
         self.now = now
-        self._timeout = liveness * SILENT
+        self._silence = liveness * SILENT
         self._recovered_at = now + liveness * CUT_OFF if may_be_restarted else now
         self._after_recovery: deque[Action] = deque()
-        self._timeouts: deque[tuple[float, Action]] = deque()
+        self._timeouts: deque[_Timeout] = deque()
 
     @property
     def recovered(self) -> bool:
@@ -35,13 +41,13 @@ class Timers:
 
     def after_timeout(self, action: Action) -> None:
         """Run `action` once every live worker must have reported."""
-        self._timeouts.append((self.now + self._timeout, action))
+        self._timeouts.append(_Timeout(self.now + self._silence, action))
 
     def postpone(self, pause: float) -> None:
-        self._timeouts = deque((due + pause, action) for due, action in self._timeouts)
+        self._timeouts = deque(_Timeout(due + pause, action) for due, action in self._timeouts)
 
     def run_due(self) -> None:
         while self._after_recovery and self.recovered:
             self._after_recovery.popleft()()
-        while self._timeouts and self._timeouts[0][0] <= self.now:
-            self._timeouts.popleft()[1]()
+        while self._timeouts and self._timeouts[0].due <= self.now:
+            self._timeouts.popleft().action()

@@ -1,6 +1,6 @@
 """Where clients reach a worker directly: they leave blobs, and collect their actors' output."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,10 +31,11 @@ class _Peer:
 class ClientEndpoint:
     """Owns the clients' channels and their blobs. `Worker` and its jobs call it."""
 
-    def __init__(self, answer: Callable[[m.WorkerMessage, Reply], None]) -> None:
-        self._answer = answer
+    def __init__(self, answer: Callable[[m.WorkerMessage, Reply], None], warning: str) -> None:
+        self._answer, self._warning = answer, warning
         self._peers: dict[str, _Peer] = {}
-        self._warnings: dict[str, str] = {}
+        #: For each client, how many job folders may hold files that it has not been told of.
+        self.job_folders: Counter[str] = Counter()
         # A job can print before its owner has connected.
         self._undelivered: deque[tuple[str, m.Output]] = deque(maxlen=256)
 
@@ -61,11 +62,14 @@ class ClientEndpoint:
             peer.unread += len(output.data)
             m.send(peer.channel, output)
 
-    def set_disconnect_warning(self, client: str, text: str) -> None:
-        if text != self._warnings.pop(client, "") and client in self._peers:
+    def count_folder(self, client: str, change: int) -> None:
+        """A client holds the `DisconnectWarning`, if there is one, while it has job folders."""
+        before = self.job_folders.pop(client, 0)
+        if self._warning and (after := before + change):
+            self.job_folders[client] = after
+        if bool(before) != (client in self.job_folders) and client in self._peers:
+            text = "" if before else self._warning
             m.send(self._peers[client].channel, m.DisconnectWarning(text))
-        if text:
-            self._warnings[client] = text
 
     def _forget(self, peer: _Peer) -> None:
         peer.blobs.clear()
@@ -80,8 +84,8 @@ class ClientEndpoint:
             self._forget(peer)
             peer.client, peer.session = message.client, message.session
             self._peers[peer.client] = peer
-            if peer.client in self._warnings:
-                m.send(channel, m.DisconnectWarning(self._warnings[peer.client]))
+            if peer.client in self.job_folders:
+                m.send(channel, m.DisconnectWarning(self._warning))
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
         elif isinstance(message, m.Offer):

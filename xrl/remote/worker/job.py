@@ -41,6 +41,7 @@ class Job:
         self.setup, self.assignment, self.log = setup, setup.assignment, log
         self.pid: int | None = None
         self.up: JobUp | None = None
+        self.ownerless_since: float | None = None
         self.gone = self.was_stopped = False
         log.on_shortage = self.notify
         self._loop, self._endpoint, self._spawner = loop, endpoint, spawner
@@ -83,7 +84,7 @@ class Job:
             self._channel.drain()
 
     def _on_break(self, reason: str) -> None:
-        if self.pid is None:  # its fork server died first, perhaps of an import
+        if self.pid is None:  # its fork server died first, perhaps in an import
             self._capture.finish()
             self._loop.soon(lambda: self.start(may_fork=False))
 
@@ -147,7 +148,7 @@ class Job:
         if self._freeze.lasted(self.pid, frozen_limit):
             self.kill(Death(f"was frozen by SIGSTOP for {frozen_limit:.0f} s, and was killed"))
 
-    def ended(self, status: int | None, out_of_memory: bool) -> Death:
+    def ended(self, status: int = 0, out_of_memory: bool = False) -> Death:
         """The process has been reaped, or never ran. Release what it held, and say how it died."""
         self.gone = True
         if self._channel is not None:
@@ -158,7 +159,7 @@ class Job:
         for path in (self.setup.socket, job_stats.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        death = self._death or _describe(status or 0, out_of_memory)
+        death = self._death or _describe(status, out_of_memory)
         # No actor's code has run yet, so the output is Python's or ZeroMQ's.
         if self.up is None and (lack := shortage.explain_output(self._capture.tail())):
             death = Death(f"could not be started, because it {lack}", Cause.SHORTAGE)

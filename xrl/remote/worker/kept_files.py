@@ -41,11 +41,10 @@ def location_warning(worker_folder: str, worker: str) -> str:
 
 def reminders(bases: Iterable[str]) -> list[str]:
     """A sentence for each of this user's folders of kept files that is in a temporary folder."""
-    found = []
+    found, host = [], socket.gethostname()
     for path in (path for base in bases for path in sorted(Path(base).glob(f"{PREFIX}*"))):
         with suppress(OSError):
             if path.lstat().st_uid == os.getuid():
-                host = socket.gethostname()
                 found.append(f"Files that an actor wrote on {host} are in {path}, {_AT_RISK}.")
     return found
 

@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -44,21 +44,20 @@ class Worker:
         self._loop, self._config, self._spawner = loop, config, spawner
         self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
         self._inspector = Inspector(loop)
-        self._endpoint = ClientEndpoint(self._inspector.answer)
+        # A private cluster's actors write in the client's own folder, so it needs no warning.
+        warning = "" if config.session else kept_files.location_warning(config.folder, self._id)
+        self._endpoint = ClientEndpoint(self._inspector.answer, settings.printable(warning))
         self._past_calls = 0
         self._heartbeat, self._heartbeat_at = m.Heartbeat(0), monotonic()
         self._jobs: dict[str, Job] = {}
         # Repeated on each registration, in case the master missed them.
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
         self._logs = logs.root()
-        self._warning = settings.printable(kept_files.location_warning(config.folder, self._id))
-        #: For each owner, how many job folders may hold files that it has not been told of.
-        self._job_folders: Counter[str] = Counter()
         self._oom_kills = resources.oom_kills()
-        self._ownerless_since: dict[str, float] = {}
         self._checks = 0
         self._logs_grew = self._leaving = False
         self._info: m.WorkerInfo | None = None
+        self._network: ListenSettings | None = None
         self._memory, self._master_seen = resources.Memory(), monotonic()
         self._master = MasterConnection(
             loop, config.master, config.token, self._id, self._register_worker, self._from_master
@@ -74,12 +73,10 @@ class Worker:
         config = self._config
         address = config.advertise or resources.address_towards(self._master.ip)
         advertised = "" if address.startswith("127.") and not config.advertise else address
-        self._network = None
         if config.interface is not None:
-            self._network = ListenSettings(
+            self._network = self._inspector.network = ListenSettings(
                 config.interface, advertised, config.ports, config.token, self._master.liveness
             )
-        self._inspector.network = self._network
         path = os.path.join(config.folder, "worker")
         own, self._listener = routes.serve(
             self._loop, self._id, path, self._network, self._endpoint.accept
@@ -98,7 +95,7 @@ class Worker:
 
     def _adopt_liveness(self) -> None:
         """We began to listen before the master had said what the cluster's timeout is."""
-        if self._info is not None and self._network is not None:
+        if self._network is not None:
             self._network.liveness = self._master.liveness
 
     def _register_worker(self) -> None:
@@ -159,17 +156,8 @@ class Worker:
         )
         self._jobs[assignment.key] = job
         self._inspector.started(job)
-        self._count_folder(assignment.spec.owner, 1)
+        self._endpoint.count_folder(assignment.spec.owner, 1)
         job.start()
-
-    def _count_folder(self, owner: str, change: int) -> None:
-        if not self._config.session:  # a private cluster's actors write in the client's own folder
-            self._job_folders[owner] += change
-            self._endpoint.set_disconnect_warning(
-                owner, self._warning if self._job_folders[owner] else ""
-            )
-            if not self._job_folders[owner]:
-                del self._job_folders[owner]
 
     def reap(self) -> None:
         """A child has ended. Report it, and kill what it has orphaned."""
@@ -191,7 +179,7 @@ class Worker:
             if pid in living:
                 self._finish(living[pid], status, out_of_memory=self._oom_kills > kills)
 
-    def _finish(self, job: Job, status: int | None = None, out_of_memory: bool = False) -> None:
+    def _finish(self, job: Job, status: int = 0, out_of_memory: bool = False) -> None:
         assignment = job.assignment
         death = job.ended(status, out_of_memory)
         down = m.JobDown(assignment.spec.id, assignment.incarnation, death)
@@ -208,7 +196,7 @@ class Worker:
         def keep_files() -> None:
             soon = self._loop.soon
             copy = kept_files.set_aside(folder, lambda notice: soon(lambda: job.notify(notice)))
-            soon(lambda: self._count_folder(assignment.spec.owner, -1))
+            soon(lambda: self._endpoint.count_folder(assignment.spec.owner, -1))
             if copy is not None:
                 copy()
             soon(report)
@@ -220,7 +208,7 @@ class Worker:
             self._loop.later(limit, report)
             _in_thread(keep_files)
         else:
-            self._count_folder(assignment.spec.owner, -1)
+            self._endpoint.count_folder(assignment.spec.owner, -1)
             report()
 
     def _check_jobs(self) -> None:
@@ -239,13 +227,13 @@ class Worker:
 
     def _end_ownerless(self) -> None:
         """While the master is away, nobody else would end the actors of a client that has gone."""
-        now, before = monotonic(), self._ownerless_since
-        self._ownerless_since = {}
-        for key, job in self._jobs.items():
-            if not self._master.connected and not self._endpoint.serves(job.assignment.spec.owner):
-                self._ownerless_since[key] = since = before.get(key, now)
-                if now - since > self._master.liveness / 5:
-                    job.kill(m.Death("ended because both its owner and the master were gone"))
+        for job in self._jobs.values():
+            if self._master.connected or self._endpoint.serves(job.assignment.spec.owner):
+                job.ownerless_since = None
+            elif job.ownerless_since is None:
+                job.ownerless_since = monotonic()
+            elif monotonic() - job.ownerless_since > self._master.liveness / 5:
+                job.kill(m.Death("ended because both its owner and the master were gone"))
 
     def _cap_logs(self) -> None:
         self._loop.later(_CAP_LOGS_EVERY, self._cap_logs)
@@ -259,7 +247,7 @@ class Worker:
         self._master.send(m.Leaving())
 
         def is_done() -> bool:
-            return not (self._jobs or self._job_folders) or not self._master.connected
+            return not (self._jobs or self._endpoint.job_folders) or not self._master.connected
 
         self._loop.wait(is_done, settings.LEAVING, True)
 
@@ -269,7 +257,7 @@ class Worker:
             job.kill()
         for job in self._jobs.values():
             if not job.gone:
-                job.ended(None, False)
+                job.ended()
             self._logs_grew |= job.log.folder.exists()
         self._master.close()
         if self._logs_grew:

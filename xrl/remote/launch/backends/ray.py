@@ -149,9 +149,8 @@ class Ray(Backend):
     def stop(self, workers: list[str]) -> None:
         for worker in workers:
             entry = self._workers[worker]
-            entry.deadline = min(
-                entry.deadline, monotonic() + (backend.STOP_LIMIT if entry.host else 0)
-            )
+            limit = backend.STOP_LIMIT if entry.host else 0
+            entry.deadline = min(entry.deadline, monotonic() + limit)
             entry.actor.stop.remote()
 
     def close(self) -> None:

@@ -129,9 +129,7 @@ class Slurm(Backend):
         return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:
-        backend.run(
-            "scancel", *self._cluster, "--quiet", *(self._jobs[worker] for worker in workers)
-        )
+        backend.run("scancel", *self._cluster, "--quiet", *(self._jobs[w] for w in workers))
 
     def close(self) -> None:
         if not self._folder.exists():
