@@ -16,8 +16,9 @@ class Recorder(Channel):
         super().__init__()
         self.sent = []
 
-    def send(self, kind, number=0, *rest):
+    def _try_send(self, kind, number, *rest):
         self.sent.append((kind, number))
+        return True
 
     def drain(self):
         pass

@@ -79,8 +79,9 @@ class EventLoop:
             self._wake()
 
     def run_soon_actions(self) -> None:
-        while self._soon:
-            self._soon.popleft()()
+        for _ in range(len(self._soon)):  # those that they add wait for the next poll
+            if self._soon:
+                self._soon.popleft()()
 
     def later(self, delay: float, action: Action) -> Action:
         """Run `action` after `delay` seconds. Returns a function that calls it off."""
@@ -187,9 +188,7 @@ class EventLoop:
 
     def _on_wakeup(self) -> None:
         self._wakeup_fd.read(8)
-        for _ in range(len(self._soon)):
-            if self._soon:
-                self._soon.popleft()()
+        self.run_soon_actions()
 
     def start_background(self) -> None:
         self._thread = threading.Thread(

@@ -1,9 +1,8 @@
 """A channel that goes on to the next route if the first one never opens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from xrl.remote.system.memory import Bytes, private_copy
 from xrl.remote.transport.channel import Channel
 
 
@@ -15,7 +14,6 @@ class FallbackChannel(Channel):
     def __init__(self, first: Channel, dial_others: Callable[[], Channel]) -> None:
         super().__init__()
         self._dial_others: Callable[[], Channel] | None = dial_others
-        self._held: list[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = []
         self._use(first)
 
     def _use(self, channel: Channel) -> None:
@@ -26,9 +24,8 @@ class FallbackChannel(Channel):
             self._on_open()
 
     def _on_open(self) -> None:
-        self.opened, self._dial_others, held, self._held = True, None, self._held, []
-        for message in held:
-            self._inner.send(*message)
+        self.opened, self._dial_others = True, None
+        self._flush()
         self.on_open()
 
     def _on_break(self, reason: str) -> None:
@@ -41,18 +38,10 @@ class FallbackChannel(Channel):
         except OSError as error:
             self.fail(f"{reason}; {error}")
 
-    def send(
-        self,
-        kind: int,
-        number: int = 0,
-        body: Bytes = b"",
-        buffers: Sequence[Bytes] = (),
-        blobs: Sequence[Any] = (),
-    ) -> None:
+    def _try_send(self, *message: Any, **named: Any) -> bool:
         if self.opened:
-            self._inner.send(kind, number, body, buffers, blobs)
-        else:
-            self._held.append((kind, number, body, [*map(private_copy, buffers)], blobs))
+            self._inner.send(*message, **named)
+        return self.opened
 
     def drain(self) -> None:
         self._inner.drain()

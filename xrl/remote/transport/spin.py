@@ -45,7 +45,7 @@ class Poller:
         #: The longest time to poll for, in seconds.
         self.spin_time = spin_time
         # Polling in vain takes a core from the peer, so a long wait outweighs several short ones.
-        self._miss_score = self._waits = 0
+        self._misses = self._waits = 0
         self._quick_yields = 0
         self._paused_until = 0.0
         self._pause = 0.0
@@ -61,15 +61,13 @@ class Poller:
         start = monotonic()
         # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
         self._waits += 1
-        if self._miss_score < _MISS_LIMIT or not self._waits % _RETRY:
+        if self._misses < _MISS_LIMIT or not self._waits % _RETRY:
             events = self.poll_briefly(until)
         polled, events = bool(events), events or self.block(until)
         if monotonic() - start >= self.spin_time:
-            self._miss_score = min(self._miss_score + _MISS_PENALTY, 2 * _MISS_LIMIT)
-        elif self._miss_score:
-            self._miss_score = (
-                min(self._miss_score, _MISS_LIMIT) if polled else self._miss_score
-            ) - 1
+            self._misses = min(self._misses + _MISS_PENALTY, 2 * _MISS_LIMIT)
+        elif self._misses:
+            self._misses = (min(self._misses, _MISS_LIMIT) if polled else self._misses) - 1
         return events
 
     def poll_briefly(self, until: float = inf) -> Events:

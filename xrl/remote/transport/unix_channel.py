@@ -6,12 +6,11 @@ import socket
 import struct
 import weakref
 from array import array
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.system import memory, shortage
+from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import segments
 from xrl.remote.transport.channel import BYE, SMALL_MESSAGE, WAKE, Channel
@@ -46,8 +45,8 @@ def close_on_fork(sock: socket.socket) -> socket.socket:
     return sock
 
 
-def packet_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+def _packet_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
 
 
 def socket_pair() -> tuple[socket.socket, Descriptor]:
@@ -77,29 +76,11 @@ class UnixChannel(Channel):
         close_on_fork(sock)
         self._loop, self._sock, self._fd = loop, sock, sock.fileno()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
-        self._outbox: deque[tuple[int, int, Bytes, Sequence[Bytes], Sequence[Any]]] = deque()
         self._awaits_room = self._trimming = False
         self._single_reads = 0
         loop.watch(self._fd, self._on_ready)
 
-    def send(
-        self,
-        kind: int,
-        number: int = 0,
-        body: Bytes = b"",
-        buffers: Sequence[Bytes] = (),
-        blobs: Sequence[Any] = (),
-    ) -> None:
-        if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
-            try:
-                copies = [memory.private_copy(buffer) for buffer in buffers]
-                self._outbox.append((kind, number, body, copies, blobs))
-            except (OSError, MemoryError) as error:
-                self._stop_sending(error)
-
-    def _try_send(
-        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Sequence[Any]
-    ) -> bool:
+    def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
         try:
             if buffers or len(body) > SMALL_MESSAGE:
                 return self._send_large(kind, number, [body, *buffers], blobs)
@@ -139,10 +120,9 @@ class UnixChannel(Channel):
             return False  # the message that took the last segment asked for a nudge
         slot, new = self._outgoing.write(parts)
         flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_WAKE * self._outgoing.full()
+        header = _HEADER.pack(kind, flags, slot, number)
         try:
-            self._send_with(
-                _HEADER.pack(kind, flags, slot, number), [*blobs, new] if new else blobs
-            )
+            self._send_with(header, [*blobs, new] if new else blobs)
         except OSError:
             self._outgoing.not_sent(slot)
             raise
@@ -162,10 +142,8 @@ class UnixChannel(Channel):
             self._loop.watch_writable(self._fd, wanted)
 
     def _flush(self) -> None:
-        outbox = self._outbox
-        while outbox and self._try_send(*outbox[0]):
-            outbox.popleft()
-        if not outbox and not self.closed:
+        super()._flush()
+        if not self._outbox and not self.closed:
             self._await_room(False)
 
     def _on_ready(self) -> None:
@@ -215,7 +193,7 @@ class UnixChannel(Channel):
                 body, *buffers = self._incoming.read(slot, new)
                 if flags & _WANTS_WAKE:
                     with suppress(OSError):  # if the socket is full, its contents nudge the peer
-                        self._sock.send(_HEADER.pack(WAKE, 0, 0, 0), _NO_SIGPIPE)
+                        self._sock.send(packet(WAKE, b""), _NO_SIGPIPE)
                 self.on_message(kind, number, body, buffers, files[:-1] if new else files)
             elif kind != WAKE:
                 self.on_message(kind, number, data[_HEADER.size :], (), files)
@@ -228,19 +206,17 @@ class UnixChannel(Channel):
         if self._bye_reason:
             _send_bye(self._sock, self._bye_reason)
         self._sock.close()
-        self._outbox.clear()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
 
 
 def _send_bye(sock: socket.socket, reason: bytes) -> None:
     with suppress(OSError):
-        sock.send(_HEADER.pack(BYE, 0, 0, 0) + reason, _NO_SIGPIPE)
+        sock.send(packet(BYE, reason), _NO_SIGPIPE)
 
 
 def connect(loop: EventLoop, path: str) -> UnixChannel | None:
     """A channel to `path`, or None if nothing on this host listens there for us."""
-    sock = packet_socket()
-    sock.setblocking(False)
+    sock = _packet_socket()
     if sock.connect_ex(path):
         sock.close()
         return None
@@ -249,11 +225,9 @@ def connect(loop: EventLoop, path: str) -> UnixChannel | None:
 
 def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> None:
     """Accept channels at `path` for the rest of this process's life."""
-    sock = packet_socket()
+    sock = close_on_fork(_packet_socket())
     sock.bind(path)
     sock.listen(socket.SOMAXCONN)
-    sock.setblocking(False)
-    close_on_fork(sock)
 
     # Without a descriptor to accept it with, a caller could not be told, and would wait for ever.
     spare = [os.open(os.devnull, os.O_RDONLY)]

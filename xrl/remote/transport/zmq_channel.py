@@ -77,20 +77,16 @@ class _ZmqChannel(Channel):
         super().__init__()
         self._sock, self._envelope = sock, envelope
 
-    def send(
-        self,
-        kind: int,
-        number: int = 0,
-        body: Bytes = b"",
-        buffers: Sequence[Bytes] = (),
-        blobs: Sequence[Any] = (),
-    ) -> None:
+    def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
         if not self.closed:
+            if not self.opened:
+                self._redial_if_stalled()
             keys = [blob.key for blob in blobs] if blobs else ()
-            self._put(encode(kind, number, body, buffers, keys))
+            self._sock.send(self._envelope + encode(kind, number, body, buffers, keys))
+        return True
 
-    def _put(self, frames: list[Bytes]) -> None:
-        self._sock.send(self._envelope + frames)
+    def _redial_if_stalled(self) -> None:
+        """Only a `DialedChannel` can be unopened."""
 
     def drain(self) -> None:
         self._sock.drain()
@@ -134,14 +130,11 @@ class DialedChannel(_ZmqChannel):
         if self._resendable is not None:
             self._resendable.append(frames)
 
-    def _put(self, frames: list[Bytes]) -> None:
-        if (resendable := self._resendable) is not None:
-            self._resendable = None
-            if monotonic() - self._dialed_at > _REDIAL_AFTER and not self._sock.has_events():
-                self._dial_again(resendable)
-        self._sock.send(frames)
-
-    def _dial_again(self, resendable: list[list[Bytes]]) -> None:
+    def _redial_if_stalled(self) -> None:
+        resendable, self._resendable = self._resendable, None
+        is_late = monotonic() - self._dialed_at > _REDIAL_AFTER
+        if resendable is None or not is_late or self._sock.has_events():
+            return
         try:
             fresh = self._dial()
         except OSError:
@@ -169,26 +162,18 @@ class DialedChannel(_ZmqChannel):
 
 
 class _AcceptedChannel(_ZmqChannel):
-    def __init__(
-        self,
-        sock: zmq_socket.Socket,
-        peer: bytes,
-        peers: "dict[bytes, _AcceptedChannel]",
-        fd: int,
-        network: ListenSettings,
-    ) -> None:
-        super().__init__(sock, [peer])
-        self._peers, self._fd, self._network = peers, fd, network
-        peers[peer] = self
+    def __init__(self, listener: "Listener", peer: bytes, fd: int) -> None:
+        super().__init__(listener._sock, [peer])
+        self._listener, self._fd = listener, fd
 
     def probe(self) -> None:
         # A ROUTER tells of a closed connection only when it is sent to.
         is_open = self._sock.send(self._envelope + encode(WAKE, 0, b"", (), ()))
-        if not is_open or tcp.unanswered_for(self._fd) > self._network.liveness / 2:
+        if not is_open or tcp.unanswered_for(self._fd) > self._listener._network.liveness / 2:
             self.fail("the connection was lost")
 
     def _release(self) -> None:
-        del self._peers[self._envelope[0]]
+        del self._listener._peers[self._envelope[0]]
         self._sock.send(self._envelope + encode(BYE, 0, self._bye_reason, (), ()))
 
 
@@ -219,9 +204,8 @@ class Listener:
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()
-            channel = _AcceptedChannel(
-                self._sock, peer, self._peers, frames[1].obj.get(zmq.SRCFD), self._network
-            )
+            fd = frames[1].obj.get(zmq.SRCFD)
+            channel = self._peers[peer] = _AcceptedChannel(self, peer, fd)
             self._accept(channel)
         channel.deliver(frames[1:])
 

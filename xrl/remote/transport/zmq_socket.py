@@ -17,13 +17,16 @@ from xrl.remote.transport.event_loop import EventLoop
 
 # Plain integers: arithmetic on pyzmq's enums would cost more than the send.
 _EVENTS, _POLLIN, _NOW, _MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)
-_HANDSHAKE_FAILED = int(
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-)
 
 OPENED, REJECTED, REFUSED, LOST = "opened", "rejected", "refused", "lost"
+_CONNECTION_EVENTS = {
+    zmq.EVENT_HANDSHAKE_SUCCEEDED: OPENED,
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: REJECTED,
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: REJECTED,
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH: REJECTED,
+    zmq.EVENT_CLOSED: REFUSED,
+    zmq.EVENT_DISCONNECTED: LOST,
+}
 
 
 @functools.cache
@@ -99,16 +102,11 @@ class Socket:
         """Connect, and report OPENED, REJECTED (no handshake), REFUSED (no TCP) and LOST."""
 
         def translate(frames: list[Any]) -> None:
-            (event,) = struct.unpack_from("=H", frames[0])
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            event = _CONNECTION_EVENTS.get(struct.unpack_from("=H", frames[0])[0])
+            if event == OPENED:
                 self._schedule_drain()  # a send alone may not notice the new connection, and drop
-                on_event(OPENED)
-            elif event & _HANDSHAKE_FAILED:
-                on_event(REJECTED)
-            elif event == zmq.EVENT_CLOSED:
-                on_event(REFUSED)
-            elif event == zmq.EVENT_DISCONNECTED:
-                on_event(LOST)
+            if event is not None:
+                on_event(event)
 
         if endpoint.startswith("tcp:"):
             self._raw.curve_serverkey = _server_keys(token)[0]
