@@ -60,7 +60,7 @@ def slurm(
         folder: For job scripts and logs. The nodes must see it. By default $XRL_HOME/launch.
         python: The interpreter on the nodes. By default this one's path.
     """
-    check("options", options, (Mapping, NONE), lambda _: True, "a dict of sbatch options")
+    check("options", options, (Mapping, NONE), None, "a dict of sbatch options")
     named = {"partition": partition, "time": time, "mem": mem, "account": account}
     named["gpus-per-node"] = _checks.integer("gpus", gpus, 0) or None
     job = {**{name: value for name, value in named.items() if value is not None}, **(options or {})}
@@ -126,7 +126,7 @@ def ray(
         python: The interpreter on the nodes. By default the one that Ray runs there.
     """
     check("address", address, (str, NONE), lambda text: text not in ("", "local"), "Ray's address")
-    check("options", options, (Mapping, NONE), lambda _: True, "a dict of a Ray actor's options")
+    check("options", options, (Mapping, NONE), None, "a dict of a Ray actor's options")
     size = _checks.integer("cpus", cpus, 1), _checks.integer("gpus", gpus, 0)
     interpreter = "" if python is None else checks.interpreter(python)
     return Cluster(Ray(address, *size, dict(options or {}), interpreter), workers, shared)

@@ -1,18 +1,14 @@
 """Turns what `make_vec` was given into functions that build an env in another process."""
 
-import dataclasses
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import (
-    EnvSpec,
-    find_highest_version,
-    load_env_creator,
-    parse_env_id,
-)
+from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+
+from xrl.remote.program.gym_ids import load_from_script
 
 EnvFactory = Callable[[], gym.Env[Any, Any]]
 
@@ -30,11 +26,8 @@ def make_factories(env: Any, count: int | None, kwargs: Mapping[str, Any]) -> li
 
 def _factory(env: Any, kwargs: Mapping[str, Any]) -> EnvFactory:
     if isinstance(env, (str, EnvSpec)):
-        return partial(
-            gym.make,
-            _with_picklable_entry_point(find_spec(env) if isinstance(env, str) else env),
-            **kwargs,
-        )
+        spec = find_spec(env) if isinstance(env, str) else env
+        return partial(gym.make, load_from_script(spec, "entry_point"), **kwargs)
     if isinstance(env, gym.Env) or not callable(env):
         raise TypeError(
             f"make_vec takes an env id, a function that makes an env, or a list of them, "
@@ -56,14 +49,6 @@ def find_spec(env_id: str) -> EnvSpec:
         raise type(error)(
             f"There is no env {env_id!r}. {error} If a package registers it, import that first."
         ) from None
-
-
-def _with_picklable_entry_point(spec: EnvSpec) -> EnvSpec:
-    """An actor has no `__main__` to import from, but a class from there can travel by value."""
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
-    return spec
 
 
 def build_env(factory: EnvFactory, wrappers: Sequence[Any]) -> Any:

@@ -11,18 +11,8 @@ from msgspec import Struct
 
 from xrl.remote import job_context
 from xrl.remote.exceptions import RemoteSerializeError
-from xrl.remote.protocol import job_stats
-from xrl.remote.protocol.call_messages import (
-    BARRIER,
-    CALL,
-    CREATE,
-    ERROR,
-    GET,
-    METHOD,
-    RESULT,
-    SAVE,
-    Reply,
-)
+from xrl.remote.protocol import call_messages, job_stats
+from xrl.remote.protocol.call_messages import BARRIER, CALL, CREATE, ERROR, GET, RESULT, SAVE, Reply
 from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 from xrl.remote.serialize import codec, error_report, missing, pickle_diagnosis
 from xrl.remote.system import memory
@@ -35,6 +25,8 @@ os.register_at_fork(after_in_child=lambda: globals().update(page=job_stats.priva
 #: What the statistics call the calls that are not to a method.
 _NAMES = {CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)", SAVE: "(checkpoint)"}
 _IS_METHOD = object()
+_OnShadow = Callable[[set[str]], None]
+_Fetch = Callable[[Any], Descriptor]
 
 
 def progress(step: int | None, timeout: float | None = None) -> None:
@@ -77,9 +69,7 @@ class ActorHost:
     A call has three stages: `decode`, `invoke` and `encode`. `handle` runs them in turn.
     """
 
-    def __init__(
-        self, hostname: str, on_shadow: Callable[[], None], fetch: Callable[[Any], Descriptor]
-    ) -> None:
+    def __init__(self, hostname: str, on_shadow: _OnShadow, fetch: _Fetch) -> None:
         self.instance: Any = None
         #: Methods that an instance attribute of the same name has hidden.
         self.shadowed: set[str] = set()
@@ -99,7 +89,7 @@ class ActorHost:
         if fields and not fields.keys().isdisjoint(self._unshadowed):
             self.shadowed |= self._unshadowed & fields.keys()
             self._unshadowed -= self.shadowed
-            self._on_shadow()
+            self._on_shadow(self.shadowed)
         return reply
 
     def run(self, call: Call) -> Reply:
@@ -127,13 +117,11 @@ class ActorHost:
             if ref_positions:
                 self._fill_in_refs(call, ref_positions)
         except Exception as error:
-            raise pickle_diagnosis.undecodable(error, "The actor", self._hostname) from error
+            raise pickle_diagnosis.undecodable(error, f"The actor on {self._hostname}") from error
 
-    def _fill_in_refs(self, call: Call, ref_positions: Sequence[int | str]) -> None:
+    def _fill_in_refs(self, call: Call, positions: Sequence[int | str]) -> None:
         """Put each shared value where its `Ref` stood: at an index, or under a keyword."""
-        for position, blob in zip(
-            ref_positions, call.blobs, strict=False
-        ):  # a snapshot may come last
+        for position, blob in zip(positions, call.blobs, strict=False):  # a snapshot may come last
             body, *buffers = memory.open_blob(self._fetch(blob))
             arguments: Any = call.args if isinstance(position, int) else call.kwargs
             arguments[position] = codec.loads(body, buffers)
@@ -157,7 +145,7 @@ class ActorHost:
     def encode(self, call: Call, value: Any) -> Reply:
         page[PROGRESS] = -1
         if value is _IS_METHOD:
-            return Reply(METHOD)
+            return Reply(call_messages.METHOD)
         try:
             return Reply(RESULT, *codec.dumps(value))
         except Exception as error:
@@ -179,11 +167,7 @@ def error_reply(error: BaseException) -> Reply:
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
     reached, page[PROGRESS] = job_stats.progress_on(page), -1
-    found = (
-        missing.find(error, job.context.host, job.root, job.context.incarnation > 0)
-        if job
-        else None
-    )
+    found = missing.find(error, job.context.host, job.root, job.is_restarted) if job else None
     return Reply(ERROR, error_report.pack(error, reached, found))
 
 

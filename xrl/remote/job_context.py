@@ -33,9 +33,9 @@ class JobInfo:
 
     def __init__(self, loop: "EventLoop", setup: "Setup") -> None:
         self.loop, self.setup, self.spec = loop, setup, setup.assignment.spec
-        self.context = Context(
-            self.spec.name, setup.hostname, self.spec.index, setup.assignment.incarnation
-        )
+        incarnation = setup.assignment.incarnation
+        self.context = Context(self.spec.name, setup.hostname, self.spec.index, incarnation)
+        self.is_restarted = incarnation > 0
 
     def session_info(self) -> SessionInfo:
         """For the actors that this actor, or a child process of it, creates."""

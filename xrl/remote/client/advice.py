@@ -9,27 +9,22 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from xrl.remote.client.ignore_rules import compiled_part
 from xrl.remote.program.modules import is_installed, location_of
-from xrl.remote.serialize.error_report import ErrorReport
 from xrl.remote.serialize.missing import Missing
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
 
 
-def complete(report: ErrorReport) -> ErrorReport:
-    advice = _advise(report.missing) if report.missing else ""
-    return report._replace(
-        trace=_FRAME_WITHOUT_SOURCE.sub(_with_source, report.trace),
-        advice="" if advice in report.summary else advice,  # it came through another actor
-    )
+def add_source_lines(trace: str) -> str:
+    """Fill in the lines of a notebook's cell that ran after the actor had been created."""
+    return _FRAME_WITHOUT_SOURCE.sub(_with_source, trace)
 
 
 def _with_source(frame: re.Match[str]) -> str:
-    """For a notebook's cell that ran after the actor had been created."""
     line = linecache.getline(frame[1], int(frame[2])) if frame[1] in linecache.cache else ""
     return f"{frame[0]}\n    {line.strip()}".rstrip()
 
 
-def _advise(missing: Missing) -> str:
+def for_missing(missing: Missing) -> str:
     if missing.module:
         return _for_module(missing)
     if missing.needs_setup:
@@ -37,8 +32,7 @@ def _advise(missing: Missing) -> str:
             "An actor has none of the flags or resolvers that this program has set up. Do that "
             "again in a function, and call xrl.connect(setup=function) before you create the actor."
         )
-    if missing.variable in os.environ:
-        name = missing.variable
+    if (name := missing.variable) in os.environ:
         return (
             f"This program has that variable. Call xrl.connect(env_vars={{{name!r}: "
             f"os.environ[{name!r}]}}) before you create the actor."

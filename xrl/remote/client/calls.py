@@ -153,15 +153,13 @@ class Calls:
         if (size := sum(_size(call.request) for call in self.unsent)) >= _LONG_BACKLOG:
             from xrl.remote.system.resources import Memory
 
-            remedy = "Wait for earlier results, as with xrl.wait, before you submit more."
+            hint = "Wait for earlier results, as with xrl.wait, before you submit more."
             if size > (host := Memory()).total - host.used():
                 raise ResourceError(
                     f"{format_size(size)} of calls to {self.label} wait in this process, which is "
-                    f"more memory than is left. {remedy}"
+                    f"more memory than is left. {hint}"
                 )
-            self._link.warn(
-                f"Calls to {self.label} are piling up in this process's memory. {remedy}"
-            )
+            self._link.warn(f"Calls to {self.label} are piling up in this process's memory. {hint}")
         self._uncounted = 0
 
     def flush(self) -> None:

@@ -21,13 +21,6 @@ class ClassInfo(msgspec.Struct, array_like=True):
     maybe_shadowed: list[str]
     has_iter: bool
 
-    def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
-
-    @staticmethod
-    def decode(data: bytes) -> "ClassInfo":
-        return msgspec.msgpack.decode(data, type=ClassInfo)
-
 
 def describe(cls: type, wait: bool) -> ClassInfo:
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
@@ -44,10 +37,8 @@ def describe(cls: type, wait: bool) -> ClassInfo:
                 unsupported[name] = "an `async def` method"
             elif inspect.isgeneratorfunction(function):
                 unsupported[name] = "a generator"
-    maybe_shadowed = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
-    return ClassInfo(
-        cls.__name__, wait, methods, unsupported, maybe_shadowed, "__iter__" in members
-    )
+    assigned = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
+    return ClassInfo(cls.__name__, wait, methods, unsupported, assigned, "__iter__" in members)
 
 
 def parameters(member: Any) -> list[str]:

@@ -6,7 +6,7 @@ import pickle
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote import auth, job_context, settings
@@ -18,7 +18,7 @@ from xrl.remote.client.project import Project, find_declared, find_package
 from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.master_connection import MasterConnection
-from xrl.remote.program import capture
+from xrl.remote.program.state import capture, script_source, with_original_paths
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import status_rows, worker_messages
 from xrl.remote.protocol.call_messages import Request
@@ -55,7 +55,7 @@ class Client:
         self._job, self.cluster = job_context.job, cluster
         self.hosted_actor = self._job.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
-        self._script = capture.script_source()
+        self._script = script_source()
         self.reconfigure(info.files, info.modules, None)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
@@ -71,25 +71,17 @@ class Client:
         self._warned: set[str] = set()
         self._has_borrowed = False
         self._outage_checks: int | None = None
-        self._versions: dict[str, str] | None = None
+        self._library_versions = cache(settings.library_versions)
         if cluster is not None:
             cluster.await_ready()
         with shortage.explained("This process cannot connect, because it"):
             shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
         self.loop = self._job.loop if self._job else EventLoop(_SPIN_TIME)
-        self._connect()
-
-    def _connect(self) -> None:
-        master = None
+        master, token = None, self.session_info.token
         try:
             with self.loop.changing():
                 self.master = master = MasterConnection(
-                    self.loop,
-                    self.address,
-                    self.session_info.token,
-                    self.id,
-                    self._join,
-                    self._from_master,
+                    self.loop, self.address, token, self.id, self._join, self._from_master
                 )
                 master.on_change = self._on_master_change
             if self._job is None:  # a job carries on without a master, like any connected client
@@ -104,14 +96,6 @@ class Client:
                 self.loop.close()
                 zmq_socket.flush_context()
             raise
-
-    @property
-    def liveness(self) -> float:
-        return self.master.liveness
-
-    @property
-    def env_vars(self) -> dict[str, str]:
-        return dict(self.session_info.env_vars)
 
     def reconfigure(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
         """Take up what a repeated `connect` asks for."""
@@ -142,10 +126,10 @@ class Client:
         )
         alive = [link for link in self._links.values() if link.ending is None]
         claims = [link.claim() for link in alive if isinstance(link, OwnerLink)]
-        watched = [link.id for link in alive if not isinstance(link, OwnerLink)]
+        borrowed = [link for link in alive if not isinstance(link, OwnerLink)]
+        watched = [link.id for link in borrowed]
         ending = [link.ending for link in self._links.values() if link.ending]
-        borrowed = {actor: self._links[actor].view.incarnation for actor in watched}
-        seen = {actor: incarnation for actor, incarnation in borrowed.items() if incarnation}
+        seen = {link.id: link.view.incarnation for link in borrowed if link.view.incarnation}
         for message in (m.Join(info, claims, watched, ending, seen), *self._queries.values()):
             self.master.send(message)
 
@@ -169,13 +153,12 @@ class Client:
             self._outage_checks = None
             return
         self._outage_checks += 1
-        self.loop.later(self.liveness / 20, self._check_outage)
+        self.loop.later(self.master.liveness / 20, self._check_outage)
         if self._outage_checks > 6:
+            lost = m.Death("was lost with its worker, which died or froze", Cause.WORKER_LOST)
             for link in list(self._links.values()):
                 if is_private(self.address):
-                    link.finish(
-                        m.Death("was lost with its worker, which died or froze", Cause.WORKER_LOST)
-                    )
+                    link.finish(lost)
                 link.on_master_lost(self._describe_outage())
 
     def _describe_outage(self) -> str:
@@ -213,15 +196,12 @@ class Client:
     def add_program(self, request: Request) -> Request:
         """Extend a constructor's request with the state of this program, and its files."""
         blobs, job = request.blobs, self._job
-        state = capture.capture(self._script, self.session_info.setup, is_private(self.address))
+        state = capture(self._script, self.session_info.setup, is_private(self.address))
         if self.project is not None:
             state, files = self.project.ship(state)
             blobs = [*blobs, files]
         elif job and job.program and job.snapshot:
-            state, blobs = (
-                capture.with_original_paths(state, job.program, job.root),
-                [*blobs, job.snapshot],
-            )
+            state, blobs = with_original_paths(state, job.program, job.root), [*blobs, job.snapshot]
         elif job and job.program and job.program.environ and state.environ:
             for name in job.spec.env_vars:  # these are for this actor alone
                 state.environ.pop(name, None)
@@ -267,7 +247,7 @@ class Client:
     def dial(self, name: str, addresses: list[str]) -> Channel:
         descriptors.make_room()
         # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
-        liveness = max(self.liveness - 1, 2)
+        liveness = max(self.master.liveness - 1, 2)
         dialer = routes.Dialer(self.loop, self.master.ip, self.session_info.token, liveness)
         return routes.dial(dialer, name, addresses)
 
@@ -282,22 +262,22 @@ class Client:
                 return None
             introduction = worker_messages.encode(worker_messages.Introduce(self.id, self.session))
             channel.send_idempotent(worker_messages.KIND, 0, introduction)
-            redial = partial(self.loop.later, self.liveness / 10, partial(self._redial, worker))
+            delay = self.master.liveness / 10
+            redial = partial(self.loop.later, delay, partial(self._redial, worker))
             self._workers[worker.id] = WorkerLink(self.loop, channel, worker, self.printing, redial)
         return self._workers[worker.id]
 
     def _redial(self, worker: m.WorkerAddress) -> None:
         """Without this channel a worker holds our actors' output back, and takes us for gone."""
-        for link in self._links.values():
-            if isinstance(link, OwnerLink) and not link.is_finished and link.is_on(worker):
-                self.worker_link(worker)
-                return
+        owned = (link for link in self._links.values() if isinstance(link, OwnerLink))
+        if any(not link.is_finished and link.is_on(worker) for link in owned):
+            self.worker_link(worker)
 
     def _compare_libraries(self, worker: m.WorkerAddress) -> None:
         if not worker.libraries or self._job is not None:
             return
-        ours = self._versions = self._versions or settings.library_versions()
-        in_use = {name: version for name, version in ours.items() if name in sys.modules}
+        ours = self._library_versions().items()
+        in_use = {name: version for name, version in ours if name in sys.modules}
         if differences := settings.library_differences(in_use, worker.libraries):
             self.warn(f"Libraries differ on {worker.name}: {differences}.")
 
@@ -310,29 +290,29 @@ class Client:
     # Ending.
 
     def close(self) -> None:
-        loop, cause = self.loop, "ended with its owner, which disconnected"
         try:
-            self._collect_last_output(cause)
+            self._end_owned_actors()
         finally:
-            with loop.changing():
+            with self.loop.changing():
                 for link in list(self._links.values()):
                     link.finish(m.Death("is out of reach after xrl.disconnect()", Cause.ENDED))
                 for worker in self._workers.values():
                     worker.channel.close()
                 self.master.send(m.Goodbye("disconnected"))
                 self.master.close()
-            loop.close()
+            self.loop.close()
             zmq_socket.flush_context()
             if self.cluster is not None:
-                self.cluster.stop(timeout=1)
+                self.cluster.stop()
             self.printing.finish(0.5)
             self.callbacks.finish(0.5)
 
-    def _collect_last_output(self, cause: str) -> None:
+    def _end_owned_actors(self) -> None:
+        """End them, and wait briefly for their last output."""
         with self.loop.changing():
             owned = [link for link in self._links.values() if isinstance(link, OwnerLink)]
             for link in owned:
-                link.end(cause, _EXIT_GRACE)
+                link.end("ended with its owner, which disconnected", _EXIT_GRACE)
 
         def all_ended() -> bool:
             while owned and owned[-1].id not in self._links:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from xrl.remote import job_context, settings
 from xrl.remote.client import class_info, waiting
 from xrl.remote.client.handle import handle_class
@@ -24,12 +26,16 @@ def start(
     kwargs: dict[str, Any],
     wait: bool,
 ) -> list[Any]:
-    if job_context.job is not None:
-        _refuse_during_import(cls)
+    if job_context.job is not None and (frame := importing_frame()):
+        raise RuntimeError(
+            f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
+            "actor while it is imported. Each new actor would import it and create another. "
+            'Move that line into a function, or under `if __name__ == "__main__":`.'
+        )
     if options.checkpoint_every and not options.max_restarts:
         raise ValueError("checkpoint_every saves a state for restarts, so set max_restarts too.")
     described = class_info.describe(cls, options.wait)
-    encoded = described.encode()
+    encoded = msgspec.msgpack.encode(described)
     parameters = class_info.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
     own_modules()  # first, since it decides which modules travel by value
@@ -45,7 +51,7 @@ def start(
         for index, actor in enumerate(ids):
             spec = ActorSpec(
                 id=actor,
-                session=client.session,
+                session=client.session_info.session,
                 owner=client.id,
                 class_name=cls.__name__,
                 demand=demand,
@@ -57,7 +63,7 @@ def start(
                 env_vars=dict(options.env_vars or {}),
                 preload=heavy_libraries(),
                 interface=encoded if name else b"",
-                program_env_vars=client.env_vars,
+                program_env_vars=dict(client.session_info.env_vars),
             )
             links.append(client.create(spec, request))
         if wait:
@@ -73,12 +79,3 @@ def start(
                 if failure is not None:
                     failure.read = True
         raise
-
-
-def _refuse_during_import(cls: type) -> None:
-    if frame := importing_frame():
-        raise RuntimeError(
-            f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
-            "actor while it is imported. Each new actor would import it and create another. "
-            'Move that line into a function, or under `if __name__ == "__main__":`.'
-        )

@@ -1,5 +1,6 @@
 """`remote_class`: makes a class's constructor start an actor."""
 
+import functools
 import inspect
 import numbers
 import sys
@@ -67,7 +68,7 @@ def _decorate(cls: Any, chosen: Options, caller: FrameType) -> type:
             remote._xrl_wraps = True
     remote._xrl_options = chosen
     remote._xrl_new = vars(remote).get("__new__")
-    remote.__new__ = staticmethod(_Constructor(remote))
+    remote.__new__ = staticmethod(functools.partial(_construct, remote))
     remote._original, remote.__signature__ = _Original(), _Signature()
     if not hasattr(remote, "remote"):
         remote.remote = _NotRay()
@@ -100,17 +101,12 @@ def _skip_init_subclass() -> type:
     return SkipInitSubclass
 
 
-class _Constructor:
-    """The `__new__` of a remote class. Its plain subclasses pass through."""
-
-    def __init__(self, remote: Any) -> None:
-        self._remote = remote
-
-    def __call__(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if cls._xrl_options is not None:
-            return Factory(cls, cls._xrl_options)(*args, **kwargs)
-        new = self._remote._xrl_new or super(self._remote, cls).__new__
-        return new(cls) if new is object.__new__ else new(cls, *args, **kwargs)
+def _construct(remote: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The `__new__` of the class `remote`. Its plain subclasses are built as usual."""
+    if cls._xrl_options is not None:
+        return Factory(cls, cls._xrl_options)(*args, **kwargs)
+    new = remote._xrl_new or super(remote, cls).__new__
+    return new(cls) if new is object.__new__ else new(cls, *args, **kwargs)
 
 
 class _Original:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 from xrl.remote.client import advice
 from xrl.remote.client.output import log
@@ -33,8 +34,8 @@ class Failure:
 
     progress: int | None = None
 
-    def __init__(self, kind: type[Exception], message: str, expected: bool = False) -> None:
-        self.kind, self.message, self.read = kind, message, expected
+    def __init__(self, kind: Callable[[str], Exception], message: str, quiet: bool = False) -> None:
+        self.kind, self.message, self.read = kind, message, quiet
         self._pid = os.getpid()
 
     def error(self) -> BaseException:
@@ -58,12 +59,16 @@ class RaisedInActor(Failure):
     """An exception from the actor's own code."""
 
     def __init__(self, body: Bytes, where: str) -> None:
-        self._report, self._where = advice.complete(error_report.read(body)), where
-        super().__init__(Exception, self._report.message(where))
-
-    def error(self) -> BaseException:
-        self.read = True
-        return error_report.rebuild(self._report, self._where)
+        report = error_report.read(body)
+        report = report._replace(trace=advice.add_source_lines(report.trace))
+        message = f"{report.summary}\nRaised by {where}."
+        # The summary has the advice already if the error came through another actor.
+        if report.missing and (hint := advice.for_missing(report.missing)) not in report.summary:
+            message += f" {hint}"
+        if report.trace:
+            message += f"\n\nIn the actor:\n{report.trace}"
+        super().__init__(partial(error_report.rebuild, report), message)
+        self.progress = report.progress
 
 
 def explain_death(
@@ -86,8 +91,8 @@ def explain_death(
     lines += [f"    {line}" for line in death.output.splitlines()]
     lines += [f"Full log: {death.log}" if death.log else "", more and f"{more}."]
     lines += [_advice(death, restarted)]
-    expected = death.cause in (Cause.ENDED, Cause.WORKER_STOPPED)
-    failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), expected)
+    quiet = death.cause in (Cause.ENDED, Cause.WORKER_STOPPED)
+    failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), quiet)
     failure.progress = death.progress
     return failure
 

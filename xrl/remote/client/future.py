@@ -65,13 +65,11 @@ class Future(Generic[T]):
         elif kind == METHOD:
             self._value: Any = IS_METHOD
         elif kind == CANCELLED:
-            self._failure = Failure(
-                CallCancelledError, f"{self._describe()} was cancelled.", expected=True
-            )
+            message = f"{self._describe()} was cancelled."
+            self._failure = Failure(CallCancelledError, message, quiet=True)
         elif self._failure is None:
-            self._failure = RaisedInActor(
-                body, f"{self._name} of {self._source.label}{host and f' on {host}'}"
-            )
+            where = f"{self._name} of {self._source.label}{host and f' on {host}'}"
+            self._failure = RaisedInActor(body, where)
         self._done, self._keep = True, None
         if self._listeners:
             listeners, self._listeners = self._listeners, None
@@ -112,7 +110,7 @@ class Future(Generic[T]):
             except Exception as error:
                 is_missing = isinstance(error, ModuleNotFoundError)
                 remedy = " Install that here too, or return plain data." if is_missing else ""
-                raise undecodable(error, "The caller", socket.gethostname(), remedy) from error
+                raise undecodable(error, f"The caller on {socket.gethostname()}", remedy) from error
             self._pickled = None
         return self._value  # type: ignore[no-any-return]
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, NoReturn
 
+import msgspec
+
 from xrl.remote.client import session
 from xrl.remote.client.actor_link import ActorLink
 from xrl.remote.client.class_info import FORWARDED, ClassInfo
@@ -31,9 +33,11 @@ class Method:
         return calls.submit(CALL, name, pack(name, args, kwargs, self._parameters), handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._handle._xrl_class.wait:
-            return _call_and_wait(self._handle, CALL, self._name, args, kwargs, self._parameters)
-        return self.future(*args, **kwargs)
+        handle, name = self._handle, self._name
+        if not handle._xrl_class.wait:
+            return self.future(*args, **kwargs)
+        calls = _own_link(handle).calls
+        return calls.call(CALL, name, pack(name, args, kwargs, self._parameters), handle)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise AttributeError(
@@ -57,23 +61,14 @@ class _Unsupported(Method):
     __call__ = future
 
 
-def _call_and_wait(
-    handle: "Handle",
-    kind: int,
-    name: str,
-    args: Sequence[Any] = (),
-    kwargs: dict[str, Any] | None = None,
-    parameters: Sequence[str] = (),
-) -> Any:
-    calls = handle._xrl_link.calls
-    if calls.is_inherited:
-        calls = _own_link(handle).calls
-    return calls.call(kind, name, pack(name, args, kwargs or {}, parameters), handle)
+def _call_and_wait(handle: "Handle", kind: int, name: str, args: Sequence[Any] = ()) -> Any:
+    """For attributes, checkpoints and `handle[key]`, which block even with `wait=False`."""
+    return _own_link(handle).calls.call(kind, name, pack(name, args, {}, ("key", "value")), handle)
 
 
-def _method_property(name: str, class_info: ClassInfo) -> property:
-    kind = _Unsupported if name in class_info.unsupported else Method
-    parameters = class_info.methods[name]
+def _method_property(name: str, info: ClassInfo) -> property:
+    kind = _Unsupported if name in info.unsupported else Method
+    parameters = info.methods[name]
 
     def look_up(handle: Handle) -> Any:
         if name in handle._xrl_link.shadowed:
@@ -84,7 +79,7 @@ def _method_property(name: str, class_info: ClassInfo) -> property:
 
 
 def _blocking(name: str) -> Any:
-    return lambda handle, *args: _call_and_wait(handle, CALL, name, args, None, ("key", "value"))
+    return lambda handle, *args: _call_and_wait(handle, CALL, name, args)
 
 
 class Handle:
@@ -163,18 +158,14 @@ class Handle:
 
 @functools.lru_cache(maxsize=256)
 def handle_class(encoded: bytes) -> type[Handle]:
-    class_info = ClassInfo.decode(encoded)
-    members: dict[str, Any] = {
-        "__slots__": (),
-        "_xrl_class": class_info,
-        "_xrl_encoded": encoded,
-    }
-    for name in class_info.methods.keys() - {"destroy"}:
+    info = msgspec.msgpack.decode(encoded, type=ClassInfo)
+    members: dict[str, Any] = {"__slots__": (), "_xrl_class": info, "_xrl_encoded": encoded}
+    for name in info.methods.keys() - {"destroy"}:
         blocks = name in FORWARDED and name != "__call__"
-        members[name] = _blocking(name) if blocks else _method_property(name, class_info)
-    if class_info.has_iter:
+        members[name] = _blocking(name) if blocks else _method_property(name, info)
+    if info.has_iter:
         members["__iter__"] = None  # or Python would iterate by index, which is something else
-    return type(f"{class_info.class_name}Handle", (Handle,), members)
+    return type(f"{info.class_name}Handle", (Handle,), members)
 
 
 def _borrow(actor: str, name: str | None, encoded: bytes, address: str) -> Handle:

@@ -17,6 +17,7 @@ from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import master_messages
 from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
+from xrl.remote.session_info import SessionInfo
 from xrl.remote.settings import INLINE
 from xrl.remote.system.memory import private_copy
 
@@ -40,16 +41,13 @@ class InlineLink:
         #: Held by the thread whose call the actor is running.
         self.lock = threading.RLock()
         self._context = job_context.Context(spec.name, socket.gethostname(), spec.index, 0)
-        self._host = ActorHost(self._context.host, self._on_shadow, lambda blob: blob)
+        self._host = ActorHost(self._context.host, self.shadowed.update, lambda blob: blob)
         self._running_in: int | None = None
         self._queue: deque[Unsent] = deque()
 
     @property
     def is_self(self) -> bool:
         return self._running_in == threading.get_ident()
-
-    def _on_shadow(self) -> None:
-        self.shadowed |= self._host.shadowed
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
         future: Future[Any] = Future(self, name, handle)
@@ -70,19 +68,17 @@ class InlineLink:
                 self._run(future, Call(None, kind, 0, request.body, request.buffers, request.blobs))
             except KeyboardInterrupt:
                 message = f"{future._describe()} was interrupted."
-                future._fail(Failure(RemoteError, message, expected=True))
+                future._fail(Failure(RemoteError, message, quiet=True))
                 raise
 
     def _run(self, future: Future[Any], call: Call) -> None:
-        self._running_in, outer = (
-            threading.get_ident(),
-            job_context.inline_context.set(self._context),
-        )
+        self._running_in = threading.get_ident()
+        outer = job_context.inline_context.set(self._context)
         try:
             reply = None if self.refusal else self._host.handle(call)
         except SystemExit as error:
             reply = None
-            self._finish(Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT))
+            self.end(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
         finally:
             self._running_in = None
             job_context.inline_context.reset(outer)
@@ -117,13 +113,10 @@ class InlineLink:
     def await_name(self) -> None:
         pass
 
-    def _finish(self, death: Death) -> None:
-        self.refusal = self.refusal or explain_death(self.label, death)
+    def end(self, text: str, cause: Cause = Cause.ENDED) -> None:
+        self.refusal = self.refusal or explain_death(self.label, Death(text, cause))
         self._host.instance = None
         self._alive.pop(self.id, None)
-
-    def end(self, text: str) -> None:
-        self._finish(Death(text, Cause.ENDED))
 
     def close(self) -> None:
         with self.lock:
@@ -140,15 +133,12 @@ class InlineLink:
 class InlineClient:
     """Stands in for `Client` after `connect(inline=True)`."""
 
-    address = session = id = INLINE
+    address = id = INLINE
+    session_info = SessionInfo(INLINE, "", INLINE)
 
     def __init__(self) -> None:
         self.links: dict[str, InlineLink] = {}
-        self.env_vars: dict[str, str] = {}
         self._count = 0
-
-    def reconfigure(self, files: list[str], packages: list[str], cpus: int | None) -> None:
-        pass
 
     def add_program(self, request: Request) -> Request:
         return request
@@ -157,15 +147,10 @@ class InlineClient:
         self._count += 1
         link = InlineLink(self.links, spec, self._count)
         if spec.name is not None and self.look_up(spec.name):
-            raise explain_death(
-                link.label, Death("has a name that is in use", Cause.NAME_IN_USE)
-            ).error()
+            death = Death("has a name that is in use", Cause.NAME_IN_USE)
+            raise explain_death(link.label, death).error()
         self.links[spec.id] = link
-        try:
-            link.created = link.submit(kinds.CREATE, "__init__", request, None)
-        except KeyboardInterrupt:
-            link.end("was interrupted in __init__")
-            raise
+        link.created = link.submit(kinds.CREATE, "__init__", request, None)
         if link.created._failure is not None:
             link.refusal = link.created._failure
             link.end("failed in __init__")
@@ -189,22 +174,11 @@ class InlineClient:
 
     def status(self) -> dict[str, Any]:
         actors = [
-            {
-                "number": link.number,
-                "class": link.spec.class_name,
-                "name": link.name,
-                "state": "running",
-            }
-            for link in list(self.links.values())
+            {"number": x.number, "class": x.spec.class_name, "name": x.name, "state": "running"}
+            for x in list(self.links.values())
         ]
-        nothing: dict[str, Any] = {"workers": [], "clients": [], "recent_deaths": []}
-        return {
-            "address": INLINE,
-            "total_cpus": 1,
-            "total_vacant_cpus": 1,
-            "actors": actors,
-            **nothing,
-        }
+        totals = {"address": INLINE, "total_cpus": 1, "total_vacant_cpus": 1}
+        return {**totals, "actors": actors, "workers": [], "clients": [], "recent_deaths": []}
 
     def close(self) -> None:
         for link in list(self.links.values()):

@@ -15,7 +15,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from xrl._checks import check
+from xrl._checks import NONE, check
 from xrl.remote.client.failure import explain_death
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
@@ -69,7 +69,8 @@ class Lane:
             self._outcome = self._collect(b"")
             return
         if type(self._outcome) is not list:
-            self._discard_late_reply()
+            with suppress(OSError):  # discard the reply that an interrupted `get` left, if any
+                self._sock.recv(SMALL_MESSAGE, socket.MSG_DONTWAIT)
         self._outcome = True
         try:
             self._sock.send(request, _NO_SIGPIPE)
@@ -106,10 +107,6 @@ class Lane:
                 break
         return b""
 
-    def _discard_late_reply(self) -> None:
-        with suppress(OSError):  # there was none
-            self._sock.recv(SMALL_MESSAGE, socket.MSG_DONTWAIT)
-
     def _collect(self, key: bytes) -> Future[Any]:
         link = self._link
         if key and link.view.incarnation > self._incarnation and link.view.death:
@@ -129,8 +126,7 @@ def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | No
     if not isinstance(method, Method):
         raise TypeError(f"xrl.lane takes a method of an actor, not {method!r}.")
     check("size", size, numbers.Integral, lambda n: 0 <= n <= 1 << 36, "a number of bytes")
-    if beside is not None and not isinstance(beside, Lane):
-        raise TypeError(f"beside must be a lane or None, not {beside!r}.")
+    check("beside", beside, (Lane, NONE), None, "a lane or None")
     if beside is not None and len(beside.memory) != size:
         raise ValueError(f"size is {size}, but the lane beside it has {len(beside.memory)} bytes.")
     link = method._handle._xrl_link

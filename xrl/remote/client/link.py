@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Protocol
 
@@ -174,7 +175,7 @@ class Link:
         self.connect()
 
     def _on_unreachable(self, death: Death) -> None:
-        self.calls.fail_awaiting(lambda during: explain_death(self.label, death, during))
+        self.calls.fail_awaiting(partial(explain_death, self.label, death))
 
     # The master's news.
 
@@ -214,9 +215,7 @@ class Link:
             self.calls.close_channel()
         if self.state in (State.CONNECTED, State.AWAITING_CAUSE):
             self._transition(State.DISCONNECTED)
-        self.calls.fail_awaiting(
-            lambda during: explain_death(self.label, death, during, restarted=True)
-        )
+        self.calls.fail_awaiting(partial(explain_death, self.label, death, restarted=True))
 
     def finish(self, why: Death | Failure) -> None:
         """No call will ever run again."""
@@ -239,8 +238,7 @@ class Link:
 
     def on_master_lost(self, reason: str) -> None:
         """Fail the calls that wait for news which cannot come."""
-        unsent = self.calls.unsent
-        if unsent and (self.view.moving or not self.view.routes):
+        if (unsent := self.calls.unsent) and (self.view.moving or not self.view.routes):
             failure = Failure(ClusterConnectionError, f"{self.label} cannot start. {reason}")
             for call in [unsent.popleft() for _ in range(len(unsent))]:
                 call.future._fail(failure)
@@ -275,9 +273,8 @@ class Link:
         if calls.refusal is None and (is_busy or self.view.routes or calls.is_self):
             barrier = calls.submit(kinds.BARRIER, "close", Request(), None)
             with self.loop.changing():
-                calls.refusal = calls.refusal or explain_death(
-                    self.label, Death("was closed", Cause.ENDED)
-                )
+                closed = explain_death(self.label, Death("was closed", Cause.ENDED))
+                calls.refusal = calls.refusal or closed
                 barrier._listen(lambda _: self.end("was closed", CLOSE_GRACE))
             if calls.is_self:
                 return

@@ -52,8 +52,8 @@ def _is_environment(variables: Mapping[Any, Any]) -> bool:
         return False
 
 
-_RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
-    "wait": (bool, lambda value: True, "True or False"),
+_RULES: dict[str, tuple[Any, Callable[[Any], bool] | None, str]] = {
+    "wait": (bool, None, "True or False"),
     "n_cpu": (numbers.Real, _is_amount, "a number of CPUs: 0, or from 0.001 up"),
     "n_gpu": (
         numbers.Real,

@@ -43,42 +43,34 @@ def show_output(label: str, stream: int, data: bytes) -> None:
         target.flush()
 
 
-class _Thread(threading.Thread):
-    """ipykernel 6 patches `Thread.run`, to tie a thread's output to the cell that started it."""
+class SerialExecutor(threading.Thread):
+    """Runs functions in order on a thread, which starts with the first of them.
 
-    def __init__(self, name: str, body: Callable[[], None]) -> None:
-        super().__init__(name=name, daemon=True)
-        self._body = body
-
-    def run(self) -> None:
-        self._body()
-
-
-class SerialExecutor:
-    """Runs functions in order on a thread, which starts with the first of them."""
+    It overrides `run`, which ipykernel 6 patches to tie a thread's output to the starting cell.
+    """
 
     def __init__(self, name: str) -> None:
-        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._thread = _Thread(name, self._run)
+        super().__init__(name=name, daemon=True)
+        self._tasks: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
 
     def post(self, task: Callable[[], object]) -> None:
-        self._queue.put(task)
-        if self._thread.ident is None:
+        self._tasks.put(task)
+        if self.ident is None:
             with suppress(RuntimeError):  # the interpreter is ending; `finish` runs it instead
-                self._thread.start()
+                self.start()
 
-    def _run(self) -> None:
-        while (task := self._queue.get()) is not None:
+    def run(self) -> None:
+        while (task := self._tasks.get()) is not None:
             # A sys.exit would end only this thread, and every later `await` would hang.
             run_logged(task, BaseException)
             del task
 
     def finish(self, timeout: float) -> None:
-        self._queue.put(None)
-        if self._thread.ident is None:
-            self._run()
-        elif self._thread is not threading.current_thread():
-            self._thread.join(timeout)
+        self._tasks.put(None)
+        if self.ident is None:
+            self.run()
+        elif self is not threading.current_thread():
+            self.join(timeout)
 
 
 def run_logged(task: Callable[[], object], caught: type[BaseException] = Exception) -> None:

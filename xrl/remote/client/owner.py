@@ -10,16 +10,9 @@ from xrl.remote.client.future import Future
 from xrl.remote.client.link import ClientServices, Link
 from xrl.remote.exceptions import ActorDiedError, ResourceError
 from xrl.remote.protocol import call_messages as kinds
+from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.call_messages import Request
-from xrl.remote.protocol.master_messages import (
-    ActorSpec,
-    ActorView,
-    Cause,
-    Claim,
-    Death,
-    Phase,
-    Vacate,
-)
+from xrl.remote.protocol.master_messages import Cause, Death, Phase
 from xrl.remote.settings import LEAVING
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel
@@ -31,7 +24,7 @@ _MAX_FAILED_STARTS = 5
 class OwnerLink(Link):
     """Also owns what only an actor's creator has: the constructor's call and the checkpoints."""
 
-    def __init__(self, client: ClientServices, spec: ActorSpec, request: Request) -> None:
+    def __init__(self, client: ClientServices, spec: m.ActorSpec, request: Request) -> None:
         super().__init__(client, spec.id, spec.class_name, spec.name)
         self.spec, self.borrowers = spec, 1  # so that its channel is never closed as unused
         self._placement_timers: list[Callable[[], object]] = []
@@ -45,10 +38,10 @@ class OwnerLink(Link):
         self._drain_until: float | None = None
         self.created = self._construction = self._build(request)
 
-    def claim(self) -> Claim:
+    def claim(self) -> m.Claim:
         view = self.view
         placed = bool(view.routes)  # without routes it was never built, and can be placed again
-        return Claim(self.spec, view.number, placed, view.incarnation, view.restarts)
+        return m.Claim(self.spec, view.number, placed, view.incarnation, view.restarts)
 
     # Building.
 
@@ -63,15 +56,15 @@ class OwnerLink(Link):
         if failure is None:
             self._failed_starts = 0
         elif future is self.created or isinstance(failure, RaisedInActor):
-            self._fail_construction(failure)
+            self._abort(failure)
         else:  # a restart was cut short; the master's news, or a new channel, gets another try
             failure.read = True
             if self._restart_request is not None and not self.is_finished:
                 self._construction = self._build(self._restart_request)
 
-    def _fail_construction(self, failure: Failure) -> None:
+    def _abort(self, failure: Failure, text: str = "could not be built") -> None:
         self.finish(failure)
-        self.end("could not be built", 0)
+        self.end(text, 0)
 
     def _on_restart(self, death: Death) -> None:
         was_built = self._construction._done
@@ -85,15 +78,12 @@ class OwnerLink(Link):
         what = f"{self.label} on {death.host or 'its host'} {what}"
         if self._failed_starts >= _MAX_FAILED_STARTS:
             text = f"{what}, {_MAX_FAILED_STARTS} times in a row while starting. It is given up."
-            self._fail_construction(
-                Failure(ActorDiedError, f"{text} {remedy}\n{death.output}".strip())
-            )
+            self._abort(Failure(ActorDiedError, f"{text} {remedy}\n{death.output}".strip()))
             return
         if death.cause is Cause.MOVED and was_built and not has_state:
             what += ", before its state could be collected. It goes back to its last checkpoint"
-        self.warn(
-            f"{what}. {remedy and remedy + '. '}Starting incarnation {self.view.incarnation}."
-        )
+        what += f". {remedy}" if remedy else ""
+        self.warn(f"{what}. Starting incarnation {self.view.incarnation}.")
         if self._construction._done:
             self._construction = self._build(self._restart_request)
 
@@ -111,16 +101,10 @@ class OwnerLink(Link):
 
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         super().on_notice(kind, number, body, buffers)
-        if (
-            kind == kinds.STATE
-            and self._restart_request is not None
-            and self.calls.channel is not None
-        ):
+        if kind == kinds.STATE and self._restart_request and self.calls.channel:
             # The blobs are kept, because they end with the project's snapshot.
-            self._restart_request, self._checkpoint_number = (
-                Request(body, buffers, self._restart_request.blobs),
-                number,
-            )
+            self._restart_request = Request(body, buffers, self._restart_request.blobs)
+            self._checkpoint_number = number
             self.calls.channel.send(kinds.OWNER, number)
 
     def _on_unreachable(self, death: Death) -> None:
@@ -137,7 +121,7 @@ class OwnerLink(Link):
             self._drain_until = monotonic() + LEAVING / 2
             self.loop.later(LEAVING / 2, self._continue_move)
         if hand_over is not None or not self._construction._number or self.is_finished:
-            self.client.master.send(Vacate(self.id, view.incarnation))
+            self.client.master.send(m.Vacate(self.id, view.incarnation))
         elif calls.channel is not None and (view.drained or monotonic() >= self._drain_until):
             self._hand_over = Future(calls, "checkpoint", None)
             self._hand_over._listen(self._on_handed_over)
@@ -158,7 +142,7 @@ class OwnerLink(Link):
         if self.calls.refusal is not None and not self.view.host:
             raise self.calls.refusal.error()
 
-    def update(self, view: ActorView) -> None:
+    def update(self, view: m.ActorView) -> None:
         if view.phase is not Phase.WAITING or self.is_finished:
             while self._placement_timers:
                 self._placement_timers.pop()()
@@ -182,5 +166,4 @@ class OwnerLink(Link):
             f"{self.view.waits_for}. Close other actors, lower n_cpu, add a worker with "
             "`xrl connect`, or raise placement_timeout in xrl.connect."
         )
-        self.finish(Failure(ResourceError, message))
-        self.end("found no slot", 0)
+        self._abort(Failure(ResourceError, message), "found no slot")

@@ -49,18 +49,17 @@ def find_declared(patterns: Iterable[str]) -> list[str]:
 
 def find_package(name: str) -> str:
     """The folder or file of an installed package that `modules=` names, if it can be shipped."""
-    try:
-        spec = importlib.util.find_spec(name)
-    except ValueError:  # it is loaded, and has no spec
-        spec = None
-    if spec is None or not (spec.has_location or spec.submodule_search_locations):
+    path = ""
+    with suppress(ValueError):  # it is loaded, and has no spec
+        path = location_of(importlib.util.find_spec(name))
+    if not path:
         raise ValueError(f"modules: {name!r} is not a package that is installed here as files.")
-    if compiled := compiled_part(location_of(spec)):
+    if compiled := compiled_part(path):
         raise ValueError(
             f"modules: {name!r} has compiled parts, such as {compiled}, so it cannot be shipped. "
             "Install it on every host."
         )
-    return location_of(spec)
+    return path
 
 
 def _metadata_files(package: str) -> Iterator[str]:
@@ -82,9 +81,8 @@ def _modified(path: str) -> int:
 
 def _was_edited_after_import(spec: ModuleSpec) -> bool:
     """An import leaves bytecode that is newer than the source, where it can leave any."""
-    return not sys.dont_write_bytecode and 0 < _modified(spec.cached or "") < _modified(
-        spec.origin or ""
-    )
+    bytecode, source = _modified(spec.cached or ""), _modified(spec.origin or "")
+    return not sys.dont_write_bytecode and 0 < bytecode < source
 
 
 def _editable_names() -> Iterator[str]:
@@ -115,10 +113,8 @@ class Project:
         self._packed: Descriptor | None = None
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         folder = os.path.dirname(os.path.abspath(script))
-        self._script_folder = (
-            folder if os.path.isfile(script) and not is_installed(folder) else os.getcwd()
-        )
-        found = self._python_files(self._script_folder)
+        self._root = folder if os.path.isfile(script) and not is_installed(folder) else os.getcwd()
+        found = self._python_files(self._root)
         for name in set(_editable_names()):
             with suppress(ImportError, ValueError):
                 found += self._outside_module(name, importlib.util.find_spec(name))
@@ -127,10 +123,10 @@ class Project:
     def declare(self, patterns: Iterable[str]) -> None:
         found = []
         for path in find_declared(patterns):
-            for folder, files in (
-                walk(path, ignoring=False) if os.path.isdir(path) else [("", [path])]
-            ):
-                self._folders.add(folder or os.path.dirname(path))
+            is_folder = os.path.isdir(path)
+            listed = walk(path, ignoring=False) if is_folder else [(os.path.dirname(path), [path])]
+            for folder, files in listed:
+                self._folders.add(folder)
                 found += files
             self._packed = None
         self._read(found)
@@ -166,9 +162,8 @@ class Project:
     def _newly_importable(self) -> list[str]:
         """A program may extend its import path, and import from anywhere, after it connects."""
         found: list[str] = []
-        entries = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
+        entries = dict.fromkeys([*map(os.path.abspath, sys.path), *self._import_path])
         # An entry stays once it has been read, even if it leaves the import path or the disk.
-        entries.update(dict.fromkeys(self._import_path))
         import_path = [
             entry
             for entry in entries
@@ -200,17 +195,8 @@ class Project:
                 self._files[path], self._packed = (executable, data), None
 
     def _outside_module(self, name: str, spec: ModuleSpec | None) -> list[str]:
-        location = (
-            location_of(spec)
-            if spec and (spec.has_location or spec.submodule_search_locations)
-            else ""
-        )
-        if (
-            not name.isidentifier()
-            or not location
-            or not os.path.exists(location)
-            or is_installed(location)
-        ):
+        location = location_of(spec)
+        if not name.isidentifier() or not os.path.exists(location) or is_installed(location):
             return []
         files = [path for path in self._python_files(location) if path.endswith(".py")]
         if files:
@@ -237,7 +223,7 @@ class Project:
                 folder = os.path.dirname(folder)
         times = {folder: _modified(folder) for folder in leads_to_code}
         self._folder_times[root] = times, skipped | listed.keys() - leads_to_code
-        if root != self._script_folder:
+        if root != self._root:
             # Half of a library with compiled parts would only hide the worker's whole copy.
             for path in files:
                 if is_extension(path):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Generic, NoReturn, TypeVar
 
 from xrl.remote.client import descriptors
-from xrl.remote.serialize import codec, pickle_diagnosis
+from xrl.remote.serialize import codec
+from xrl.remote.serialize.pickle_diagnosis import explain
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import SMALL_MESSAGE
@@ -56,7 +57,5 @@ def put(value: T) -> Ref[T]:
     try:
         body, buffers = codec.dumps(value)
     except Exception as error:
-        raise pickle_diagnosis.explain(
-            "the value given to put", [("value", value)], error
-        ) from None
+        raise explain("the value given to put", [("value", value)], error) from None
     return Ref([body, *buffers])

@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakKeyDictionary
 
-from xrl._checks import NONE, check
+from xrl._checks import NONE, check, flag, seconds
 from xrl.remote import auth, job_context, session_info, settings
 from xrl.remote.client.options import Options
 from xrl.remote.session_info import PLACEMENT_TIMEOUT, SessionInfo
@@ -25,6 +24,7 @@ _PATH = (str, bytes, os.PathLike)
 
 _lock = threading.RLock()
 _client: "AnyClient | None" = None
+_connection: "Connection | None" = None
 _forked_from: "list[Client]" = []  # kept for ever, so that none of their finalizers runs here
 
 
@@ -41,18 +41,11 @@ class Connection:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if _client is not None and _connections.get(_client) is self:
+        if _connection is self:
             disconnect()
 
     def __repr__(self) -> str:
         return f"<xrl connection to {_describe(self.address)}>"
-
-
-_connections: "WeakKeyDictionary[AnyClient, Connection]" = WeakKeyDictionary()
-
-
-def _connection_of(client: AnyClient) -> Connection:
-    return _connections.setdefault(client, Connection(client.address))
 
 
 def _describe(address: str) -> str:
@@ -94,16 +87,15 @@ def connect(
             module state: parsed flags, OmegaConf resolvers, patches.
         modules: Installed pure-Python packages, or their names, to ship with the project.
     """
-    global _client
+    global _client, _connection
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
     if not isinstance(token, (str, NONE)):  # `check` would show it
         raise TypeError(f"token must be a string, not {type(token).__name__}.")
     token = token and auth.clean_token(token)
     check("token", token, (str, NONE), bool, "the cluster's token")
-    check("inline", inline, bool, lambda _: True, "True or False")
-    check("monitor", monitor, bool, lambda _: True, "True or False")
-    check("placement_timeout", placement_timeout, (numbers.Real, NONE), lambda s: s > 0, "seconds")
-    timeout = None if placement_timeout in (None, float("inf")) else float(placement_timeout or 0)
+    flag("inline", inline)
+    flag("monitor", monitor)
+    timeout = seconds("placement_timeout", placement_timeout)
     # Left at its default, it keeps what an earlier call or the parent process chose.
     changes: dict[str, Any] = {} if timeout == PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
     files, packages = _patterns(distributed_files), _package_names(modules)
@@ -123,19 +115,17 @@ def connect(
         known = master_address is None or (_client and master_address == _client.address)
         address = master_address if known else normalise(master_address)
         if job_context.job is not None:
-            return _connection_of(current())
-        if _client is not None:
-            wanted = INLINE if inline else address
-            if wanted not in (None, _client.address) and not (
-                address and _client.address == INLINE
-            ):
+            _client, monitor = current(), False  # an actor stays in its own cluster
+        elif _client is not None:
+            is_inline, wanted = _client.address == INLINE, INLINE if inline else address
+            if wanted not in (None, _client.address) and not is_inline:
                 raise ValueError(
                     f"This process is already connected to {_describe(_client.address)}. "
                     f"To use {_describe(wanted or '')}, call xrl.disconnect() first."
                 )
-            _client.reconfigure(files, packages, cpu_num)
-            if _client.address != INLINE:
+            if not is_inline:
                 client: Any = _client
+                client.reconfigure(files, packages, cpu_num)
                 _publish(client, extended(client.session_info))
         elif inline:
             from xrl.remote.client.inline import InlineClient
@@ -146,19 +136,20 @@ def connect(
             if info is None or address not in (None, info.address):
                 info = SessionInfo(address or _default_address(), token or "", "")
             _client = _open(extended(info), int(cpu_num or 0))
+        _connection = _connection or Connection(_client.address)
         if monitor:
-            _start_monitor(_client)
-        return _connection_of(_client)
+            _start_monitor(_client, _connection)
+        return _connection
 
 
-def _start_monitor(client: Any) -> None:
+def _start_monitor(client: AnyClient, connection: Connection) -> None:
     from xrl.remote.client.output import inform
 
     cluster = getattr(client, "cluster", None)
     if cluster is None:  # the same script may run with XRL_ADDRESS set, so this is no error
         inform("monitor=True is for a private cluster. `xrl status` shows another's dashboard.")
     else:
-        _connection_of(client).monitor_url = url = cluster.start_monitor()
+        connection.monitor_url = url = cluster.start_monitor()
         inform(f"The dashboard is at {url}")
 
 
@@ -171,9 +162,7 @@ def _patterns(files: Any) -> list[str]:
 
 def _package_names(modules: Any) -> list[str]:
     """A submodule stands for its whole package."""
-    listed = (
-        modules if isinstance(modules, Iterable) and not isinstance(modules, str) else [modules]
-    )
+    listed = [modules] if isinstance(modules, str) or not isinstance(modules, Iterable) else modules
     names = [module.__name__ if isinstance(module, ModuleType) else module for module in listed]
     if not all(isinstance(name, str) and name.partition(".")[0].isidentifier() for name in names):
         raise TypeError(f"modules must be a list of packages or their names, not {modules!r}.")
@@ -281,11 +270,11 @@ def existing() -> "AnyClient | None":
 
 def disconnect() -> None:
     """End this process's actors, and its private cluster if it has one."""
-    global _client
+    global _client, _connection
     if job_context.job is not None:
         return  # a job's client lasts as long as the job
     with _lock:
-        client, _client = _client, None
+        client, _client, _connection = _client, None, None
         atexit.unregister(disconnect)
         if client is not None:
             session_info.publish(None)
@@ -298,13 +287,13 @@ def cluster_status() -> dict[str, Any]:
 
 
 def _after_fork() -> None:
-    global _client, _lock
+    global _client, _connection, _lock
     _lock = threading.RLock()
     if _client is not None and _client.address != INLINE:
         client: Any = _client
         client.abandon()
         _forked_from.append(client)
-        _client = None
+        _client = _connection = None
 
 
 os.register_at_fork(after_in_child=_after_fork)

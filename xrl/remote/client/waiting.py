@@ -40,7 +40,7 @@ def wait(
     """Wait for `num_returns` futures or the timeout. Gives (done, pending), in the given order."""
     listed = _listed(futures, "wait", timeout)
     if type(num_returns) is not int:
-        check("num_returns", num_returns, numbers.Integral, lambda _: True, "a whole number")
+        check("num_returns", num_returns, numbers.Integral, None, "a whole number")
     if not 0 <= num_returns <= max(len(listed), 1):
         raise ValueError(f"num_returns is {num_returns!r}, but there are {len(listed)} futures.")
     pending = [future for future in listed if not future._done]

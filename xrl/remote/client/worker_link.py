@@ -34,12 +34,12 @@ class WorkerLink:
         self._printing, self._report_break = printing, on_break
         self.channel.on_message, self.channel.on_break = self._on_message, self._on_break
         self.flushing = False
-        self._parting = ""
+        self._disconnect_warning = ""
         self._stored: set[bytes] = set()
         self._uploads: dict[bytes, tuple[Descriptor, list[_UploadCallback]]] = {}
 
     def has(self, blobs: Sequence[Descriptor], callback: _UploadCallback) -> bool:
-        """Whether the worker has all `blobs`. If not, `then(host, trouble)` follows each one."""
+        """Whether the worker has all `blobs`. If not, `callback` is called after each upload."""
         missing = [blob for blob in blobs if blob.key not in self._stored]
         for blob in missing:
             if blob.key not in self._uploads:
@@ -50,32 +50,33 @@ class WorkerLink:
         return not missing
 
     def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
-        message, loop = worker_messages.read(body), self._loop
+        message = worker_messages.read(body)
         if isinstance(message, worker_messages.Want):
             parts = memory.open_blob(self._uploads[message.key][0])
             worker_messages.send(self.channel, worker_messages.Upload(message.key), parts)
         elif isinstance(message, worker_messages.Stored):
-            blob, waiting = self._uploads.pop(message.key)
-            if not message.trouble:
-                self._stored.add(message.key)
-                weakref.finalize(blob, loop.soon, partial(self._drop, message.key)).atexit = False
-            trouble = message.trouble and f"its worker could not store a value: {message.trouble}"
-            if message.is_shortage:
-                trouble = Shortage(
-                    f"could not be sent a value, because its worker {message.trouble}"
-                )
-            for callback in waiting:
-                callback(self._worker, trouble)
+            self._on_stored(message)
         elif isinstance(message, worker_messages.Output):
             self._printing.post(partial(self._show, message))
         elif isinstance(message, worker_messages.DisconnectWarning):
-            self._parting = message.text
+            self._disconnect_warning = message.text
         elif isinstance(message, worker_messages.Flush):
             self.flushing = False
-            self._show_parting()
+            self._show_disconnect_warning()
 
-    def _show_parting(self) -> None:
-        text, self._parting = self._parting, ""
+    def _on_stored(self, reply: worker_messages.Stored) -> None:
+        blob, callbacks = self._uploads.pop(reply.key)
+        if not reply.trouble:
+            self._stored.add(reply.key)
+            weakref.finalize(blob, self._loop.soon, partial(self._drop, reply.key)).atexit = False
+        error = reply.trouble and f"its worker could not store a value: {reply.trouble}"
+        if reply.is_shortage:
+            error = Shortage(f"could not be sent a value, because its worker {reply.trouble}")
+        for callback in callbacks:
+            callback(self._worker, error)
+
+    def _show_disconnect_warning(self) -> None:
+        text, self._disconnect_warning = self._disconnect_warning, ""
         if text:
             self._printing.post(partial(log.warning, "%s", text))
 
@@ -91,11 +92,11 @@ class WorkerLink:
     def flush(self) -> None:
         self.flushing = not self.channel.closed
         worker_messages.send(self.channel, worker_messages.Flush())
-        self._loop.later(_FLUSH_TIMEOUT, self._show_parting)
+        self._loop.later(_FLUSH_TIMEOUT, self._show_disconnect_warning)
 
     def _on_break(self, reason: str) -> None:
         self.flushing = False
-        self._show_parting()
+        self._show_disconnect_warning()
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
             for callback in waiting:

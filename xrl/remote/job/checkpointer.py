@@ -79,10 +79,9 @@ class Checkpointer:
             self._is_queued = False
             if reply.kind == kinds.ERROR:
                 self._fail_pending(reply, made_before=monotonic())
-            self._warn_once(
-                reply.kind == kinds.ERROR
-                and f"checkpoint_every: {error_report.read(reply.body).summary}"
-            )
+                self._warn_once(f"checkpoint_every: {error_report.read(reply.body).summary}")
+            else:
+                self._has_warned = False
         elif reply.kind == kinds.ERROR or self._stored >= self._taken:
             self._answer(request, reply)
         elif not self._spec.max_restarts:
@@ -96,10 +95,10 @@ class Checkpointer:
     def _answer(self, request: _PendingSave, reply: Reply) -> None:
         request.call.caller.send(reply.kind, request.call.number, reply.body, reply.buffers)
 
-    def _warn_once(self, text: str | bool) -> None:
-        if text and not self._has_warned:
+    def _warn_once(self, text: str) -> None:
+        if not self._has_warned:
             print(text, file=sys.stderr)
-        self._has_warned = bool(text)
+        self._has_warned = True
 
     def _watch_owner(self) -> None:
         """An owner that is busy or paused is waited for. One that is out of reach is not."""

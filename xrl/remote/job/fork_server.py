@@ -56,12 +56,8 @@ def _fork_twice(requests: socket.socket, files: list[int]) -> None:
         except OSError:
             os._exit(1)  # as above
         if pid:
-            os.write(
-                job.CONTROL,
-                unix_channel.packet(
-                    worker_messages.KIND, worker_messages.encode(worker_messages.Forked(pid))
-                ),
-            )
+            forked = worker_messages.encode(worker_messages.Forked(pid))
+            os.write(job.CONTROL, unix_channel.packet(worker_messages.KIND, forked))
         else:
             os.close(held)
             os.read(wait, 1)

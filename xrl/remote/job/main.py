@@ -18,6 +18,7 @@ from xrl.remote.job.lanes import SPIN_TIME
 from xrl.remote.job.server import Server
 from xrl.remote.protocol import job_stats, worker_messages
 from xrl.remote.protocol.master_messages import Cause, Death
+from xrl.remote.protocol.worker_messages import Setup
 from xrl.remote.serialize.error_report import NO_TERMINAL
 from xrl.remote.settings import thread_variables
 from xrl.remote.system import interrupts, libc, processes, shortage
@@ -33,7 +34,7 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 class _WorkerChannel:
     def __init__(self, loop: EventLoop) -> None:
         os.set_inheritable(CONTROL, False)
-        self.setup: worker_messages.Setup | None = None
+        self.setup: Setup | None = None
         self.quit = False
         self._loop = loop
         self._fetched: dict[bytes, Sequence[Descriptor]] = {}
@@ -45,7 +46,7 @@ class _WorkerChannel:
         self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
     ) -> None:
         message = worker_messages.read(body)
-        if isinstance(message, worker_messages.Setup):
+        if isinstance(message, Setup):
             self.setup, actor_host.page = message, job_stats.open_page(blobs[0])
         elif isinstance(message, worker_messages.Quit):
             self.quit = True
@@ -77,38 +78,31 @@ def main(forked: bool = False) -> NoReturn:
     faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
     loop, pid = EventLoop(SPIN_TIME), os.getpid()
     worker = _WorkerChannel(loop)
-    loop.wait(lambda: worker.setup)
+    while (setup := worker.setup) is None:
+        loop.wait(lambda: worker.setup)
     try:
-        _run(loop, worker, forked)
+        _run(loop, worker, setup, forked)
     except BaseException as error:
         if os.getpid() != pid:  # the actor forked, and this is its child leaving
             code = error.code if isinstance(error, SystemExit) else 1
             os._exit(code if isinstance(code, int) else int(code is not None))
-        if isinstance(error, SystemExit):
-            worker.send(
-                worker_messages.Quitting(
-                    Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
-                )
-            )
-        else:
-            traceback.print_exc()
-            death = Death(f"failed ({type(error).__name__}: {error!s:.300})")
-            if lack := shortage.explain(
-                error, worker.setup.temporary_folder if worker.setup else ""
-            ):
-                death = Death(str(lack), Cause.SHORTAGE)
-            worker.send(worker_messages.Quitting(death))
+        worker.send(worker_messages.Quitting(_death_by(error, setup)))
     _exit(loop)
 
 
-def _run(loop: EventLoop, worker: _WorkerChannel, forked: bool) -> None:
-    setup = worker.setup
-    if setup is None:
-        raise RuntimeError("the worker sent no settings")
+def _death_by(error: BaseException, setup: Setup) -> Death:
+    if isinstance(error, SystemExit):
+        return Death(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
+    traceback.print_exc()
+    if lack := shortage.explain(error, setup.temporary_folder):
+        return Death(str(lack), Cause.SHORTAGE)
+    return Death(f"failed ({type(error).__name__}: {error!s:.300})")
+
+
+def _run(loop: EventLoop, worker: _WorkerChannel, setup: Setup, forked: bool) -> None:
     job = setup.assignment
-    stacks = os.open(
-        job_stats.stack_file(setup.socket), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
-    )
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    stacks = os.open(job_stats.stack_file(setup.socket), flags, 0o600)
     faulthandler.register(processes.STACK_SIGNAL, stacks)
     if forked:
         _set_up_after_fork(job.spec.demand.threads)

@@ -11,8 +11,7 @@ from xrl.remote.exceptions import ResourceError
 from xrl.remote.job.checkpointer import Checkpointer
 from xrl.remote.job.lanes import Lanes
 from xrl.remote.job_context import JobInfo
-from xrl.remote.program.adopt import apply
-from xrl.remote.program.state import ProgramState
+from xrl.remote.program.state import ProgramState, apply
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import snapshot
 from xrl.remote.protocol.job_stats import QUEUE_PEAK
@@ -48,12 +47,12 @@ class Server:
         channel.on_message = partial(self._on_message, channel)
         channel.on_break = lambda reason: self._channels.discard(channel)
         if self._host.shadowed:
-            self._announce_shadows()
+            self._announce_shadows(self._host.shadowed)
 
-    def _announce_shadows(self) -> None:
+    def _announce_shadows(self, names: set[str]) -> None:
         with self._loop.lock:
             for channel in self._channels:
-                channel.send(kinds.SHADOWED, 0, " ".join(self._host.shadowed).encode())
+                channel.send(kinds.SHADOWED, 0, " ".join(names).encode())
 
     def _on_message(self, *fields: Any) -> None:
         call = Call(*fields)
@@ -156,7 +155,7 @@ class Server:
 
     def _apply_program(self, program: ProgramState, call: Call) -> None:
         """Take on the creator's state. A snapshot, if there is one, is the last blob."""
-        job, spec = self._job, self._job.spec
+        job = self._job
         if program.shipped:
             job.snapshot = blob = self._blob(call.blobs[-1])
             blob.key = snapshot.key_of(parts := memory.open_blob(blob))
@@ -170,10 +169,6 @@ class Server:
                 raise
         job.program = program
         session_info.publish(job.session_info())
-        ours = (
-            *settings.thread_variables(1),
-            *gpus.VARIABLES,
-            settings.PARENT_VARIABLE,
-            settings.WORKER_VARIABLE,
-        )
-        apply(program, job.root, {*ours, *spec.program_env_vars, *spec.env_vars})
+        kept = {settings.PARENT_VARIABLE, settings.WORKER_VARIABLE, *gpus.VARIABLES}
+        kept.update(settings.thread_variables(1), job.spec.program_env_vars, job.spec.env_vars)
+        apply(program, job.root, kept)

@@ -25,13 +25,17 @@ def capture() -> list[PackedSpec]:
 
 
 def _pickle(spec: Any) -> bytes:
+    return codec.dumps_in_band(load_from_script(spec, "entry_point", "vector_entry_point"))
+
+
+def load_from_script(spec: Any, *fields: str) -> Any:
+    """Resolve `__main__:Name` in these fields: no actor can import it, but it pickles by value."""
     from gymnasium.envs.registration import load_env_creator
 
-    # An actor cannot import the script, but a class from there can travel by value.
-    for field in ("entry_point", "vector_entry_point"):
+    for field in fields:
         if isinstance(entry := getattr(spec, field), str) and entry.startswith("__main__:"):
             spec = dataclasses.replace(spec, **{field: load_env_creator(entry)})
-    return codec.dumps_in_band(spec)
+    return spec
 
 
 @functools.cache

@@ -23,11 +23,8 @@ def capture() -> Levels:
         if isinstance(logger, logging.Logger):  # and not a placeholder for one
             if logger.level != (logging.NOTSET if name else logging.WARNING):
                 levels.loggers[name] = logger.level
-            if taken := [
-                h.level
-                for h in logger.handlers
-                if not getattr(h, "is_xrl_default", False) and type(h) is not logging.NullHandler
-            ]:
+            shown = [h for h in logger.handlers if type(h) is not logging.NullHandler]
+            if taken := [h.level for h in shown if not hasattr(h, "is_xrl_default")]:
                 levels.handlers[name] = min(taken)
     return levels
 

@@ -59,8 +59,10 @@ def _was_made_by_exec(name: str, members: dict[str, object]) -> bool:
     return "__builtins__" in members and not is_imported and name.isidentifier()
 
 
-def location_of(spec: ModuleSpec) -> str:
-    """A package's folder, or a module's file."""
+def location_of(spec: ModuleSpec | None) -> str:
+    """A package's folder or a module's file. Empty if it has neither, as a built-in does."""
+    if spec is None or not (spec.has_location or spec.submodule_search_locations):
+        return ""
     return os.path.abspath(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
 
 

@@ -68,11 +68,10 @@ class _Sink:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    _reduce_tensor = staticmethod(reducers.reduce_tensor)
-
-    def __init__(self, reuse_classes: bool, in_band: bool = False) -> None:
+    def __init__(self, reuse_classes: bool, in_band: bool = False, is_state: bool = False) -> None:
         self._sink = _Sink()
         self._reuse_classes = reuse_classes
+        self._reduce_tensor = reducers.reduce_saved_tensor if is_state else reducers.reduce_tensor
         super().__init__(self._sink, 5, None if in_band else self._sink.keep_in_band)
 
     def run(self, value: Any) -> Pickled:
@@ -138,10 +137,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return _load_class, (_definitions[cls],)
 
 
-class _StatePickler(_Pickler):
-    _reduce_tensor = staticmethod(reducers.reduce_saved_tensor)
-
-
 _idle: list[_Pickler] = []
 
 
@@ -161,7 +156,7 @@ def dumps(value: Any) -> Pickled:
 def dumps_uncached(value: Any, is_state: bool = False) -> Pickled:
     """For a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
-    return (_StatePickler if is_state else _Pickler)(reuse_classes=False).run(value)
+    return _Pickler(reuse_classes=False, is_state=is_state).run(value)
 
 
 def dumps_in_band(value: Any) -> bytes:

@@ -27,12 +27,6 @@ class ErrorReport(NamedTuple):
     buffers: list[bytearray]
     progress: int | None
     missing: Missing | None
-    #: Added by the caller.
-    advice: str = ""
-
-    def message(self, where: str) -> str:
-        trace = f"\n\nIn the actor:\n{self.trace}" if self.trace else ""
-        return f"{self.summary}\nRaised by {where}.{self.advice and ' ' + self.advice}{trace}"
 
 
 def pack(
@@ -93,15 +87,12 @@ def read(body: Bytes) -> ErrorReport:
     return ErrorReport(*pickle.loads(body))
 
 
-def rebuild(report: ErrorReport, where: str) -> RemoteError:
+def rebuild(report: ErrorReport, message: str) -> RemoteError:
     try:
         cause = codec.loads(report.pickled, copy.deepcopy(report.buffers))
     except Exception:
         cause = None
-    error = _combine(cause, report.message(where), report.trace)
-    if report.progress is not None:
-        vars(error)["progress"] = report.progress
-    return error
+    return _combine(cause, message, report.trace)
 
 
 def _combine(cause: Any, message: str, trace: str) -> RemoteError:
@@ -123,15 +114,13 @@ def _combine(cause: Any, message: str, trace: str) -> RemoteError:
 
 @functools.lru_cache(maxsize=256)
 def _combined_class(original: type) -> type:
-    bases: tuple[type, ...]
+    bases: tuple[type, ...] = (original, RemoteError)
     if issubclass(original, RemoteError):
         bases = (original,)
     elif original is AttributeError:
         bases = (RemoteAttributeError,)
     elif issubclass(original, FutureObjectEmpty):  # that would say that *this* call is not done
         bases = (TimeoutError, RemoteError)
-    else:
-        bases = (original, RemoteError)
     members = {
         "__module__": original.__module__,
         "__str__": lambda self: self._xrl_message,

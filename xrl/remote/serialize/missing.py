@@ -3,6 +3,7 @@
 import os
 import re
 import traceback
+from contextlib import suppress
 from typing import NamedTuple
 
 #: Simulators report a missing file in their own words and types, so any path in a message counts.
@@ -30,13 +31,11 @@ def find(error: BaseException, host: str, root: str, is_restarted: bool) -> Miss
     module = cause.name if isinstance(cause, ModuleNotFoundError) else None
     paths = []
     if root:
-        try:
+        with suppress(Exception):  # the user's `__str__` failed, or gave what no path can hold
             for found in _PATHS.findall(str(error)[:4000])[:_MAX_PATHS]:
                 path = os.path.realpath("".join(found))
                 if path.startswith(root + os.sep) and not os.path.exists(path):
                     paths.append(path[len(root) :])
-        except Exception:  # the user's `__str__` failed, or gave what no path can hold
-            pass
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     raiser = frames[-1].f_globals.get("__name__", "") if frames else ""
     key = error.args[0] if isinstance(error, KeyError) and error.args else None

@@ -34,17 +34,11 @@ def explain(what: str, roots: Iterable[tuple[str, Any]], error: Exception) -> Re
     )
 
 
-def undecodable(
-    error: Exception, who: str, hostname: str, remedy: str = ""
-) -> RemoteDeserializeError:
+def undecodable(error: Exception, who: str, remedy: str = "") -> RemoteDeserializeError:
+    problem = f"unpickle what it was sent ({type(error).__name__}: {error}).{remedy}"
     if isinstance(error, (MemoryError, OSError)) and (lack := shortage.explain(error)):
-        return RemoteDeserializeError(
-            f"{who} on {hostname} cannot take in what it was sent, because it {lack}."
-        )
-    return RemoteDeserializeError(
-        f"{who} on {hostname} cannot unpickle what it was sent "
-        f"({type(error).__name__}: {error}).{remedy}"
-    )
+        problem = f"take in what it was sent, because it {lack}."
+    return RemoteDeserializeError(f"{who} cannot {problem}")
 
 
 def _first_unpicklable(

@@ -39,7 +39,7 @@ def reduce_tensor(tensor: Any) -> Any:
     if cls is torch.nn.Parameter:  # a module that arrives can still be trained
         return cls, (tensor.detach(), tensor.requires_grad), *attributes
     if cls is not torch.Tensor:
-        return _as_subclass, (tensor.as_subclass(torch.Tensor), cls), *attributes
+        return torch.Tensor.as_subclass, (tensor.as_subclass(torch.Tensor), cls), *attributes
     plain = tensor.detach().cpu()
     if plain.layout is not torch.strided:
         return plain.__reduce_ex__(5)
@@ -66,10 +66,6 @@ def _restore_tensor(build: Any, arguments: tuple[Any, ...], device: str, is_trai
 def _pickles_itself(cls: type, base: type) -> bool:
     hooks = {"__reduce_ex__", "__getstate__", "__setstate__", "__slots__", "__torch_dispatch__"}
     return any(hooks & vars(own).keys() for own in cls.__mro__ if own not in base.__mro__)
-
-
-def _as_subclass(tensor: Any, cls: type) -> Any:
-    return tensor.as_subclass(cls)
 
 
 def _build_tensor(data: Any, dtype_name: str, shape: tuple[int, ...]) -> Any:
@@ -133,25 +129,16 @@ def reduce_parts(cls: type, arguments: tuple[Any, ...], fields: dict[str, Any]) 
     return blank_exception, (cls, arguments), fields, None, None, set_fields
 
 
-def _builtin_base(cls: type) -> Any:
-    return next(
-        base
-        for base in _layout_chain(cls)
-        if not base.__flags__ & _HEAP_TYPE or base.__module__ == "builtins"
-    )
-
-
-def _layout_chain(cls: Any) -> Any:
-    while cls is not None:
-        yield cls
+def _builtin_base(cls: Any) -> Any:
+    while cls.__flags__ & _HEAP_TYPE and cls.__module__ != "builtins":
         cls = cls.__base__
+    return cls
 
 
 def exception_parts(error: BaseException) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments for `blank_exception`, and the fields for `set_fields`."""
     _, arguments, *state = _builtin_base(type(error)).__reduce__(error)
     fields = dict(state[0] or {}) if state else {}
-
     for base in type(error).__mro__:
         if "__slots__" in vars(base):
             for name, slot in vars(base).items():

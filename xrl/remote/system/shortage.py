@@ -37,7 +37,7 @@ def explain(error: BaseException, folder: str = "", variable: str = "TMPDIR") ->
     """
     code = errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)
     if error.args == (_NO_THREAD,):
-        code = errno.EAGAIN if _has_memory(_THREAD_STACK) else errno.ENOMEM
+        code = _why_no_thread()
     elif isinstance(error, ImportError):
         return explain_output(str(error))
     if code == errno.ENOMEM:
@@ -90,16 +90,17 @@ def require(descriptors: int = 0, threads: int = 0) -> None:
             try:
                 thread.start()
             except RuntimeError:  # told apart now, while the other threads still hold their stacks
-                code = errno.EAGAIN if _has_memory(_THREAD_STACK) else errno.ENOMEM
+                code = _why_no_thread()
                 raise OSError(code, os.strerror(code)) from None
             taken.callback(thread.join)
             taken.callback(done.set)
 
 
-def _has_memory(size: int) -> bool:
-    with suppress(OSError, MemoryError), mmap.mmap(-1, size):
-        return True
-    return False
+def _why_no_thread() -> int:
+    """Python gives no error number: if a stack still fits, it was the limit on threads."""
+    with suppress(OSError, MemoryError), mmap.mmap(-1, _THREAD_STACK):
+        return errno.EAGAIN
+    return errno.ENOMEM
 
 
 def _what_is_full(folder: str, code: int) -> str:
