@@ -4,9 +4,9 @@ Each function starts a master if there is none, connects to it, and waits for th
 also takes these arguments:
 
     master: HOST:PORT. By default the one in use, else $XRL_ADDRESS, else a new one here.
-    port: The new master's. By default any.
+    port: The port of a new master. By default any free one.
     advertise: The host name or address by which workers reach the master.
-    port_range: (FIRST, LAST), for each worker and its actors.
+    port_range: (FIRST, LAST): the ports on which each worker and its actors may listen.
     exit_after: Seconds without a master after which a worker ends. 30 by default.
     wait, timeout: As for `Cluster.scale`.
     connect: False leaves this process unconnected, to hold workers for other programs.
@@ -119,9 +119,9 @@ def ray(
     """Workers that hold resources of a running Ray cluster.
 
     Args:
-        workers: How many.
+        workers: How many workers to start.
         cpus, gpus: For each worker.
-        address: Ray's. By default $RAY_ADDRESS, else the Ray that runs on this host.
+        address: Ray's address. By default $RAY_ADDRESS, else the Ray that runs on this host.
         options: Other options of a Ray actor, such as {"resources": {"simulator": 1}}.
         python: The interpreter on the nodes. By default the one that Ray runs there.
     """

@@ -22,7 +22,7 @@ from xrl.remote.system.memory import Bytes, Descriptor
 page = job_stats.private()
 os.register_at_fork(after_in_child=lambda: globals().update(page=job_stats.private()))
 
-#: What the statistics call the calls that are not to a method.
+#: The names in the statistics of the calls that are not to a method.
 _NAMES = {CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)", SAVE: "(checkpoint)"}
 _IS_METHOD = object()
 _OnShadow = Callable[[set[str]], None]
@@ -30,10 +30,10 @@ _Fetch = Callable[[Any], Descriptor]
 
 
 def progress(step: int | None, timeout: float | None = None) -> None:
-    """Inside an actor: note how far this call has got. It is cheap enough for an inner loop.
+    """Inside an actor: report how far this call has got. It is cheap enough for an inner loop.
 
     If the call then raises, or the actor dies, the caller's error has `step` as its `progress`.
-    With `timeout`, the actor is killed unless it notes progress again, or returns, in that many
+    With `timeout`, the actor is killed unless it reports progress again, or returns, in that many
     seconds.
     """
     if step is not None and step < 0:
@@ -46,7 +46,7 @@ def progress(step: int | None, timeout: float | None = None) -> None:
 
 
 class Call(Struct):
-    """All that belongs to one call, from its arrival to its reply."""
+    """The context of one call: all that belongs to it, from its arrival to its reply."""
 
     #: The channel that gets the reply. None for a call that the process makes to itself.
     caller: Any

@@ -16,7 +16,7 @@ class RemoteError(Exception):
 
 
 class ActorDiedError(RemoteError):
-    """The actor has ended, or cannot be reached."""
+    """The actor has ended, or cannot be reached. The message says why, and what to do."""
 
 
 class RemoteAttributeError(RemoteError, AttributeError):
@@ -32,7 +32,7 @@ class RemoteDeserializeError(RemoteError):
 
 
 class ResourceError(Exception):
-    """The cluster has no room for an actor, or a stated limit was passed."""
+    """The cluster has no room for an actor, or memory, disk or a size limit has run out."""
 
 
 class ClusterConnectionError(ConnectionError):
@@ -44,7 +44,7 @@ class CallCancelledError(Exception):
 
 
 class FutureObjectEmpty(TimeoutError):
-    """The result is not there yet. The call goes on."""
+    """A wait for a result timed out. The call goes on, so the result can still be read."""
 
 
 FutureFunctionError = RemoteError

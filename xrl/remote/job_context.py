@@ -24,9 +24,9 @@ class Context(NamedTuple):
 
 
 class JobInfo:
-    """What the client inside a job needs to know about it. The job's server fills it in."""
+    """What the client inside a job needs to know about that job. `job.server` fills it in."""
 
-    #: What it took over from its creator, and the snapshot and its folder if one came with that.
+    #: The state inherited from the creator, and if files were shipped, their blob and folder.
     program: "ProgramState | None" = None
     snapshot: "Descriptor | None" = None
     root = ""

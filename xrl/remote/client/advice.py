@@ -1,4 +1,4 @@
-"""Adds to an actor's exception what only its caller can know: where a missing thing is."""
+"""Advice for an actor that lacks a module, file or variable, which only its caller can give."""
 
 import importlib.util
 import linecache
@@ -69,7 +69,7 @@ def _for_module(missing: Missing) -> str:
 
 
 def _spec(name: str) -> ModuleSpec | None:
-    """Found without importing anything."""
+    """A module's spec, found without importing the module or its parents."""
     parent = name.rpartition(".")[0]
     try:
         if name in sys.modules or not parent:

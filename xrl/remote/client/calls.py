@@ -19,16 +19,16 @@ from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
-#: Bytes of unanswered calls that a job may be made to hold. Each reply gives its share back.
+#: Bytes of unanswered calls that a job may be made to hold. A reply frees its call's bytes.
 WINDOW = 128 << 20
-#: A blob costs the job a descriptor rather than bytes.
+#: What a blob counts for in the window. It costs the job a descriptor rather than bytes.
 _BLOB_COST = 2 << 20
 #: Bytes of calls waiting in the caller at which it is warned, and how often they are counted.
 _LONG_BACKLOG, _COUNT_EVERY = 256 << 20, 32 << 20
 
 
 def window_for(max_memory: float | None) -> int:
-    """Calls to an actor with a limit mostly wait in their callers. One is always let through."""
+    """Smaller under `max_memory`, so that calls wait in their callers. One is always sent."""
     return WINDOW if max_memory is None else int(min(max_memory * 2**20 / 64 + 1, WINDOW))
 
 
@@ -80,9 +80,9 @@ class Calls:
         self.unsent: deque[Unsent] = deque()
         self.sent: dict[int, Future[Any]] = {}
         self.awaiting_cause: list[Future[Any]] = []
-        #: The name of the oldest of those that had been sent, and so may have been running.
+        #: The name of the oldest call that was in `sent` at the break, and so may have run.
         self.interrupted: str | None = None
-        #: 0 holds every new call back, for the actor's next incarnation.
+        #: The most bytes in flight. 0 holds new calls back for the actor's next incarnation.
         self.window = WINDOW
         self._in_flight = self._last_number = self._uncounted = 0
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
@@ -181,7 +181,7 @@ class Calls:
             return
         future = self.sent[number]
         future._settle(kind, body, buffers, self._link.host_name)
-        if self.sent.pop(number, None) is not None:  # a listener may have hung up
+        if self.sent.pop(number, None) is not None:  # a listener may have closed the channel
             self._in_flight -= future._cost
         if self.unsent:
             self.flush()
@@ -240,7 +240,7 @@ class Calls:
     def call_back(
         self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = False
     ) -> None:
-        """`at_once` is for our own code, which must not queue behind the user's callbacks."""
+        """Call `callback` on the callbacks' thread, or for `await`, `at_once` in the handler."""
 
         def on_done(future: Future[Any]) -> None:
             self._loop.pending_callbacks -= 1

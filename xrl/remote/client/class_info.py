@@ -48,7 +48,7 @@ def parameters(member: Any) -> list[str]:
 
 
 def _assigned_methods(cls: type, methods: dict[str, Any]) -> list[str]:
-    # A job reports what is hidden, but with wait=False a handle is in use before it can.
+    """The methods that `__init__` assigns to. With wait=False, the job's report comes too late."""
     code = getattr(vars(cls).get("__init__"), "__code__", None)
     if code is None or methods.keys().isdisjoint(code.co_names):
         return []

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 #: How long a caller polls for a reply before it sleeps.
 _SPIN_TIME = 0.0003
+#: Seconds that each owned actor gets to end, on `disconnect`.
 _EXIT_GRACE = 0.5
 _CLOSE_UNUSED_EVERY = 2.0
 #: Seconds for which a warning is not repeated.
@@ -98,7 +99,7 @@ class Client:
             raise
 
     def reconfigure(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
-        """Take up what a repeated `connect` asks for."""
+        """Add the files and packages of a `connect`. If nothing is shipped, only check them."""
         if cpus and self.cluster is not None and cpus != self.cluster.cpus:
             raise ValueError(
                 "The private cluster is running. To resize it, xrl.disconnect() first."
@@ -148,7 +149,7 @@ class Client:
             self._check_outage()
 
     def _check_outage(self) -> None:
-        # Counted in checks, not seconds, so that a pause of this process is not held against it.
+        # Counted in checks, not seconds, so that a pause of this process is no outage.
         if self.master.connected or self._outage_checks is None:
             self._outage_checks = None
             return
@@ -223,7 +224,7 @@ class Client:
         return link
 
     def abort(self, actors: list[str]) -> None:
-        """End whichever of these have been asked for."""
+        """End those of `actors` that the master has been asked to create."""
         with self.loop.changing():
             for link in [*filter(None, map(self._links.get, actors))]:
                 link.end("was given up before it had started", 0)
@@ -240,13 +241,13 @@ class Client:
             return self._links[actor]
 
     def _disconnect_unused(self) -> None:
-        """Not as each handle goes: an actor that is passed one with every call would redial."""
+        """On a timer, or an actor that is passed a handle with every call would dial each time."""
         for link in list(self._links.values()):
             link.disconnect_if_unused()
 
     def dial(self, name: str, addresses: list[str]) -> Channel:
         descriptors.make_room()
-        # TCP's timers run late by a fixed time, for which a short timeout has no room to spare.
+        # TCP's timers fire late by a fixed time, which a short liveness timeout cannot absorb.
         liveness = max(self.master.liveness - 1, 2)
         dialer = routes.Dialer(self.loop, self.master.ip, self.session_info.token, liveness)
         return routes.dial(dialer, name, addresses)
@@ -268,7 +269,7 @@ class Client:
         return self._workers[worker.id]
 
     def _redial(self, worker: m.WorkerAddress) -> None:
-        """Without this channel a worker holds our actors' output back, and takes us for gone."""
+        """Reconnect, or the worker would hold our actors' output back and assume we had left."""
         owned = (link for link in self._links.values() if isinstance(link, OwnerLink))
         if any(not link.is_finished and link.is_on(worker) for link in owned):
             self.worker_link(worker)

@@ -1,4 +1,4 @@
-"""From a class and its arguments to actors."""
+"""Creates actors from a class and its arguments, and returns their handles."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def start(
     request = client.add_program(request)
     amounts = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
     demand = Demand(*amounts, options.host, settings.python_version())  # type: ignore[call-arg, arg-type]
-    # Known beforehand, because Ctrl-C can land after an actor is asked for and before it is listed.
+    # Chosen first, so that `abort` finds an actor even if Ctrl-C lands before it is in `links`.
     ids = [settings.new_id() for _ in range(count)]
     links: list[Any] = []
     try:
@@ -74,7 +74,7 @@ def start(
         return [handle_class(encoded)(link, owner=True) for link in links]
     except BaseException:
         client.abort(ids)
-        for link in links:  # the error being raised speaks for them all
+        for link in links:  # one error is being raised, so log none of the others
             for failure in (link.calls.refusal, link.created._failure):
                 if failure is not None:
                     failure.read = True

@@ -34,7 +34,10 @@ def remote_class(
 @overload
 def remote_class(cls: C, /, **settings: Any) -> C: ...
 def remote_class(cls: Any = None, /, **settings: Any) -> Any:
-    """Make each instance of a class an actor, in a process of its own.
+    """Make each instance of `cls` an actor, in a process of its own. Calling it gives a handle.
+
+    A handle has the instance's methods and attributes. `handle.method.future(...)` starts a call
+    without waiting, and `handle.destroy()` ends the actor. `cls._original` is the plain class.
 
     Args:
         wait: Whether calls block. If False they return futures.
@@ -71,7 +74,7 @@ def _decorate(cls: Any, chosen: Options, caller: FrameType) -> type:
     remote.__new__ = staticmethod(functools.partial(_construct, remote))
     remote._original, remote.__signature__ = _Original(), _Signature()
     if not hasattr(remote, "remote"):
-        remote.remote = _NotRay()
+        remote.remote = _RayHint()
     return cast(type, remote)
 
 
@@ -110,6 +113,8 @@ def _construct(remote: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Original:
+    """`Cls._original`: the plain class, whose instances are not actors."""
+
     def __get__(self, instance: object, cls: type) -> type:
         if getattr(cls, "_xrl_options", None) is None:
             return cls
@@ -122,12 +127,12 @@ class _Original:
         return _subclass(cls, f"{cls.__qualname__}._original", _xrl_options=None)
 
 
-class _NotRay:
-    """Explains `Cls.remote(...)`, and is otherwise as absent as it would have been."""
+class _RayHint:
+    """`Cls.remote`: an inherited member of that name, or else a hint for users of Ray."""
 
     def __get__(self, instance: object, cls: type) -> Any:
         for base in cls.__mro__:
-            if type(member := vars(base).get("remote", self)) is not _NotRay:
+            if type(member := vars(base).get("remote", self)) is not _RayHint:
                 return member.__get__(instance, cls) if hasattr(member, "__get__") else member
         if instance is not None:
             raise AttributeError(f"{cls.__name__!r} object has no attribute 'remote'")
@@ -177,14 +182,14 @@ def _factory(cls: Any, function: str) -> Factory[Any]:
 
 
 def options(cls: Callable[..., T], /, name: str | None = None, **overrides: Any) -> Factory[T]:
-    """`cls` with a name for `get_actor`, or with other options than its decorator gave it."""
+    """`cls` with a `name` for `get_actor`, or other options of `remote_class`. Call the result."""
     base = _factory(cls, "options")
     check("name", name, (str, NONE), is_text, "one line of text, of at most 200 characters")
     return Factory(base._cls, base._options.updated(overrides), name or base._name)
 
 
 def spawn(cls: Callable[..., T], n: int, /, *args: Any, **kwargs: Any) -> list[T]:
-    """Build `n` actors in parallel, and wait for them. If one fails, none is left."""
+    """Create `n` actors as `cls(*args, **kwargs)` in parallel, and wait. If one fails, all end."""
     factory = _factory(cls, "spawn")
     check("The number of actors", n, numbers.Integral, lambda n: 0 <= n <= 100_000, "0 to 100,000")
     if factory._name is not None and n > 1:

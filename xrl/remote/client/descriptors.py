@@ -1,4 +1,4 @@
-"""Raises the program's limit on descriptors, but only once it is needed, and says so."""
+"""Raises this process's limit on open files once a quarter of it is used, and logs that."""
 
 import os
 

@@ -30,7 +30,7 @@ _ADVICE = {
 
 
 class Failure:
-    """Why one or more calls failed. It is logged if it is dropped before anyone has read it."""
+    """Why one or more calls failed. Unless `quiet`, it is logged if it is dropped unread."""
 
     progress: int | None = None
 
@@ -79,7 +79,7 @@ def explain_death(
         return Failure(ResourceError, f"{label} {death.text}")
     if death.cause is Cause.NAME_IN_USE:
         return Failure(ValueError, f"{label} {death.text}. {_ADVICE[death.cause]}")
-    what, _, more = death.text.partition(". ")  # a shortage comes with its cure
+    what, _, more = death.text.partition(". ")  # a shortage comes with its remedy
     lines = [f"{label}{death.host and f' on {death.host}'} {what}"]
     lines[0] += f" during {during}()." if during else "."
     details = [

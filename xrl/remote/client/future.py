@@ -93,7 +93,10 @@ class Future(Generic[T]):
         return self._done
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
-        """The result. Raises the call's error, or `FutureObjectEmpty` if it is not done in time."""
+        """The result, or raise the call's error.
+
+        Raises `FutureObjectEmpty` after `timeout` seconds, or at once if `block` is False.
+        """
         if not self._done:
             if timeout is not None:
                 check_timeout(timeout)
@@ -126,11 +129,11 @@ class Future(Generic[T]):
         return self.get(timeout=timeout)
 
     def done(self) -> bool:
-        """Whether the call has finished, well or not."""
+        """Whether the call has finished, failed or been cancelled."""
         return self._done or self._source.wait(self._is_done, 0)
 
     def empty(self) -> bool:
-        """PARL's `not done()`."""
+        """`not done()`, under PARL's name."""
         return not self.done()
 
     def cancel(self) -> bool:

@@ -1,4 +1,4 @@
-"""The object that stands for an actor. Every name on it is the user's, except those in `_xrl`."""
+"""An actor's handle. Its attributes are the actor's, except those that start with `_xrl`."""
 
 import functools
 from collections.abc import Sequence

@@ -131,7 +131,7 @@ class InlineLink:
 
 
 class InlineClient:
-    """Stands in for `Client` after `connect(inline=True)`."""
+    """Owns the inline actors. `session` makes it in place of a `Client`, for `inline=True`."""
 
     address = id = INLINE
     session_info = SessionInfo(INLINE, "", INLINE)

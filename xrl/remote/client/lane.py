@@ -1,8 +1,8 @@
 """One call, repeated in lock step, with as little as possible between the caller and the actor.
 
-An ordinary call passes through futures, credits and an event loop that threads share. A lane has a
-socket of its own and one call at a time, so it needs none of them. Whatever is unusual (an error, a
-large result, a death, Ctrl-C) is left to an ordinary call that collects the outcome.
+An ordinary call passes through futures, flow control and an event loop that threads share. A lane
+has its own socket and one call at a time, so it needs none of them. Whatever is unusual (an error,
+a large result, a death, Ctrl-C) is left to an ordinary call that collects the outcome.
 """
 
 import mmap
@@ -26,13 +26,13 @@ from xrl.remote.transport import unix_channel
 from xrl.remote.transport.channel import SMALL_MESSAGE
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
-#: How often a waiting caller looks whether the actor has been given up. A death closes the socket
+#: How often a waiting caller checks that the link still has its channel. A death closes the socket
 #: and is seen at once, so this is only for an actor that is stopped or whose worker is lost.
 _RECEIVE_TIMEOUT = struct.pack("ll", 0, 250_000)
 
 
 class Lane:
-    """Made by `xrl.lane`. Use it from one thread at a time."""
+    """A socket and shared memory for one function of one actor. For one thread at a time."""
 
     def __init__(self, method: Method, link: Link, size: int, beside: "Lane | None") -> None:
         self._handle, self._name = method._handle, method._name
@@ -50,14 +50,15 @@ class Lane:
         unix_channel.close_on_fork(self._sock).setblocking(True)
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEOUT)
         weakref.finalize(self, self._sock.close)
-        # The result in a list; else the call that collects it; else whether a reply is due.
+        # A list holds the result, a future is the ordinary call that fetches it, and a bool says
+        # whether the reply is still to be read. Plain types, since a step's whole cost is a few µs.
         self._outcome: list[Any] | Future[Any] | bool = [None]
         request = Request(pickle.dumps((self._name, self._key, size)), (), (file, theirs))
         self._name = link.calls.submit(OPEN_LANE, self._name, request, self._handle).get()
         self._channel, self._incarnation = link.calls.channel, link.view.incarnation
 
     def start(self, data: bytes = b"") -> None:
-        """Run the function once. Earlier ordinary calls from this process finish first."""
+        """Start the function on `data`, of at most 32 KB, after this process's earlier calls."""
         if type(self._outcome) is bool:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
         if len(request := b"." + data) > SMALL_MESSAGE + 1:
@@ -119,9 +120,11 @@ class Lane:
 def lane(method: Any, size: int = 0, *, beside: Lane | None = None) -> Lane | None:
     """A quicker way to make one call over and over. None unless the actor is on this host.
 
-    `method(memory)` runs once in the actor, with `size` bytes that both sides share, and returns
-    a function. Each `lane.start(data)` calls that function with `data`; `lane.get()` is its result.
-    A lane `beside` another of the same size has that lane's memory, so several actors can share it.
+    Args:
+        method: Of an actor. It runs once, with the shared memory as its argument, and returns the
+            function that each `start(data)` calls.
+        size: The bytes of memory that the caller and the actor share.
+        beside: A lane of the same size whose memory this one uses, so that actors can share it.
     """
     if not isinstance(method, Method):
         raise TypeError(f"xrl.lane takes a method of an actor, not {method!r}.")

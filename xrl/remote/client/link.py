@@ -1,4 +1,4 @@
-"""Connects one process to one actor: follows the master's news, and keeps a channel to the job."""
+"""Connects one process to one actor: follows the master's updates, and dials the actor's job."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -64,7 +64,7 @@ class ClientServices(Protocol):
 class Link:
     """Owns the `State` of one process's connection to one actor, and its `Calls`.
 
-    The `Client` passes it the master's news through `update`, and handles end the actor through it.
+    The `Client` passes the master's messages to `update`, and handles end the actor through it.
     """
 
     def __init__(
@@ -75,14 +75,14 @@ class Link:
         self.address = client.session_info.address
         self.state = State.DISCONNECTED
         self.calls = Calls(self, client.loop, client.callbacks, actor == client.hosted_actor)
-        #: The master's latest news, and the name of the host in it.
+        #: The master's latest view of the actor, and the name of its host.
         self.view, self.host_name = ActorView(actor, 0, 0, 0, Phase.WAITING), ""
         #: Our request to end the actor, which a restarted master must hear again.
         self.ending: m.End | None = None
         self.shared, self.borrowers = name is not None, 0
         self.shadowed: set[str] = set()
         self._cancel_timer: Callable[[], object] = lambda: None
-        #: When calls that have already waited out one break must have their answer.
+        #: The latest time to fail calls that were queued during a break, if the redial fails too.
         self._cause_deadline = 0.0
 
     @property
@@ -130,7 +130,7 @@ class Link:
         pass
 
     def disconnect_if_unused(self) -> None:
-        """The link itself stays, so that a handle which arrives later needs no master."""
+        """Close the channel but keep the link, so that a later handle needs no master."""
         calls = self.calls
         if self.state is State.CONNECTED and not (self.borrowers or calls.sent or calls.unsent):
             calls.close_channel()
@@ -141,7 +141,7 @@ class Link:
             self.shadowed.update(bytes(body).decode().split())
 
     def worker_has(self, blobs: Sequence[Descriptor]) -> bool:
-        """If not, they are uploaded, and the calls that wait for them are then sent."""
+        """Whether the actor's worker has `blobs`. If not, upload them and then flush the calls."""
         worker = self.client.worker_link(self.view.host)
         if worker is None:
             self._on_break("its worker cannot be reached")
@@ -154,7 +154,7 @@ class Link:
         self.calls.flush()
 
     def _on_break(self, reason: str) -> None:
-        """The master usually knows the cause, a moment later. If it says nothing, we give ours."""
+        """Wait briefly for the master to name a cause. Without one, calls fail with `reason`."""
         self.calls.close_channel()
         self._transition(State.AWAITING_CAUSE)
         delay = self.client.master.liveness * 0.4
@@ -177,13 +177,13 @@ class Link:
     def _on_unreachable(self, death: Death) -> None:
         self.calls.fail_awaiting(partial(explain_death, self.label, death))
 
-    # The master's news.
+    # Updates from the master.
 
     def update(self, view: ActorView) -> None:
         calls, known = self.calls, self.view
         restarted = view.incarnation > known.incarnation
         if calls.channel is not None and (restarted or view.phase is Phase.DEAD):
-            calls.channel.drain()  # replies that the news has overtaken
+            calls.channel.drain()  # take in the replies that were sent before the death
         if view.phase is Phase.DEAD and view.death is not None:
             known.number = view.number or known.number
             self.finish(view.death)
@@ -237,7 +237,7 @@ class Link:
         calls.fail_awaiting(explain)
 
     def on_master_lost(self, reason: str) -> None:
-        """Fail the calls that wait for news which cannot come."""
+        """Fail the calls that wait for routes, which only the master can give."""
         if (unsent := self.calls.unsent) and (self.view.moving or not self.view.routes):
             failure = Failure(ClusterConnectionError, f"{self.label} cannot start. {reason}")
             for call in [unsent.popleft() for _ in range(len(unsent))]:

@@ -9,6 +9,8 @@ from xrl.remote.worker.reaper import new_folder_path
 
 
 class LocalCluster(Daemon):
+    """A master and a worker in one process. `session` starts it, and `Client` stops it."""
+
     def __init__(self, cpus: int, preload: list[str]) -> None:
         folder = new_folder_path(private=True)
         self.address = f"ipc://{folder}/master"
@@ -24,15 +26,15 @@ class LocalCluster(Daemon):
         )
         super().__init__(token=self.token, listen=self.address, worker=worker)
         self._monitor: Daemon | None = None
-        self._link = ""
+        self._url = ""
 
     def start_monitor(self) -> str:
-        """Returns the dashboard's link."""
+        """Returns the dashboard's URL."""
         if self._monitor is None or not self._monitor.is_running():
             plan = {"address": self.address, "host": "127.0.0.1", "ports": [0]}
             self._monitor = Daemon(token=self.token, monitor=plan)
-            self._link = self._monitor.await_ready()
-        return self._link
+            self._url = self._monitor.await_ready()
+        return self._url
 
     def stop(self, timeout: float = 1) -> None:
         if self._monitor is not None:

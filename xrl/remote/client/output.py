@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 
 class _DefaultHandler(logging.Handler):
-    """Prints our messages until the program sets logging up for itself."""
+    """Prints xrl's messages until the program sets logging up for itself."""
 
     is_xrl_default = True
 

@@ -22,7 +22,7 @@ _MAX_FAILED_STARTS = 5
 
 
 class OwnerLink(Link):
-    """Also owns what only an actor's creator has: the constructor's call and the checkpoints."""
+    """A `Link` that also owns the constructor's call and the checkpoints. `Client` makes it."""
 
     def __init__(self, client: ClientServices, spec: m.ActorSpec, request: Request) -> None:
         super().__init__(client, spec.id, spec.class_name, spec.name)
@@ -57,7 +57,7 @@ class OwnerLink(Link):
             self._failed_starts = 0
         elif future is self.created or isinstance(failure, RaisedInActor):
             self._abort(failure)
-        else:  # a restart was cut short; the master's news, or a new channel, gets another try
+        else:  # a restart was cut short; try again on the next channel
             failure.read = True
             if self._restart_request is not None and not self.is_finished:
                 self._construction = self._build(self._restart_request)
@@ -74,7 +74,7 @@ class OwnerLink(Link):
         self._checkpoint_number, self._hand_over, self._drain_until = 0, None, None
         if self.is_finished or self._restart_request is None:
             return
-        what, _, remedy = death.text.partition(". ")  # a shortage comes with its cure
+        what, _, remedy = death.text.partition(". ")  # a shortage comes with its remedy
         what = f"{self.label} on {death.host or 'its host'} {what}"
         if self._failed_starts >= _MAX_FAILED_STARTS:
             text = f"{what}, {_MAX_FAILED_STARTS} times in a row while starting. It is given up."

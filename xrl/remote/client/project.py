@@ -63,7 +63,7 @@ def find_package(name: str) -> str:
 
 
 def _metadata_files(package: str) -> Iterator[str]:
-    """Many packages read their own version from these."""
+    """A package's `.dist-info` files, from which many read their own version."""
     from importlib import metadata
 
     for distribution in metadata.packages_distributions().get(package, ()):
@@ -97,7 +97,10 @@ def _editable_names() -> Iterator[str]:
 
 
 class Project:
-    """A file is read again only when the program itself has, so an edit cannot split a run."""
+    """Owns a copy of the files to ship. `Client` calls `ship` each time that it creates actors.
+
+    A file is read again only when the program imports it, so an edit cannot mix two versions.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -152,7 +155,7 @@ class Project:
             return shipped, self._packed
 
     def _new_files(self) -> list[str]:
-        """Those that have appeared beside known code, as they do while a notebook runs."""
+        """The files that have appeared beside known code, as they do while a notebook runs."""
         found: list[str] = []
         for root, (times, without_code) in list(self._folder_times.items()):
             if any(_modified(folder) != time for folder, time in times.items()):
@@ -160,7 +163,7 @@ class Project:
         return found
 
     def _newly_importable(self) -> list[str]:
-        """A program may extend its import path, and import from anywhere, after it connects."""
+        """The files of import path entries and modules that the program has added meanwhile."""
         found: list[str] = []
         entries = dict.fromkeys([*map(os.path.abspath, sys.path), *self._import_path])
         # An entry stays once it has been read, even if it leaves the import path or the disk.

@@ -51,7 +51,7 @@ class Ref(Generic[T]):
 
 
 def put(value: T) -> Ref[T]:
-    """Store a copy of `value`, which then goes to each host once, however many calls use it."""
+    """A `Ref` to a copy of `value`, which goes to each host once, however many calls use it."""
     if isinstance(value, Ref):
         return value
     try:

@@ -13,7 +13,7 @@ from xrl.remote.transport.unix_channel import MAX_BLOBS
 
 
 class _ByValue:
-    """Stands for a `Ref` that has no blob to send, and unpickles as its value."""
+    """Replaces a `Ref` that has no blob to send, and unpickles as its value."""
 
     def __init__(self, ref: Ref[Any]) -> None:
         self._ref = ref

@@ -25,7 +25,7 @@ _PATH = (str, bytes, os.PathLike)
 _lock = threading.RLock()
 _client: "AnyClient | None" = None
 _connection: "Connection | None" = None
-_forked_from: "list[Client]" = []  # kept for ever, so that none of their finalizers runs here
+_forked_from: "list[Client]" = []  # a fork's parents' clients, kept from being finalized
 
 
 class Connection:
@@ -77,8 +77,8 @@ def connect(
     Args:
         master_address: HOST:PORT. By default $XRL_ADDRESS, else a private cluster is started.
         distributed_files: Files, folders or globs to ship along with the project's Python files.
-        cpu_num: The size of the private cluster. By default it takes any number of actors.
-        token: By default $XRL_TOKEN, else the file $XRL_HOME/token.
+        cpu_num: The private cluster's CPUs. By default it takes any number of actors.
+        token: The cluster's secret. By default $XRL_TOKEN, else the file $XRL_HOME/token.
         inline: Run actors in this process, for debugging.
         placement_timeout: How many seconds an actor may wait for a slot. None is for ever.
         monitor: Start a dashboard for the private cluster, and log its link.
@@ -161,7 +161,7 @@ def _patterns(files: Any) -> list[str]:
 
 
 def _package_names(modules: Any) -> list[str]:
-    """A submodule stands for its whole package."""
+    """The top-level package of each module or name."""
     listed = [modules] if isinstance(modules, str) or not isinstance(modules, Iterable) else modules
     names = [module.__name__ if isinstance(module, ModuleType) else module for module in listed]
     if not all(isinstance(name, str) and name.partition(".")[0].isidentifier() for name in names):
@@ -182,7 +182,7 @@ def _pickle_setup(setup: object) -> bytes:
 
 
 def _send_spawned_script_by_value() -> None:
-    """`__mp_main__` is the script's name in a spawned child. Like `__main__`, no job imports it."""
+    """In a spawned child the script is `__mp_main__`, which a job cannot import either."""
     script = sys.modules.get("__mp_main__")
     if script is not None and script.__name__ == "__mp_main__":
         import cloudpickle

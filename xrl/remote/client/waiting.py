@@ -21,7 +21,10 @@ def get(futures: Future[T], timeout: float | None = None) -> T: ...
 @overload
 def get(futures: Iterable[Future[T]], timeout: float | None = None) -> list[T]: ...
 def get(futures: Any, timeout: float | None = None) -> Any:
-    """The results, in the order of `futures`. The timeout is for all of them, and cancels none."""
+    """The result of one future, or a list of the results of several, in their order.
+
+    Raises the first error among them, or `FutureObjectEmpty` after `timeout` seconds in all.
+    """
     if isinstance(futures, Future):
         return futures.get(timeout=timeout)
     futures = _listed(futures, "get", timeout)
@@ -37,7 +40,7 @@ def get(futures: Any, timeout: float | None = None) -> Any:
 def wait(
     futures: Iterable[Future[T]], num_returns: int = 1, timeout: float | None = None
 ) -> tuple[list[Future[T]], list[Future[T]]]:
-    """Wait for `num_returns` futures or the timeout. Gives (done, pending), in the given order."""
+    """Wait for `num_returns` futures or `timeout` seconds. Returns (done, pending), in order."""
     listed = _listed(futures, "wait", timeout)
     if type(num_returns) is not int:
         check("num_returns", num_returns, numbers.Integral, None, "a whole number")
@@ -59,7 +62,7 @@ def wait(
 
 
 def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> Iterator[Future[T]]:
-    """Yield each future once, when it is done. The timeout counts from this call."""
+    """Yield futures as they finish, or raise `FutureObjectEmpty` `timeout` seconds from now."""
     listed = list(dict.fromkeys(_listed(futures, "as_completed", timeout)))
     deadline = monotonic() + (timeout or 0)
 
@@ -78,7 +81,7 @@ def as_completed(futures: Iterable[Future[T]], timeout: float | None = None) -> 
 
 
 def _source_to_wait_on(pending: Iterable[Future[T]], missing: int) -> FutureSource:
-    """Any will do, as they share an event loop. But an actor refuses to wait for itself."""
+    """Any source will do, as they share an event loop, but an actor cannot wait on its own."""
     own = None
     for future in pending:
         if future._source.is_self:

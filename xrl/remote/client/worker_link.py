@@ -15,12 +15,12 @@ from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 _UploadCallback = Callable[[WorkerAddress, str], None]
-#: Less than a closing client waits for its flush to come back.
+#: Seconds to wait for the answer to a `Flush`. Less than `Client.close` waits for it.
 _FLUSH_TIMEOUT = 0.15
 
 
 class WorkerLink:
-    """Owns a client's channel to one worker, and knows which blobs that worker holds for it."""
+    """Owns a `Client`'s channel to one worker. Links ask it which blobs that worker holds."""
 
     def __init__(
         self,

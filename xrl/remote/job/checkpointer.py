@@ -36,7 +36,7 @@ class _PendingSave(NamedTuple):
 
 
 class Checkpointer:
-    """Owns a job's side of checkpoints. `Server` tells it of saves and of the owner's receipts."""
+    """Owns a job's side of checkpoints. `Server` tells it of saves and of the owner's acks."""
 
     def __init__(self, job: JobInfo, queue: deque[Call]) -> None:
         #: Whether a call has run since the last save.
@@ -64,7 +64,7 @@ class Checkpointer:
     def on_ack(self, channel: Channel, stored: int) -> None:
         has_reconnected = channel is not self._owner
         if has_reconnected and self._owner is not None:
-            # A receipt that was held up on it would otherwise make it the owner's channel again.
+            # A late ack on the old channel would otherwise make that the owner's again.
             self._owner.fail("the owner has opened another channel")
         self._owner, self._stored = channel, stored
         while self._pending and self._pending[0].state <= stored:
@@ -73,7 +73,7 @@ class Checkpointer:
             self._queue_save()
 
     def on_saved(self, call: Call, reply: Reply) -> None:
-        """A save has run, for a caller or, if `call` has none, for ourselves."""
+        """A save has run: for a caller or, if `call` has none, for the timer or a new channel."""
         self.stale, request = False, _PendingSave(call, reply, self._taken, monotonic())
         if call.caller is None:
             self._is_queued = False
@@ -101,7 +101,7 @@ class Checkpointer:
         self._has_warned = True
 
     def _watch_owner(self) -> None:
-        """An owner that is busy or paused is waited for. One that is out of reach is not."""
+        """Fail the pending saves if the owner is unreachable, but not if it is busy or paused."""
         if self._owner is not None and self._is_watching:
             self._owner.probe()
         if self._owner is None or self._owner.closed:
@@ -116,7 +116,7 @@ class Checkpointer:
             self._answer(self._pending.pop(0), error)
 
     def _on_timer(self) -> None:
-        # States would pile up for a paused owner, so each waits for the receipt of the last.
+        # States would pile up for a paused owner, so each waits for the ack of the last.
         if self.stale and self._stored >= self._taken:
             self._queue_save()
 

@@ -32,7 +32,7 @@ def main() -> None:
 
 
 def _fork_twice(requests: socket.socket, files: list[int]) -> None:
-    """The middle process ends at once, which makes the job a child of the worker."""
+    """Fork a job through a middle process, whose end makes the job a child of the worker."""
     try:
         middle = os.fork()
     except OSError:

@@ -1,4 +1,4 @@
-"""Runs a job or a template that ignores SIGTERM.
+"""Runs a job or a fork server so that it ignores SIGTERM.
 
 Slurm can send that signal to every process of an allocation. Only the worker may act on it, or the
 actors would die before they could move.
@@ -21,14 +21,14 @@ def _before_fork() -> None:
 
 
 def _restore_in_child() -> None:
-    # An actor's own children must still end on `terminate()`. A template's children are jobs.
+    # An actor's own children must still end on `terminate()`. A fork server's children are jobs.
     if _forks_from_actor and signal.getsignal(signal.SIGTERM) is _do_nothing:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 def _do_nothing(*_: object) -> None:
-    """A handler, because an ignored signal would stay so in every program that an actor runs."""
+    """Used in place of SIG_IGN, which every program that an actor runs would inherit."""
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ class _Lane:
 
 
 class Lanes:
-    """Owns a job's lanes. `Server` passes it the calls that are about them."""
+    """Owns a job's lanes. `Server` passes it their calls, which run in the same `ActorHost`."""
 
     def __init__(
         self, loop: EventLoop, host: ActorHost, queue: deque[Call], stop: Callable[[], object]
@@ -73,7 +73,7 @@ class Lanes:
         return self._host.run(Call(None, kinds.CALL, target=name, args=[shared], function=build))
 
     def _watch(self, lane: _Lane, ahead: int = 0) -> None:
-        """Only `ahead` of the queued calls can have been sent before the lane's next one."""
+        """Queue the lane when it is readable. Only the first `ahead` queued calls preceded it."""
         ready = Call(lane, kinds.LANE_READY)
 
         def on_ready() -> None:

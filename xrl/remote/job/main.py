@@ -32,6 +32,8 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class _WorkerChannel:
+    """Owns the job's channel to its worker. The job kills its process group if that breaks."""
+
     def __init__(self, loop: EventLoop) -> None:
         os.set_inheritable(CONTROL, False)
         self.setup: Setup | None = None
@@ -40,7 +42,7 @@ class _WorkerChannel:
         self._fetched: dict[bytes, Sequence[Descriptor]] = {}
         self._channel = UnixChannel(loop, socket.socket(fileno=CONTROL))
         self._channel.on_message = self._on_message
-        self._channel.on_break = lambda reason: os.killpg(0, signal.SIGKILL)  # the worker is gone
+        self._channel.on_break = lambda reason: os.killpg(0, signal.SIGKILL)
 
     def _on_message(
         self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
@@ -67,9 +69,9 @@ class _WorkerChannel:
 
 
 def main(forked: bool = False) -> NoReturn:
-    processes.adopt_orphans()  # so that only our own end orphans anything
+    processes.adopt_orphans()  # so that the worker inherits a process only when this job ends
     interrupts.disable()
-    # The template's stream objects were set up for other files than ours.
+    # The fork server's stream objects were set up for its own files.
     stdout, stderr = (open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))  # noqa: SIM115
     sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = stderr  # type: ignore[misc]
@@ -122,7 +124,7 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> Any:
 
 
 def _set_up_after_fork(threads: int) -> None:
-    """A fork has the template's single thread, and its siblings' random numbers."""
+    """Reseed, and size the thread pools: a fork has the fork server's seeds and one thread."""
     numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
     if numpy_random is not None:
         numpy_random.seed()

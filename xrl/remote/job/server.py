@@ -70,8 +70,9 @@ class Server:
             self._queue.appendleft(Call(call.caller, kinds.BARRIER, call.number))
 
     def _count_queue(self, newest: Call) -> None:
-        """Waiting calls are not the actor's memory, and freeing them may not shrink the process."""
+        """Record the queue's peak size, which the worker leaves out of `max_memory`."""
         if newest.buffers or len(newest.body) > SMALL_MESSAGE or not len(self._queue) % 64:
+            # The peak, because freeing the calls may not shrink the process.
             size = sum(len(part) for call in self._queue for part in (call.body, *call.buffers))
             size += len(self._queue) * kinds.CALL_OVERHEAD
             actor_host.page[QUEUE_PEAK] = max(actor_host.page[QUEUE_PEAK], size)
@@ -121,7 +122,7 @@ class Server:
             self._checkpointer.on_saved(call, reply)
 
     def _only_save(self, must_quit: Callable[[], bool]) -> None:
-        """After a hand-over, a call that ran would be missing from the state."""
+        """After a hand-over, drop all but saves: other calls would be missing from the state."""
         while self._loop.wait(lambda: self._queue or must_quit()) and not must_quit():
             with self._loop.lock:
                 saves = [call for call in self._queue if call.kind in _SAVES]
@@ -154,7 +155,7 @@ class Server:
         return reply.kind == kinds.RESULT
 
     def _apply_program(self, program: ProgramState, call: Call) -> None:
-        """Take on the creator's state. A snapshot, if there is one, is the last blob."""
+        """Apply the creator's state. A snapshot, if there is one, is the last blob."""
         job = self._job
         if program.shipped:
             job.snapshot = blob = self._blob(call.blobs[-1])

@@ -59,7 +59,7 @@ def _lazy_spec_class() -> Any:
 
 
 class _Registry(dict[str, Any]):
-    """An import cannot replace the program's ids, which the program may have changed after it."""
+    """Keeps an import from registering an inherited id again: the program may have changed it."""
 
     inherited: frozenset[str] = frozenset()
 

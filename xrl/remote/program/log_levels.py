@@ -11,7 +11,7 @@ class Levels(NamedTuple):
     disabled: int
 
 
-#: In a job, these stand for the program's handlers, which stay behind.
+#: In a job, the levels of the program's handlers. The handlers themselves are not sent.
 _inherited_handlers: dict[str, int] = {}
 
 

@@ -23,7 +23,7 @@ class ProgramState(NamedTuple):
     shipped: bool
     cwd: str
     import_path: list[str]
-    #: The file or folder of each of the program's own modules, which a name may not lead to.
+    #: The file or folder of each of the program's own modules, even those off the import path.
     modules: dict[str, str]
     argv: list[str]
     #: None on a started cluster, whose hosts have environments of their own.
@@ -37,13 +37,13 @@ class ProgramState(NamedTuple):
 
 
 def script_source() -> dict[str, list[str]]:
-    """Read on connecting, because the script may be edited while it runs."""
+    """The script's lines. Read them on connecting, because it may be edited while it runs."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     return {script: linecache.getlines(script)} if script else {}
 
 
 def capture(script: dict[str, list[str]], setup: bytes, with_environ: bool) -> ProgramState:
-    """With the paths as this process sees them."""
+    """This process's state, with the paths as it sees them."""
     return ProgramState(
         shipped=False,
         cwd=os.getcwd(),
@@ -77,7 +77,7 @@ def with_original_paths(state: ProgramState, inherited: ProgramState, root: str)
 
 
 def _sources_in_memory() -> dict[str, list[str]]:
-    """A notebook's cells, or in an actor what it was given. These have no modification time."""
+    """The sources that have no file: a notebook's cells, or those that an actor inherited."""
     found, room = {}, _SOURCE_LIMIT
     for name, entry in reversed(linecache.cache.copy().items()):
         if len(entry) == 4 and entry[1] is None and (size := sum(map(len, entry[2]))) < room:

@@ -60,7 +60,7 @@ def keep_in_class(cls: type, members: dict[str, Any]) -> None:
 
 
 def _reduce_forward_ref(reference: Any) -> Any:
-    """It would take along all the globals of the place where it was written."""
+    """Send only its text, because it holds all the globals of the module that wrote it."""
     text = reference.evaluate(format=_lib.Format.STRING)
     return functools.partial(_lib.ForwardRef, module=reference.__forward_module__), (text,)
 

@@ -154,7 +154,7 @@ def dumps(value: Any) -> Pickled:
 
 
 def dumps_uncached(value: Any, is_state: bool = False) -> Pickled:
-    """For a new process, which should see classes and their globals as they are now."""
+    """Pickle for a new process, which should see classes and their globals as they are now."""
     _definitions.clear()
     return _Pickler(reuse_classes=False, is_state=is_state).run(value)
 
@@ -165,10 +165,10 @@ def dumps_in_band(value: Any) -> bytes:
 
 
 def can_dump(value: Any, skipping: Collection[Any]) -> bool:
-    """Whether `value` can be pickled, apart from its references to some other objects."""
+    """Whether `value` can be pickled, apart from its references to those in `skipping`."""
     if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
         return True
-    # A reused class is pickled on its own, where nothing is taken for granted.
+    # A reused class is pickled on its own, where nothing is skipped.
     pickler = _Pickler(reuse_classes=not any(isinstance(o, type) for o in skipping))
     pickler.memo = {id(known): (index, known) for index, known in enumerate(skipping)}
     try:

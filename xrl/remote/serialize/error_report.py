@@ -19,7 +19,7 @@ NO_TERMINAL = (
 
 
 class ErrorReport(NamedTuple):
-    """The text is apart from the exception, so it arrives even if the exception cannot."""
+    """An exception's text and its pickle, kept apart so that the text always arrives."""
 
     summary: str
     trace: str

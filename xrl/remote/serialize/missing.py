@@ -1,4 +1,4 @@
-"""In a job: what an error says is missing. The caller may have it, and client/advice.py tells."""
+"""In a job: finds what an error says is missing, for client/advice.py to explain."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Missing(NamedTuple):
     #: Whether an earlier incarnation may have written those.
     is_restarted: bool
     variable: str
-    #: Whether it is flags or resolvers, which live in a module's state.
+    #: Whether absl flags or OmegaConf resolvers are missing, which only `setup` can bring.
     needs_setup: bool
 
 

@@ -79,7 +79,7 @@ def _build_tensor(data: Any, dtype_name: str, shape: tuple[int, ...]) -> Any:
 
 
 def _reduce_cache(cache: Any) -> Any:
-    """A class that travels by value may have these. One holds a lock, the other goes by name."""
+    """A `cached_property` holds a lock, and an `lru_cache` would be pickled by name."""
     if isinstance(cache, functools.cached_property):
         return functools.cached_property, (cache.func,), {"attrname": cache.attrname}
     if cache.__module__ != "__main__" and "<locals>" not in getattr(cache, "__qualname__", ""):

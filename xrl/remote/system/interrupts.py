@@ -1,7 +1,7 @@
 """Holds the program's signal handlers back while the main thread moves a message.
 
 The thread that waits for a reply also reads it. An exception from a handler, such as Ctrl-C's,
-between reading a message and filing it would lose the message, so those few microseconds run
+between reading a message and handling it would lose the message, so those few microseconds run
 between `hold` and `release`. A hold may span a brief poll, but never a blocking wait.
 """
 
@@ -18,7 +18,7 @@ _SIGNALS = [getattr(_signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "A
 _main = threading.main_thread().ident
 _holding = False
 _arrived: list[tuple[Any, int]] = []
-#: The handlers as last seen. `_held` has a stand-in for each of those that are in Python.
+#: The handlers as last seen. `_held` has a wrapper for each of those that are in Python.
 _known: list[Any] = []
 #: The C library's `struct sigaction`, as 64-bit words with room to spare, and its flags' place.
 _Disposition, _HANDLER, _FLAGS = ctypes.c_uint64 * 32, 0, 17
@@ -29,7 +29,7 @@ _held: list["_DeferringHandler"] = []
 
 
 class _DeferringHandler:
-    """Outside a hold it acts as the handler, so it does no harm if an exception leaves it there."""
+    """Defers a signal during a hold. Left installed by an exception, it calls the handler."""
 
     def __init__(self, number: int, handler: Any) -> None:
         self.number = number
@@ -113,7 +113,7 @@ def _deliver() -> None:
 
 
 def disable() -> None:
-    """For processes that have no terminal."""
+    """Make `hold` do nothing, in a process that has no terminal."""
     global _main
     _main = None
 

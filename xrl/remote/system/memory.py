@@ -113,7 +113,7 @@ def split(block: memoryview) -> list[memoryview]:
 
 
 class Descriptor:
-    """An open file that can ride on a local message. It closes with its last reference."""
+    """An open file that can be sent with a local message. It closes with its last reference."""
 
     def __init__(self, fd: int, key: bytes = b"") -> None:
         self.fd = fd

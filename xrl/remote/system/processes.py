@@ -52,8 +52,9 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
             os.close(fd)
 
 
-def stat(pid: int) -> list[bytes]:
+def _stat(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat from the state on, or none if there is no such process."""
+    # psutil takes 3 to 5 times as long, for each job twice a second, and its import slows clients.
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].split()
@@ -63,19 +64,19 @@ def stat(pid: int) -> list[bytes]:
 
 def started_at(pid: int) -> int | None:
     """When `pid` started, which tells it from a later process of that id. None if it has ended."""
-    fields = stat(pid)
+    fields = _stat(pid)
     return int(fields[19]) if fields and fields[0] not in b"ZX" else None
 
 
 class FreezeTimer:
-    """Times a process's stop by a signal. A debugger's stop is another state, and may last."""
+    """Times how long a process has been stopped by a signal. A debugger's stop does not count."""
 
     def __init__(self) -> None:
         self._since: float | None = None
 
     def lasted(self, pid: int, seconds: float) -> bool:
         now = time.monotonic()
-        self._since = (self._since or now) if stat(pid)[:1] == [b"T"] else None
+        self._since = (self._since or now) if _stat(pid)[:1] == [b"T"] else None
         return self._since is not None and now - self._since > seconds
 
 
@@ -108,7 +109,7 @@ def children(parent: int = 0) -> list[int]:
 
 def cpu_and_memory(pid: int) -> tuple[float, int] | None:
     """A living process's CPU seconds and resident bytes."""
-    fields = stat(pid)
+    fields = _stat(pid)
     if not fields or not int(fields[21]):
         return None
     return (int(fields[11]) + int(fields[12])) / _TICKS, int(fields[21]) * _PAGE

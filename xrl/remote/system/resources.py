@@ -42,7 +42,7 @@ def cgroup_cpu_limits(root: str = _CGROUPS, own: str = _OWN_CGROUP) -> Iterator[
 
 
 class Memory:
-    """That of the tightest cgroup, such as a container's, or else the host's."""
+    """The memory of the tightest cgroup, such as a container's, or else the host's."""
 
     def __init__(self, root: str = _CGROUPS, own: str = _OWN_CGROUP) -> None:
         self.total: int = psutil.virtual_memory().total
@@ -54,7 +54,7 @@ class Memory:
                     self.total, self._cgroup = limit, (folder, is_old)
 
     def used(self) -> int:
-        """Without the file cache that the kernel would give up."""
+        """The bytes in use, without the file cache that the kernel would give up."""
         if self._cgroup is not None:
             folder, is_old = self._cgroup
             with suppress(OSError, ValueError, KeyError):

@@ -1,4 +1,4 @@
-"""Recognises the errors that mean a resource has run out, and gives the cure for each."""
+"""Recognises the errors that mean a resource has run out, and gives the remedy for each."""
 
 import errno
 import mmap
@@ -27,7 +27,7 @@ class Shortage(str):
 
 
 class ShortageError(ClusterConnectionError):
-    """A daemon or a command cannot start. The message holds the cure, so add no other advice."""
+    """A daemon or a command cannot start. The message holds the remedy, so add no other advice."""
 
 
 def explain(error: BaseException, folder: str = "", variable: str = "TMPDIR") -> Shortage | None:
@@ -63,7 +63,7 @@ def explain(error: BaseException, folder: str = "", variable: str = "TMPDIR") ->
 
 
 def explain_output(text: str) -> Shortage | None:
-    """The shortage that a process's last words name. ZeroMQ, for one, just prints and aborts."""
+    """The shortage that a process's last output names. ZeroMQ, for one, just prints and aborts."""
     code = next((code for words, code in _ERRNO_BY_TEXT.items() if words in text), None)
     return explain(OSError(code, text))
 
@@ -80,7 +80,7 @@ def explained(subject: str, folder: str = "", variable: str = "TMPDIR") -> Itera
 
 
 def require(descriptors: int = 0, threads: int = 0) -> None:
-    """Raise the error that taking so many more would. It gives them all back."""
+    """Raise OSError unless this many more descriptors and threads can be had."""
     with ExitStack() as taken:
         for _ in range(descriptors):
             taken.callback(os.close, os.open(os.devnull, os.O_RDONLY))

@@ -12,7 +12,7 @@ _FIELDS = struct.Struct("=2xBB52xI")
 
 
 def unanswered_for(fd: int) -> float:
-    """Seconds for which the peer's kernel has owed an answer, or 0.
+    """Seconds for which the peer's kernel has not acknowledged what it was sent, or 0.
 
     The kernel of a paused process still answers, even once it has no room for more data.
     """

@@ -19,7 +19,7 @@ from xrl.remote.system.shortage import Shortage
 # The kinds of message that channels use themselves. Those from 10 up are for the protocols.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
 BYE: Final = 1  # the body, if any, says what the sender ran out of
-WAKE: Final = 2  # says nothing; the receiver retries whatever it could not send
+WAKE: Final = 2  # has no body; the receiver retries whatever it could not send
 
 #: Larger bodies travel like buffers.
 SMALL_MESSAGE: Final = 32 << 10
@@ -42,7 +42,7 @@ class ListenSettings(msgspec.Struct, array_like=True):
 
 
 class Channel(abc.ABC):
-    """One end of a connection. Whoever holds it sets `on_message` and `on_break`."""
+    """One end of a connection, and its outbox. Its holder sets `on_message` and `on_break`."""
 
     #: False while a connection is being made. `on_open` is called when that changes.
     opened = True
@@ -109,7 +109,7 @@ class Channel(abc.ABC):
         """Break if the peer is gone, for a channel that would not otherwise notice."""
 
     def _reason(self, what: str, error: BaseException) -> str:
-        """Why we break. If a resource ran out, both ends say so, and blame no connection."""
+        """The reason to give `on_break`. A shortage is also kept for the peer, to go with BYE."""
         if isinstance(error, (OSError, MemoryError)) and (lack := shortage.explain(error)):
             self._bye_reason = lack.encode()
             return Shortage(f"cannot be called, because this process {lack}")
@@ -120,7 +120,7 @@ class Channel(abc.ABC):
         self.fail(Shortage(text) if text else "the connection was closed")
 
     def reject(self, error: BaseException) -> None:
-        """A message could not be taken in. The order is lost, so the channel must end."""
+        """End the channel after an unreadable message, since later ones would be out of order."""
         self.fail(self._reason("a message could not be read", error))
         if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
             raise error  # not the message's fault: a signal handler raised it, perhaps

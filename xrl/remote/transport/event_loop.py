@@ -36,14 +36,16 @@ def _acquired_lock() -> LockType:
 
 
 def _release(waiter: LockType) -> None:
-    with suppress(RuntimeError):  # it is open already
+    with suppress(RuntimeError):  # it is released already
         waiter.release()
 
 
 class EventLoop:
+    """Owns a process's descriptors and timers. Channels `watch`, and any thread may `wait`."""
+
     def __init__(self, spin_time: float = 0.0) -> None:
         self.lock = threading.RLock()
-        #: How many results are awaited by callbacks. While there are any, nobody dozes.
+        #: How many results are awaited by callbacks. If any, the background thread leads at once.
         self.pending_callbacks = 0
         self.closed = False
         self._poller = Poller(spin_time)
@@ -84,7 +86,7 @@ class EventLoop:
                 self._soon.popleft()()
 
     def later(self, delay: float, action: Action) -> Action:
-        """Run `action` after `delay` seconds. Returns a function that calls it off."""
+        """Run `action` after `delay` seconds. Returns a function that cancels it."""
         timer = [monotonic() + delay, next(self._order), action]
         heapq.heappush(self._timers, timer)
         if self._timers[0] is timer and self._leader != get_ident():
@@ -135,7 +137,7 @@ class EventLoop:
                 release_early()  # other calls' replies could keep us from ever blocking
             return bool(ready())
         finally:
-            # No call comes before the lead is given up, because a call is where Ctrl-C can land.
+            # Give up the lead before any function call, because Ctrl-C can land in one.
             self._waits += read
             if nested:
                 self._wake()

@@ -17,8 +17,8 @@ _BATCH = 64
 #: A yield that lasts this long gave a whole time slice to some other program. Linux's slices are
 #: about this long or longer, and a peer's turn at a small call is far shorter.
 _SLICE = 0.0015
-#: Slices lost fewer yields apart than this mean busy cores, rather than a passing stall. A busy
-#: neighbour takes one every few yields; the stalls of a quiet machine are far apart.
+#: Two such yields within this many mean busy cores, rather than a passing stall. A busy
+#: neighbour takes a slice every few yields; the stalls of a quiet machine are far apart.
 _BUSY_YIELDS = 16
 #: A yield that lasts this long let another thread run. With the core to itself, it takes 1 or 2 µs.
 _SWITCH = 5e-6
@@ -32,14 +32,16 @@ _SHARED_CORE_PAUSE = 0.01
 #: The score is capped at twice this, so that a dozen short waits always bring polling back.
 _MISS_LIMIT = 12
 _MISS_PENALTY = 4
-#: In debt, one wait in this many polls all the same, which wastes under 1% of a core.
+#: Over the limit, one wait in this many polls all the same, which wastes under 1% of a core.
 _RETRY = 128
-#: On busy cores each rest is this many times the last, plus the shortest. So a burst of other work
+#: On busy cores each pause is this many times the last, plus the shortest. So a burst of other work
 #: costs milliseconds of polling, and lasting work soon costs just a slice or two each second.
 _BACK_OFF, _MIN_PAUSE, _MAX_PAUSE = 4, 0.001, 1.0
 
 
 class Poller:
+    """Owns an epoll, and decides when to poll it before sleeping. For event loops and lanes."""
+
     def __init__(self, spin_time: float) -> None:
         self.epoll = files.Epoll()
         #: The longest time to poll for, in seconds.
@@ -59,7 +61,7 @@ class Poller:
         if events:
             return events
         start = monotonic()
-        # Sleeping makes waits longer, so even in debt, polling now and then gets a try.
+        # Sleeping makes waits longer, so poll now and then even over the limit.
         self._waits += 1
         if self._misses < _MISS_LIMIT or not self._waits % _RETRY:
             events = self.poll_briefly(until)

@@ -67,6 +67,8 @@ def receive_blocking(sock: socket.socket) -> tuple[bytes, list[int]] | None:
 
 
 class UnixChannel(Channel):
+    """Owns a socket and its shared segments. `connect` and `listen` make it."""
+
     local = True
 
     def __init__(self, loop: EventLoop, sock: socket.socket) -> None:
@@ -101,7 +103,7 @@ class UnixChannel(Channel):
         return True
 
     def _stop_sending(self, error: BaseException) -> None:
-        """A message is lost, so none may follow it. The caller of `send` expects no break yet."""
+        """A message is lost, so none may follow. Break soon, since `send` runs no callbacks."""
         reason = self._reason("sending failed", error)
         _send_bye(self._sock, self._bye_reason)
         with suppress(OSError):
@@ -117,7 +119,7 @@ class UnixChannel(Channel):
             return True
         if self._outgoing.full():
             self._await_room(False)
-            return False  # the message that took the last segment asked for a nudge
+            return False  # the message that took the last segment asked for a WAKE
         slot, new = self._outgoing.write(parts)
         flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_WAKE * self._outgoing.full()
         header = _HEADER.pack(kind, flags, slot, number)
@@ -192,7 +194,7 @@ class UnixChannel(Channel):
                 new = files[-1] if flags & _NEW_SEGMENT else None
                 body, *buffers = self._incoming.read(slot, new)
                 if flags & _WANTS_WAKE:
-                    with suppress(OSError):  # if the socket is full, its contents nudge the peer
+                    with suppress(OSError):  # if the socket is full, its contents wake the peer
                         self._sock.send(packet(WAKE, b""), _NO_SIGPIPE)
                 self.on_message(kind, number, body, buffers, files[:-1] if new else files)
             elif kind != WAKE:
@@ -245,7 +247,7 @@ def listen(loop: EventLoop, path: str, accept: Callable[[Channel], None]) -> Non
             accept(UnixChannel(loop, sock.accept()[0]))
         except BlockingIOError:
             pass
-        except OSError as error:  # then rest, or a waiting caller could keep us spinning
+        except OSError as error:  # then pause, or a waiting caller could keep us spinning
             refuse(error)
             loop.unwatch(sock.fileno())
             loop.later(0.1, lambda: loop.watch(sock.fileno(), on_ready))

@@ -103,10 +103,10 @@ class _ZmqChannel(Channel):
 
 
 class DialedChannel(_ZmqChannel):
-    """The caller's end.
+    """The caller's end of a TCP channel, which owns its socket.
 
-    After a break, a caller redials by itself and says only who it is. Such an attempt may be about
-    to time out just as the network heals, so the first message that matters gets a fresh one.
+    After a break, a caller redials at once and sends only idempotent messages. That attempt may
+    time out just as the network heals, so the first other message dials again if it has stalled.
     """
 
     def __init__(self, loop: EventLoop, host: str, port: int, token: str, liveness: float) -> None:
@@ -178,12 +178,12 @@ class _AcceptedChannel(_ZmqChannel):
 
 
 class Listener:
-    """One port, and a channel for each caller."""
+    """Owns one TCP port, and a channel for each caller. `routes.serve` makes it."""
 
     def __init__(
         self, loop: EventLoop, network: ListenSettings, accept: Callable[[Channel], None]
     ) -> None:
-        # Kept whole: a worker must listen before the master can tell it the liveness timeout.
+        # Not copied: a worker listens first, and sets its liveness once the master has told it.
         self._accept, self._network = accept, network
         self._peers: dict[bytes, _AcceptedChannel] = {}
         probes = min(ceil(network.liveness / 2), 127)

@@ -54,6 +54,8 @@ def _as_os_error(error: zmq.ZMQError | OSError) -> OSError:
 
 
 class Socket:
+    """Owns one ZeroMQ socket, for a TCP channel or for the connection to the master."""
+
     def __init__(
         self,
         loop: EventLoop,
@@ -66,7 +68,7 @@ class Socket:
             self._raw = _context(os.getpid()).socket(kind)
         except zmq.ZMQError as error:
             raise _as_os_error(error) from None
-        # At a high-water mark ZeroMQ drops or blocks, so there is none; callers count credits.
+        # At a high-water mark ZeroMQ drops or blocks, so there is none; senders have windows.
         for name, value in {"linger": 0, "sndhwm": 0, "rcvhwm": 0, **options}.items():
             setattr(self._raw, name, value)
         self._fd = self._raw.fileno()
