@@ -185,7 +185,8 @@ class Client:
                 self._answers.pop(number, None)
 
     def status(self) -> dict[str, Any]:
-        self._run_finalizers()
+        with self.loop.changing():
+            self.loop.run_soon_actions()  # so that dropped actors are not listed as running
         return status_rows.expand(self.address, self._query(m.Status))
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
@@ -210,13 +211,9 @@ class Client:
                     state.environ[name] = job.program.environ[name]
         return Request(pickle.dumps((pickle.dumps(state), request.body)), request.buffers, blobs)
 
-    def _run_finalizers(self) -> None:
-        with self.loop.changing():
-            self.loop.run_soon_actions()
-
     def create(self, spec: m.ActorSpec, request: Request) -> OwnerLink:
-        self._run_finalizers()  # a handle that was just dropped frees its slot for this actor
         with self.loop.changing():
+            self.loop.run_soon_actions()  # a handle that was just dropped frees its slot first
             if self.master.closed:
                 raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
             link = self._links[spec.id] = OwnerLink(self, spec, request)

@@ -183,7 +183,7 @@ def _own_link(handle: Handle) -> ActorLink:
     return handle._xrl_link
 
 
-def link_of(actor: Any, function: str) -> ActorLink:
+def _link_of(actor: Any, function: str) -> ActorLink:
     if not isinstance(actor, Handle):
         raise TypeError(f"xrl.{function} takes an actor, not a {type(actor).__name__}.")
     return _own_link(actor)
@@ -191,12 +191,12 @@ def link_of(actor: Any, function: str) -> ActorLink:
 
 def close(actor: Any) -> None:
     """End the actor once the calls submitted so far have finished, and wait for that."""
-    link_of(actor, "close").close()
+    _link_of(actor, "close").close()
 
 
 def kill(actor: Any) -> None:
     """End the actor at once. Its unfinished calls fail."""
-    link_of(actor, "kill").kill()
+    _link_of(actor, "kill").kill()
 
 
 def checkpoint(actor: Any) -> None:
@@ -204,7 +204,7 @@ def checkpoint(actor: Any) -> None:
 
     A restart resumes from the latest state, and without one runs `__init__` again.
     """
-    link_of(actor, "checkpoint")
+    _link_of(actor, "checkpoint")
     _call_and_wait(actor, SAVE, "checkpoint")
 
 

@@ -42,7 +42,10 @@ def pack(
         summary = "(its __str__ failed)"
     if type(error).__name__ == "BdbQuit":  # pdb found its input closed
         summary = NO_TERMINAL
-    body, buffers = _pickle_what_can_be(error)
+    pickled: codec.Pickled = b"", ()
+    with suppress(Exception):
+        pickled = _dump_if_it_loads(error) or codec.dumps(_PicklableError(error))
+    body, buffers = pickled
     kept = trace if frames or error.__cause__ else ""
     copies = [*map(bytearray, buffers)]
     return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress, missing))
@@ -60,27 +63,16 @@ class _PicklableError:
         return reducers.reduce_parts(type(self._error), tuple(map(_or_text, arguments)), fields)
 
 
-def _pickle_what_can_be(error: BaseException) -> codec.Pickled:
-    with suppress(Exception):
-        return _dump_and_check(error)
-    with suppress(Exception):
-        return codec.dumps(_PicklableError(error))
-    return b"", ()
-
-
-def _dump_and_check(value: Any) -> codec.Pickled:
+def _dump_if_it_loads(value: Any) -> codec.Pickled | None:
     # An exception's own __reduce__ is often out of step with its __init__, and fails only on load.
-    pickled = codec.dumps(value)
-    codec.loads(*pickled)
-    return pickled
+    with suppress(Exception):
+        codec.loads(*(pickled := codec.dumps(value)))
+        return pickled
+    return None
 
 
 def _or_text(value: Any) -> Any:
-    try:
-        _dump_and_check(value)
-    except Exception:
-        return repr(value)
-    return value
+    return value if _dump_if_it_loads(value) else repr(value)
 
 
 def read(body: Bytes) -> ErrorReport:
