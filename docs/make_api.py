@@ -182,6 +182,8 @@ class Reference:
 
     def _module(self, module_name, module):
         entries, aliases = [], []
+        if module is xrl:
+            aliases.append("- `__version__` is the release, as a string.")
         for name, value in exports(module).items():
             path = f"{module_name}.{name}"
             if not is_ours(value):  # such as `logging`'s levels, which the module describes
