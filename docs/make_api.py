@@ -46,8 +46,8 @@ CONFIGS = [
     for name in xrl.train.__all__
     if name.endswith("Config") and name != "ModelConfig"
 ]
-#: Public in spite of the underscore, because PARL's programs call it.
-UNDERSCORED = {"_init_hidden_states"}
+#: Public in spite of the underscore, because PARL's programs use them.
+UNDERSCORED = {"_init_hidden_states", "_max_episode_steps"}
 PROTOCOLS = {
     "__enter__": "Works in a `with` block.",
     "__len__": "Has a `len`.",

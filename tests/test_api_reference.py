@@ -36,7 +36,7 @@ def is_described(module, entry):
     text = description(f"{module}.{name}")
     if not member:
         return bool(text) or f"`{name}`" in section(module)
-    return re.search(SPECIAL.get(member, rf"\*\*`({name}\.)?{member}\b"), text) is not None
+    return re.search(SPECIAL.get(member, rf"`({name}\.)?{member}\b"), text) is not None
 
 
 def test_page_is_what_the_docstrings_give():

@@ -27,7 +27,7 @@ class Gate:
 
 
 class Plain:
-    """Does as it is told."""
+    """Runs, stores or raises whatever it is sent."""
 
     def __init__(self, value=None, first=None):
         self.value, self.records = value, []

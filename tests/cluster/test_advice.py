@@ -1,4 +1,4 @@
-"""Each error names its true cause, and the cure that it suggests is followed and works."""
+"""Each error names its true cause, and the remedy that it suggests is followed and works."""
 
 import os
 import resource

@@ -35,7 +35,7 @@ def test_token_is_in_no_command_line_log_or_status(box):
     xrl.connect(address)
     forked, spawned = Probe(), xrl.options(Probe, env_vars={"A": "b"})()
     forked.run(print, "something to log")
-    eventually(lambda: len(box.processes()) == 6)  # a job's go-between is slow to exit at times
+    eventually(lambda: len(box.processes()) == 6)  # a job's middle process is slow to exit at times
     texts = box.ask_processes(lambda process: " ".join(process.cmdline()))
     assert len(texts) == 6
     texts += [box.xrl("status", "--json").stdout, repr(xrl.connect()), repr(spawned)]

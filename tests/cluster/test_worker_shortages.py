@@ -1,4 +1,4 @@
-"""A worker, daemon or command that runs out of something names it, and the cure it gives works."""
+"""A worker, daemon or command that runs out of something names it, and its remedy works."""
 
 import os
 import re
