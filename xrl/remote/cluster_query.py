@@ -8,7 +8,7 @@ from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows
 from xrl.remote.protocol import worker_messages as m
-from xrl.remote.protocol.master_messages import Answer, Status
+from xrl.remote.protocol.master_messages import Status
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -35,20 +35,9 @@ class ClusterQuery:
         self.address, self.loop = address, EventLoop()
         self.token = token or ("" if private else auth.read_token())
         self._numbers = itertools.count(1)
-        self._questions: dict[int, Status] = {}
         self._answers: dict[int, Any] = {}
         self._channels: dict[str, Channel] = {}
-        self.master = MasterConnection(
-            self.loop, address, self.token, settings.new_id(), self._repeat, self._on_answer
-        )
-
-    def _repeat(self) -> None:
-        for question in self._questions.values():
-            self.master.send(question)
-
-    def _on_answer(self, answer: Any) -> None:
-        if isinstance(answer, Answer):
-            self._store(answer.request, answer.value)
+        self.master = MasterConnection(self.loop, address, self.token, settings.new_id())
 
     def _store(self, number: int, value: Any) -> None:
         if number in self._answers:  # else its asker has given up
@@ -56,16 +45,8 @@ class ClusterQuery:
 
     def status(self, detail: bool = False) -> JsonDict:
         """With `detail`, also the dead actors, and the ids and routes that reach workers."""
-        number = next(self._numbers)
-        with self.loop.changing():
-            self._answers[number], self._questions[number] = None, Status(number, detail)
-            self.master.send(self._questions[number])
-        try:
-            self.master.await_answer(lambda: self._answers[number])
-            return status_rows.expand(self.address, self._answers[number])
-        finally:
-            with self.loop.lock:
-                del self._answers[number], self._questions[number]
+        answer = self.master.ask(lambda number: Status(number, detail), self.master.await_answer)
+        return status_rows.expand(self.address, answer)
 
     def ask(self, worker: JsonDict | None, question: m.WorkerMessage, expected: type[N]) -> N:
         """Send `question` to a worker of a detailed status, and wait for the answer."""

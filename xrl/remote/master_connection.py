@@ -1,5 +1,6 @@
 """The link from a worker or a client to the master. Unlike a channel, it reconnects for ever."""
 
+import itertools
 import socket
 import threading
 from collections.abc import Callable
@@ -12,23 +13,23 @@ import zmq
 
 from xrl.remote.auth import token_path
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.protocol.master_messages import PROTOCOL, FromMaster, Message, Ping, Rejoin, Welcome
+from xrl.remote.protocol import master_messages as m
 from xrl.remote.settings import LIVENESS, is_private, split_address
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.event_loop import Action, EventLoop
 
 #: The longest control message, in bytes.
 MAX_MESSAGE = 64 << 20
 #: Every control message starts with these bytes, in every release.
 MAGIC = b"xrl"
-PREFIX = MAGIC + bytes([PROTOCOL])
+PREFIX = MAGIC + bytes([m.PROTOCOL])
 #: Seconds between look-ups of the name of a master that does not answer.
 _LOOK_UP_EVERY = 1.0
 
-_decoder = msgspec.msgpack.Decoder(FromMaster)
+_decoder = msgspec.msgpack.Decoder(m.FromMaster)
 
 
-def encode(message: Message) -> bytes:
+def encode(message: m.Message) -> bytes:
     return PREFIX + msgspec.msgpack.encode(message)
 
 
@@ -69,8 +70,8 @@ class MasterConnection:
         address: str,
         token: str,
         identity: str,
-        introduce: Callable[[], None],
-        on_message: Callable[[Any], None],
+        introduce: Callable[[], None] = lambda: None,
+        on_message: Callable[[Any], None] = lambda message: None,
     ) -> None:
         self.address = address
         self.ip, endpoint = resolve(address)
@@ -80,6 +81,9 @@ class MasterConnection:
         self._loop, self._introduce, self._on_message = loop, introduce, on_message
         self._failures: list[str] = []
         self._other_protocol: int | None = None
+        #: By number, each unanswered question and the list that its answer goes in.
+        self._questions: dict[int, tuple[m.Message, list[Any]]] = {}
+        self._numbers = itertools.count()
         self._token, self._identity, self._looking_up = token, identity, False
         self._connect(endpoint)
 
@@ -122,14 +126,33 @@ class MasterConnection:
                 threading.Thread(target=look_up, name="xrl-look-up", daemon=True).start()
                 self._looking_up = True
 
-    def send(self, message: Message) -> None:
+    def send(self, message: m.Message) -> None:
         """Send, or drop if the link is down: the introduction on reconnecting makes up for it."""
         self._sock.send([encode(message)])
+
+    def ask(self, question: Callable[[int], m.Message], wait: Callable[[Action], None]) -> Any:
+        """The answer to `question(number)`. `wait(answered)` blocks until then, or raises."""
+        number = next(self._numbers)
+        answer: list[Any] = []
+        try:
+            with self._loop.changing():
+                self._questions[number] = (message := question(number)), answer
+                self.send(message)
+            wait(lambda: answer)
+            return answer[0]
+        finally:
+            with self._loop.lock:
+                self._questions.pop(number, None)
+
+    def _resend(self) -> None:
+        self._introduce()
+        for question, _ in self._questions.values():
+            self.send(question)
 
     def _on_event(self, event: str) -> None:
         if event == zmq_socket.OPENED:
             self._failures.clear()
-            self._introduce()
+            self._resend()
             return
         if event != zmq_socket.LOST:
             self._failures = [*self._failures[-2:], event]
@@ -148,18 +171,20 @@ class MasterConnection:
             message = _decoder.decode(data[len(PREFIX) :])
         except (ValueError, msgspec.DecodeError, RecursionError):
             return  # raised in the event loop, it would end a worker and all its jobs
-        if isinstance(message, Welcome):
+        if isinstance(message, m.Welcome):
             self.liveness, self.connected = message.liveness, True
             self.on_change()
-        elif isinstance(message, Rejoin):
-            self._introduce()
-        elif not isinstance(message, Ping):
+        elif isinstance(message, m.Rejoin):
+            self._resend()
+        elif isinstance(message, m.Answer) and message.request in self._questions:
+            self._questions.pop(message.request)[1].append(message.value)
+        elif not isinstance(message, m.Ping):
             self._on_message(message)
 
     def await_welcome(self) -> None:
         self.await_answer(lambda: self.connected)
 
-    def await_answer(self, answered: Callable[[], object]) -> None:
+    def await_answer(self, answered: Action) -> None:
         """Wait for a first answer, or raise an error that says what is wrong."""
         self._loop.wait(
             lambda: answered() or len(self._failures) == 3 or self._other_protocol is not None,
@@ -172,7 +197,7 @@ class MasterConnection:
         if self._other_protocol is not None:
             return (
                 f"The master at {self.address} speaks xrl protocol {self._other_protocol}, and "
-                f"this process speaks {PROTOCOL}. Install the same xrl release on every host."
+                f"this process speaks {m.PROTOCOL}. Install the same xrl release on every host."
             )
         if self._failures[-1:] == [zmq_socket.REJECTED]:
             return (

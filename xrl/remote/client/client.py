@@ -1,6 +1,5 @@
 """A process's connection to a cluster."""
 
-import itertools
 import os
 import pickle
 import socket
@@ -66,9 +65,6 @@ class Client:
         self.callbacks = SerialExecutor("xrl-callbacks")
         self._links: dict[str, Link] = {}
         self._workers: dict[str, WorkerLink] = {}
-        self._queries: dict[int, m.Message] = {}
-        self._answers: dict[int, Any] = {}
-        self._query_numbers = itertools.count()
         self._warned: set[str] = set()
         self._has_borrowed = False
         self._outage_checks: int | None = None
@@ -131,17 +127,13 @@ class Client:
         watched = [link.id for link in borrowed]
         ending = [link.ending for link in self._links.values() if link.ending]
         seen = {link.id: link.view.incarnation for link in borrowed if link.view.incarnation}
-        for message in (m.Join(info, claims, watched, ending, seen), *self._queries.values()):
-            self.master.send(message)
+        self.master.send(m.Join(info, claims, watched, ending, seen))
 
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.ActorView) and message.actor in self._links:
             (link := self._links[message.actor]).update(message)
             if link.state is State.DEAD:
                 del self._links[link.id]
-        elif isinstance(message, m.Answer) and message.request in self._queries:
-            del self._queries[message.request]
-            self._answers[message.request] = message.value
 
     def _on_master_change(self) -> None:
         if not self.master.connected and self._outage_checks is None:
@@ -167,30 +159,20 @@ class Client:
             return "The private cluster has died or frozen. xrl.disconnect() lets a new one start."
         return self.master.trouble()
 
-    def _query(self, query: Callable[[int], m.Message]) -> Any:
-        number = next(self._query_numbers)
-        try:
-            with self.loop.changing():
-                self._queries[number] = query(number)
-                self.master.send(self._queries[number])
-                # At least one more check, so that a loop of retries does not spin.
-                checks = max(self._outage_checks or 0, 6)
-            self.loop.wait(lambda: number in self._answers or (self._outage_checks or 0) > checks)
-            if number not in self._answers:
-                raise ClusterConnectionError(self._describe_outage())
-            return self._answers[number]
-        finally:
-            with self.loop.lock:
-                self._queries.pop(number, None)
-                self._answers.pop(number, None)
+    def _await_answer(self, answered: Callable[[], object]) -> None:
+        # At least one more check, so that a loop of retries does not spin.
+        checks = max(self._outage_checks or 0, 6)
+        self.loop.wait(lambda: answered() or (self._outage_checks or 0) > checks)
+        if not answered():
+            raise ClusterConnectionError(self._describe_outage())
 
     def status(self) -> dict[str, Any]:
         with self.loop.changing():
             self.loop.run_soon_actions()  # so that dropped actors are not listed as running
-        return status_rows.expand(self.address, self._query(m.Status))
+        return status_rows.expand(self.address, self.master.ask(m.Status, self._await_answer))
 
     def look_up(self, name: str) -> tuple[str, bytes] | None:
-        found = self._query(lambda number: m.Lookup(number, self.session, name))
+        found = self.master.ask(lambda n: m.Lookup(n, self.session, name), self._await_answer)
         return (found[0], found[1]) if found else None
 
     # Actors.
