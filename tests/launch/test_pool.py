@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from xrl.remote.exceptions import ClusterConnectionError
-from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
+from xrl.remote.launch.backend import Backend, LaunchError, Stage, WorkerState
 from xrl.remote.launch.pool import JOIN_LIMIT, MISSING_CHECK_EVERY, SILENCE_LIMIT, Pool
 
 
@@ -27,7 +27,7 @@ class World(Backend):
         self.starts.append(self.now)
         if self.refusal:
             raise LaunchError(self.refusal)
-        self.jobs[worker] = State(Stage.QUEUED, f"job {len(self.starts)}", "Priority")
+        self.jobs[worker] = WorkerState(Stage.QUEUED, f"job {len(self.starts)}", "Priority")
         return self.jobs[worker]
 
     def states(self):
@@ -47,7 +47,7 @@ class World(Backend):
 
     def set(self, number, stage, detail="", joins=False):
         (worker,) = [w for w, state in self.jobs.items() if state.label == f"job {number}"]
-        self.jobs[worker] = State(stage, f"job {number}", detail)
+        self.jobs[worker] = WorkerState(stage, f"job {number}", detail)
         self.registered |= {worker} if joins else set()
 
     def scale(self, workers):

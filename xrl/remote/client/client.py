@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from xrl.remote import auth, job_context, settings
 from xrl.remote.client import descriptors
-from xrl.remote.client.link import Link, State
+from xrl.remote.client.link import Link, LinkState
 from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
 from xrl.remote.client.project import Project, find_declared, find_package
@@ -132,7 +132,7 @@ class Client:
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.ActorView) and message.actor in self._links:
             (link := self._links[message.actor]).update(message)
-            if link.state is State.DEAD:
+            if link.state is LinkState.DEAD:
                 del self._links[link.id]
 
     def _on_master_change(self) -> None:

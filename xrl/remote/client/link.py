@@ -27,7 +27,7 @@ from xrl.remote.transport.event_loop import EventLoop
 CLOSE_GRACE = 3.0
 
 
-class State(enum.Enum):
+class LinkState(enum.Enum):
     DISCONNECTED = "has no channel, and dials once it has routes and a call to send"
     CONNECTED = "has a channel"
     AWAITING_CAUSE = "lost its channel, and gives the master a moment to say why"
@@ -37,13 +37,13 @@ class State(enum.Enum):
 
 TRANSITIONS = {
     # A dial succeeds, or fails at once.
-    State.DISCONNECTED: {State.CONNECTED, State.AWAITING_CAUSE, State.FINISHED},
+    LinkState.DISCONNECTED: {LinkState.CONNECTED, LinkState.AWAITING_CAUSE, LinkState.FINISHED},
     # The actor restarts or its last handle goes; or the channel breaks.
-    State.CONNECTED: {State.DISCONNECTED, State.AWAITING_CAUSE, State.FINISHED},
+    LinkState.CONNECTED: {LinkState.DISCONNECTED, LinkState.AWAITING_CAUSE, LinkState.FINISHED},
     # The actor restarts, or the master stays silent and the open calls fail as unreachable.
-    State.AWAITING_CAUSE: {State.DISCONNECTED, State.FINISHED},
-    State.FINISHED: {State.DEAD},
-    State.DEAD: set(),
+    LinkState.AWAITING_CAUSE: {LinkState.DISCONNECTED, LinkState.FINISHED},
+    LinkState.FINISHED: {LinkState.DEAD},
+    LinkState.DEAD: set(),
 }
 
 
@@ -62,7 +62,7 @@ class ClientServices(Protocol):
 
 
 class Link:
-    """Owns the `State` of one process's connection to one actor, and its `Calls`.
+    """Owns the `LinkState` of one process's connection to one actor, and its `Calls`.
 
     The `Client` passes the master's messages to `update`, and handles end the actor through it.
     """
@@ -73,7 +73,7 @@ class Link:
         self.client, self.loop, self.warn = client, client.loop, client.warn
         self.id, self.class_name, self.name = actor, class_name, name
         self.address = client.session_info.address
-        self.state = State.DISCONNECTED
+        self.state = LinkState.DISCONNECTED
         self.calls = Calls(self, client.loop, client.callbacks, actor == client.hosted_actor)
         #: The master's latest view of the actor, and the name of its host.
         self.view, self.host_name = ActorView(actor, 0, 0, 0, Phase.WAITING), ""
@@ -91,15 +91,15 @@ class Link:
 
     @property
     def is_finished(self) -> bool:
-        return self.state in (State.FINISHED, State.DEAD)
+        return self.state in (LinkState.FINISHED, LinkState.DEAD)
 
     def is_on(self, worker: WorkerAddress) -> bool:
         return self.view.host is not None and self.view.host.id == worker.id
 
-    def _transition(self, state: State) -> None:
+    def _transition(self, state: LinkState) -> None:
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a link cannot go from {self.state.name} to {state.name}")
-        if self.state is State.AWAITING_CAUSE:
+        if self.state is LinkState.AWAITING_CAUSE:
             self._cancel_timer()
         self.state = state
 
@@ -107,7 +107,7 @@ class Link:
 
     def connect(self) -> None:
         view = self.view
-        if self.state is not State.DISCONNECTED or not view.routes or not self._needs_channel():
+        if self.state is not LinkState.DISCONNECTED or not view.routes or not self._needs_channel():
             return
         try:
             channel = self.client.dial(m.job_key(self.id, view.incarnation), view.routes)
@@ -119,7 +119,7 @@ class Link:
             return
         channel.on_message, channel.on_break = self.calls.on_message, self._on_break
         self.calls.channel = channel
-        self._transition(State.CONNECTED)
+        self._transition(LinkState.CONNECTED)
         self._on_connected(channel)
         self.calls.flush()
 
@@ -132,9 +132,9 @@ class Link:
     def disconnect_if_unused(self) -> None:
         """Close the channel but keep the link, so that a later handle needs no master."""
         calls = self.calls
-        if self.state is State.CONNECTED and not (self.borrowers or calls.sent or calls.unsent):
+        if self.state is LinkState.CONNECTED and not (self.borrowers or calls.sent or calls.unsent):
             calls.close_channel()
-            self._transition(State.DISCONNECTED)
+            self._transition(LinkState.DISCONNECTED)
 
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         if kind == kinds.SHADOWED:
@@ -149,14 +149,14 @@ class Link:
 
     def _on_upload(self, worker: WorkerAddress, reason: str) -> None:
         # The actor may have restarted elsewhere since the upload began.
-        if reason and self.state is State.CONNECTED and self.is_on(worker):
+        if reason and self.state is LinkState.CONNECTED and self.is_on(worker):
             self._on_break(reason)
         self.calls.flush()
 
     def _on_break(self, reason: str) -> None:
         """Wait briefly for the master to name a cause. Without one, calls fail with `reason`."""
         self.calls.close_channel()
-        self._transition(State.AWAITING_CAUSE)
+        self._transition(LinkState.AWAITING_CAUSE)
         delay = self.client.master.liveness * 0.4
         if isinstance(reason, Shortage) and self.calls.awaiting_cause:  # the cause is known
             delay = 0
@@ -165,7 +165,7 @@ class Link:
         self._cancel_timer = self.loop.later(delay, lambda: self._on_cause_timeout(reason))
 
     def _on_cause_timeout(self, reason: str) -> None:
-        self._transition(State.DISCONNECTED)
+        self._transition(LinkState.DISCONNECTED)
         death = Death(f"cannot be reached ({reason})", Cause.UNREACHABLE, self.host_name)
         if isinstance(reason, Shortage):
             death = Death(reason, Cause.SHORTAGE, self.host_name)
@@ -187,7 +187,7 @@ class Link:
         if view.phase is Phase.DEAD and view.death is not None:
             known.number = view.number or known.number
             self.finish(view.death)
-            self._transition(State.DEAD)
+            self._transition(LinkState.DEAD)
         # A restarted master may know less than a working channel does, for a moment.
         elif restarted or (
             view.incarnation == known.incarnation and (view.routes or not calls.channel)
@@ -211,17 +211,17 @@ class Link:
     def _on_restart(self, death: Death) -> None:
         """Calls that the old incarnation may have seen fail. Later ones wait for the new one."""
         self._cause_deadline = 0.0
-        if self.state is State.CONNECTED:
+        if self.state is LinkState.CONNECTED:
             self.calls.close_channel()
-        if self.state in (State.CONNECTED, State.AWAITING_CAUSE):
-            self._transition(State.DISCONNECTED)
+        if self.state in (LinkState.CONNECTED, LinkState.AWAITING_CAUSE):
+            self._transition(LinkState.DISCONNECTED)
         self.calls.fail_awaiting(partial(explain_death, self.label, death, restarted=True))
 
     def finish(self, why: Death | Failure) -> None:
         """No call will ever run again."""
         calls = self.calls
         if not self.is_finished:
-            self._transition(State.FINISHED)
+            self._transition(LinkState.FINISHED)
         if calls.refusal is None:
             calls.refusal = explain_death(self.label, why) if isinstance(why, Death) else why
             if isinstance(why, Death) and (calls.awaiting_cause or calls.sent):
@@ -248,7 +248,7 @@ class Link:
     def end(self, text: str, grace: float) -> None:
         """Have the actor ended. With a grace period, the call that it is in may still answer."""
         with self.loop.changing():
-            if self.state is State.DEAD or (self.ending and self.ending.grace <= grace):
+            if self.state is LinkState.DEAD or (self.ending and self.ending.grace <= grace):
                 return
             self.ending = m.End(self.id, text, grace)
             self.client.master.send(self.ending)
@@ -286,4 +286,6 @@ class Link:
 
     def _await_death(self) -> None:
         master = self.client.master
-        self.loop.wait(lambda: self.state is State.DEAD or not master.connected, master.liveness)
+        self.loop.wait(
+            lambda: self.state is LinkState.DEAD or not master.connected, master.liveness
+        )

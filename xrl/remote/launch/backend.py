@@ -33,7 +33,7 @@ class Stage(enum.Enum):
     ENDED = enum.auto()
 
 
-class State(NamedTuple):
+class WorkerState(NamedTuple):
     stage: Stage
     label: str  # such as "Slurm job 12 on node-7"
     detail: str = ""  # why it is queued, or its last output
@@ -71,11 +71,11 @@ class Backend(ABC):
         return True
 
     @abstractmethod
-    def start(self, worker: str) -> State:
+    def start(self, worker: str) -> WorkerState:
         """Ask for a worker that has this id, without waiting for it."""
 
     @abstractmethod
-    def states(self) -> dict[str, State]:
+    def states(self) -> dict[str, WorkerState]:
         """Every worker, by id. One that has ended is listed once."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from xrl.remote import settings
-from xrl.remote.launch.backend import Backend, LaunchError, Stage, State
+from xrl.remote.launch.backend import Backend, LaunchError, Stage, WorkerState
 
 #: Seconds from a worker's start to its joining. A cold network file system can need minutes.
 JOIN_LIMIT = 300.0
@@ -34,7 +34,7 @@ class PoolStatus(msgspec.Struct):
 
 @dataclass
 class _Member:
-    state: State
+    state: WorkerState
     joined: bool = False
     #: We have stopped it, or have already reported its loss.
     retired: bool = False
@@ -106,7 +106,7 @@ class Pool:
                 member.retired = True
                 self._fail(f"{_subject(member.state)} did not join within {JOIN_LIMIT:g} s.", now)
 
-    def _states(self, now: float) -> dict[str, State]:
+    def _states(self, now: float) -> dict[str, WorkerState]:
         """One failed listing must not end a launch, whose jobs would lose their places."""
         try:
             states = self._backend.states()
@@ -128,7 +128,7 @@ class Pool:
                 self._losses.append(f"{_subject(member.state)} is silent, and is being replaced.")
             member.was_missing = is_missing
 
-    def _update(self, worker: str, state: State, now: float) -> None:
+    def _update(self, worker: str, state: WorkerState, now: float) -> None:
         member = self._members[worker]
         if state.stage is not member.state.stage:
             self._changed_at = now
@@ -176,7 +176,7 @@ class Pool:
         return status
 
 
-def _subject(state: State) -> str:
+def _subject(state: WorkerState) -> str:
     return state.label[0].upper() + state.label[1:]
 
 

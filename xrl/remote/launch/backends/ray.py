@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from xrl.remote.launch import backend
-from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, State, quote
+from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, WorkerState, quote
 
 #: The options of a Ray actor that cannot be the user's, and why.
 _REFUSED = {
@@ -112,21 +112,21 @@ class Ray(Backend):
                     "Give the address that `ray start --head` printed."
                 ) from None
 
-    def start(self, worker: str) -> State:
+    def start(self, worker: str) -> WorkerState:
         argv = self.command.argv(self._python, worker, self._here)
         argv += ["--cpu-num", str(self._cpus)]
         actor = self._class.remote()
         self._workers[worker] = _Worker(actor, actor.start.remote(argv, self.command.token))
-        return State(Stage.QUEUED, "a Ray actor")
+        return WorkerState(Stage.QUEUED, "a Ray actor")
 
-    def states(self) -> dict[str, State]:
+    def states(self) -> dict[str, WorkerState]:
         found = {worker: self._state(entry) for worker, entry in self._workers.items()}
         for worker, state in found.items():
             if state.stage is Stage.ENDED:
                 self._ray.kill(self._workers.pop(worker).actor)
         return found
 
-    def _state(self, entry: _Worker) -> State:
+    def _state(self, entry: _Worker) -> WorkerState:
         stage, detail = Stage.RUNNING, ""
         try:
             if entry.ended is None and self._is_ready(entry.started):
@@ -141,7 +141,7 @@ class Ray(Backend):
         except self._ray.exceptions.RayError as error:
             stage, detail = Stage.ENDED, quote(str(error))
         label = f"the Ray actor on {entry.host}" if entry.host else "a Ray actor"
-        return State(stage, label, detail)
+        return WorkerState(stage, label, detail)
 
     def _is_ready(self, result: Any) -> bool:
         return bool(self._ray.wait([result], timeout=0)[0])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xrl.remote import settings
 from xrl.remote.launch import backend
-from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, State, quote
+from xrl.remote.launch.backend import Backend, Command, LaunchError, Stage, WorkerState, quote
 from xrl.remote.launch.backends import sbatch
 
 _ENDS = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
@@ -87,7 +87,7 @@ class Slurm(Backend):
             additional_parameters={**self._options, "no-requeue": True},
         )
 
-    def start(self, worker: str) -> State:
+    def start(self, worker: str) -> WorkerState:
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         argv = self.command.argv(self._python, worker, socket.gethostname())
@@ -97,13 +97,13 @@ class Slurm(Backend):
             host = socket.gethostname()
             raise LaunchError(f"sbatch on {host} refused the job:\n{quote(str(error))}") from None
         self._jobs[worker] = job.job_id
-        return State(Stage.QUEUED, f"Slurm job {job.job_id}")
+        return WorkerState(Stage.QUEUED, f"Slurm job {job.job_id}")
 
     def _ask(self, tool: str, *arguments: str) -> str:
         ours = f"--name={self._name}", f"--user={os.getuid()}"
         return backend.run(tool, *self._cluster, *ours, *arguments, env=sbatch.environment({}))
 
-    def states(self) -> dict[str, State]:
+    def states(self) -> dict[str, WorkerState]:
         if not self._jobs:
             return {}
         # Not submitit's own listing, which needs an accounting database and gives no reasons.
@@ -116,17 +116,17 @@ class Slurm(Backend):
         self._jobs = {w: job for w, job in self._jobs.items() if found[w].stage is not Stage.ENDED}
         return found
 
-    def _state(self, job: str, state: str, node: str, reason: str) -> State:
+    def _state(self, job: str, state: str, node: str, reason: str) -> WorkerState:
         stage = _STAGES.get(state, Stage.QUEUED)
         label = f"Slurm job {job}" + (f" on {node}" if node else "")
         if stage in (Stage.QUEUED, Stage.RUNNING):
-            return State(stage, label, "" if reason == "None" else reason)
+            return WorkerState(stage, label, "" if reason == "None" else reason)
         try:
             output = quote((self._folder / f"{job}_0_log.out").read_bytes())
         except OSError:
             advice = f"It left no log. Can {node} write to {self._folder}? If not, set `folder`."
             output = quote(advice) if state == "FAILED" else ""
-        return State(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
+        return WorkerState(stage, f"{label} ({state})" if stage is Stage.ENDED else label, output)
 
     def stop(self, workers: list[str]) -> None:
         backend.run("scancel", *self._cluster, "--quiet", *(self._jobs[w] for w in workers))

@@ -10,7 +10,7 @@ from math import inf
 from time import monotonic
 from typing import IO
 
-from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, State, quote
+from xrl.remote.launch.backend import STOP_LIMIT, Backend, Stage, WorkerState, quote
 
 
 @dataclass
@@ -35,7 +35,7 @@ class SubprocessBackend(Backend):
     def has_room(self) -> bool:
         return bool(self._free)
 
-    def start(self, worker: str) -> State:
+    def start(self, worker: str) -> WorkerState:
         host = self._free[0]
         command = self.local_command(host, worker)
         # Not a pipe: nobody need read it meanwhile, and ssh's ControlPersist may keep it open.
@@ -48,25 +48,25 @@ class SubprocessBackend(Backend):
         finally:
             os.close(theirs)
         self._children[worker] = _Child(self._free.pop(0), process, stdin, output)
-        return State(Stage.RUNNING, f"the worker on {host}")
+        return WorkerState(Stage.RUNNING, f"the worker on {host}")
 
-    def states(self) -> dict[str, State]:
+    def states(self) -> dict[str, WorkerState]:
         return {worker: self._state(worker) for worker in list(self._children)}
 
-    def _state(self, worker: str) -> State:
+    def _state(self, worker: str) -> WorkerState:
         child = self._children[worker]
         label = f"the worker on {child.host}"
         if monotonic() > child.deadline:
             child.process.kill()
         if child.process.poll() is None:
-            return State(Stage.RUNNING, label)
+            return WorkerState(Stage.RUNNING, label)
         del self._children[worker]
         self._free.append(child.host)  # last, so that a spare host is tried before a broken one
         child.stdin.close()
         with child.output as output:
             output.seek(max(output.seek(0, os.SEEK_END) - 4000, 0))
             tail = output.read() or f"It exited with code {child.process.returncode}."
-        return State(Stage.ENDED, label, quote(tail))
+        return WorkerState(Stage.ENDED, label, quote(tail))
 
     def stop(self, workers: list[str]) -> None:
         for worker in workers:
