@@ -5,7 +5,6 @@ has its own socket and one call at a time, so it needs none of them. Whatever is
 a large result, a death, Ctrl-C) is left to an ordinary call that collects the outcome.
 """
 
-import mmap
 import numbers
 import os
 import pickle
@@ -21,7 +20,7 @@ from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.link import Link
 from xrl.remote.protocol.call_messages import BARRIER, LANE_RESULT, OPEN_LANE, Request
-from xrl.remote.system import files, memory
+from xrl.remote.system import memory
 from xrl.remote.transport import unix_channel
 from xrl.remote.transport.channel import SMALL_MESSAGE
 
@@ -38,9 +37,8 @@ class Lane:
         self._handle, self._name = method._handle, method._name
         self._link, self._key = link, os.urandom(8)
         if beside is None:
-            file = memory.Descriptor(files.in_memory("xrl-lane"))
-            os.ftruncate(file.fd, max(size, 1))
-            shared = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+            file = memory.create("xrl-lane", max(size, 1))
+            shared = memory.map_file(file.fd)[:size]
         else:
             file, shared = beside._file, beside.memory
         self._file: memory.Descriptor = file

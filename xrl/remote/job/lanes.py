@@ -1,6 +1,5 @@
 """The job's end of lanes. See client/lane.py."""
 
-import mmap
 import os
 import pickle
 import socket
@@ -69,7 +68,7 @@ class Lanes:
             self._watch(lane)
             return str(lane.call.target)
 
-        shared = memory.map_file(file.fd, mmap.MAP_SHARED)[:size]
+        shared = memory.map_file(file.fd)[:size]
         return self._host.run(Call(None, kinds.CALL, target=name, args=[shared], function=build))
 
     def _watch(self, lane: _Lane, ahead: int = 0) -> None:

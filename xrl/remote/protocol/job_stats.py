@@ -1,11 +1,10 @@
 """A job's statistics, in shared memory: its worker can read them even if it hangs or crashes."""
 
-import mmap
 import os
 from time import monotonic
 from typing import NamedTuple, TypeAlias
 
-from xrl.remote.system import files, memory
+from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
 
 # The page's cells, each a float. Times are on the monotonic clock.
@@ -39,14 +38,13 @@ def private() -> Page:
 
 
 def create() -> Descriptor:
-    file = Descriptor(files.in_memory("xrl-job-stats"))
+    file = memory.create("xrl-job-stats", _SIZE)
     os.write(file.fd, private()[:_FIRST_SLOT])
-    os.ftruncate(file.fd, _SIZE)
     return file
 
 
 def open_page(file: Descriptor) -> Page:
-    return memory.map_file(file.fd, mmap.MAP_SHARED).cast("d")
+    return memory.map_file(file.fd).cast("d")
 
 
 def stack_file(socket: str) -> str:

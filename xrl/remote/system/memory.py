@@ -34,7 +34,7 @@ def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -
     return checked(libc.mmap(address, size, protection, flags, fd, 0))
 
 
-def map_file(fd: int, flags: int) -> memoryview:
+def map_file(fd: int, flags: int = mmap.MAP_SHARED) -> memoryview:
     """Map all of `fd`, writable. The mapping lasts as long as any view of it."""
     size = os.fstat(fd).st_size
     # Huge pages are used only at aligned addresses, so reserve enough room to align.
@@ -131,11 +131,17 @@ class Descriptor:
 _adopted: "weakref.WeakValueDictionary[tuple[int, int], Descriptor]" = weakref.WeakValueDictionary()
 
 
+def create(name: str, size: int, key: bytes = b"") -> Descriptor:
+    """New shared memory, which reads as zeros."""
+    file = Descriptor(files.in_memory(name), key)
+    os.ftruncate(file.fd, size)
+    return file
+
+
 def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
     """Write `parts` to a blob: shared memory that nobody can change again."""
-    blob = Descriptor(files.in_memory("xrl-blob"), key)
     placed, size = lay_out(parts)
-    os.ftruncate(blob.fd, size)
+    blob = create("xrl-blob", size, key)
     use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
     for offset, part in placed:
         view, done = memoryview(part), 0

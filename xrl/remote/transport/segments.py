@@ -4,11 +4,9 @@ Fresh pages cost ten times more than the copy itself, so segments are reused. Th
 segment busy in its first byte; the receiver copies the parts out and clears the mark.
 """
 
-import mmap
-import os
 from collections.abc import Sequence
 
-from xrl.remote.system import files, memory
+from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
 
 SLOTS = 4
@@ -31,9 +29,8 @@ class Outgoing:
         placed, size = memory.lay_out(parts)
         slot = next((i for i, view in enumerate(self._views) if not view[0]), len(self._views))
         if slot == len(self._views) or len(self._views[slot]) < _HEAD + size:
-            file = Descriptor(files.in_memory("xrl-segment"))
-            os.ftruncate(file.fd, max(_SMALLEST, 1 << (_HEAD + size).bit_length()))
-            self._views[slot : slot + 1] = [memory.map_file(file.fd, mmap.MAP_SHARED)]
+            file = memory.create("xrl-segment", max(_SMALLEST, 1 << (_HEAD + size).bit_length()))
+            self._views[slot : slot + 1] = [memory.map_file(file.fd)]
             self._unannounced[slot] = file
         view = self._views[slot]
         memory.use_huge_pages(view[: _HEAD + size])
@@ -66,7 +63,7 @@ class Incoming:
 
     def read(self, slot: int, file: Descriptor | None) -> list[Bytes]:
         if file is not None:
-            self._views[slot] = memory.map_file(file.fd, mmap.MAP_SHARED)
+            self._views[slot] = memory.map_file(file.fd)
         view = self._views[slot]
         parts = [memory.private_copy(part) for part in memory.split(view[_HEAD:])]
         view[0] = 0
