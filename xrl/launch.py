@@ -57,7 +57,7 @@ def slurm(
         partition, time, mem, account: As sbatch takes them.
         options: Other sbatch options by their long names, such as {"qos": "low"}.
         setup: Shell commands that a job runs first, such as "module load cuda".
-        folder: For job scripts and logs. The nodes must see it. By default $XRL_HOME/launch.
+        folder: For job scripts and logs, shared with the nodes. By default $XRL_HOME/launch.
         python: The interpreter on the nodes. By default this one's path.
     """
     check("options", options, (Mapping, NONE), None, "a dict of sbatch options")
