@@ -56,7 +56,7 @@ def _train(case: tuple[str, str]) -> Any:
 
 
 def _draw(samples: dict[str, Any]) -> None:
-    from xrl.train.pictures import draw_curves
+    from xrl.train.run.plots import draw_curves
 
     panels = {
         title: {f"seed {seed}": each["curve"] for seed, each in zip(SEEDS, seeds, strict=True)}

@@ -53,7 +53,7 @@ def test_yaml_without_its_parser_names_all_that_training_needs(box):
     result = box.script("""
         import sys
         sys.modules["ruamel.yaml"] = None
-        from xrl.train.config_file import parse
+        from xrl.train.config.files import parse
         try:
             parse("[1, two]", "a setting")
         except ModuleNotFoundError as error:

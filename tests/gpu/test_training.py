@@ -23,7 +23,8 @@ def test_run_moves_between_a_gpu_and_a_machine_without_one(box):
     assert json.loads(box.xrl("eval", run, "--episodes", 1, "--json", env=NO_GPU).stdout)
     script = """
         import pytest
-        from xrl.train import Trainer, load_policy
+        from xrl.train import Trainer
+        from xrl.train import load_policy
 
         load_policy("run").act([1, 0, 0])
         with pytest.raises(ValueError, match="device cannot be 'cuda'.*device='cpu'"):

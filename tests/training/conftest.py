@@ -35,7 +35,7 @@ def make(shared_box):
 def _no_curve(request, monkeypatch):
     """A picture takes longer than most of these runs do."""
     if "draws" not in request.fixturenames:
-        monkeypatch.setattr("xrl.train.run_folder.RunFolder.draw", lambda *_: None)
+        monkeypatch.setattr("xrl.train.run.folder.RunFolder.draw", lambda *_: None)
 
 
 @pytest.fixture

@@ -7,28 +7,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from xrl.train.distributions import Choices, Gaussian
-from xrl.train.layout import Layout
+from xrl.train.nets.distributions import Choices, Gaussian
+from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.spaces import describe, rebuild
 from xrl.train.rollout import Rollout
-from xrl.train.spaces import describe, rebuild
 
-TRAILS = st.lists(st.lists(st.integers(-3, 3), min_size=1, max_size=6), min_size=1, max_size=4)
+TRAJECTORIES = st.lists(
+    st.lists(st.integers(-3, 3), min_size=1, max_size=6), min_size=1, max_size=4
+)
 
 
-def rollout_of(trails):
-    def row(t, reward, trail):
-        return [t], [t], 0, 0.0, float(reward), [t + 1], [t + 1], t == len(trail) - 1
+def rollout_of(trajectories):
+    def row(t, reward, trajectory):
+        return [t], [t], 0, 0.0, float(reward), [t + 1], [t + 1], t == len(trajectory) - 1
 
-    return Rollout.of([[row(t, r, trail) for t, r in enumerate(trail)] for trail in trails])
+    return Rollout.of(
+        [[row(t, r, trajectory) for t, r in enumerate(trajectory)] for trajectory in trajectories]
+    )
 
 
 def total(rewards):
     return sum(reward * 0.5**k for k, reward in enumerate(rewards))
 
 
-@given(TRAILS, st.integers(1, 4))
-def test_returns_stop_at_the_end_of_each_trail(trails, n):
-    rollout, tails = rollout_of(trails), [t[i:] for t in trails for i in range(len(t))]
+@given(TRAJECTORIES, st.integers(1, 4))
+def test_returns_stop_at_the_end_of_each_trail(trajectories, n):
+    rollout, tails = rollout_of(trajectories), [t[i:] for t in trajectories for i in range(len(t))]
     assert rollout.discounted(rollout.reward, 0.5) == approx([total(tail) for tail in tails])
     obs, _, reward, next_obs, terminal, steps = rollout.n_step(n, 0.5)
     assert reward == approx([total(tail[:n]) for tail in tails])
@@ -36,9 +40,9 @@ def test_returns_stop_at_the_end_of_each_trail(trails, n):
     assert [*terminal] == [len(tail) <= n for tail in tails]
 
 
-@given(TRAILS, st.integers(1, 8))
-def test_sequences_cover_every_row_and_carry_state_only_within_a_trail(trails, length):
-    rollout = rollout_of(trails)
+@given(TRAJECTORIES, st.integers(1, 8))
+def test_sequences_cover_every_row_and_carry_state_only_within_a_trail(trajectories, length):
+    rollout = rollout_of(trajectories)
     grid = rollout.grid(length)
     assert {*grid.ravel()} == {*range(len(rollout.last))}
     inputs = rollout.inputs(grid)
@@ -73,7 +77,7 @@ def flat(batch):
 @given(SPACES)
 def test_observations_and_spaces_come_back_as_they_went(space):
     space.seed(0)
-    layout, samples = Layout(space), [space.sample() for _ in range(3)]
+    layout, samples = ObsLayout(space), [space.sample() for _ in range(3)]
     rows = torch.tensor(np.array([*map(layout.pack, samples)]))
     found = flat(layout.unpack(rows, layout.float_part(rows)))
     assert found.numpy() == approx(np.array([spaces.flatten(space, s) for s in samples]), abs=1e-6)

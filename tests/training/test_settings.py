@@ -11,7 +11,7 @@ from tests.support import ROOT
 from tests.training import envs
 from xrl.train import DQNConfig, PPOConfig, Trainer
 from xrl.train.catalog import RECIPES
-from xrl.train.config_file import read_config
+from xrl.train.config.files import read_config
 
 YAML = "# é\nlr: 3e-4\nmemory_size: 1e6\nlearning_starts: 100_000\ndueling: no\nenv_config:\n"
 JSON = '{\n\t"lr": 3e-4,\n\t"memory_size": 1e6, "learning_starts": "100_000", "dueling": false}\n'

@@ -67,7 +67,7 @@ def test_evaluation_does_not_favour_short_episodes(make):
 
 
 def test_evaluation_uses_eval_env_and_always_ends(make, monkeypatch):
-    monkeypatch.setattr("xrl.train.sampler.LONGEST_TRIAL", 50)
+    monkeypatch.setattr("xrl.train.sampling.sampler.MAX_EPISODE_STEPS", 50)
     assert make("a2c", envs.Cue, eval_env=envs.Endless).evaluate(1)["episode_reward_mean"] == 50
 
 

@@ -62,8 +62,11 @@ def train(
     advice = f" To go on, repeat the command with --resume --run-dir {shlex.quote(run_dir)}"
     with _training(address, advice):
         from xrl.cli import progress
-        from xrl.train import Trainer, config_file, run, settings, sweep
-        from xrl.train.config import RunConfig
+        from xrl.train import Trainer, sweep
+        from xrl.train.config import checks as settings
+        from xrl.train.config import files as config_file
+        from xrl.train.config.fields import RunConfig
+        from xrl.train.run import loop as run
 
         values = settings.merged({}, config_file.read_config(config) if config else {})
         values = settings.merged(values, _pairs("--set", changes, "{}"))
@@ -109,7 +112,9 @@ def evaluate(
     if video and video.suffix.lower() != ".gif":
         raise click.UsageError("--video writes a GIF, so give a name that ends in .gif.")
     with _training(address):
-        from xrl.train import Trainer, names, pictures
+        from xrl.train import Trainer
+        from xrl.train.config import names
+        from xrl.train.run import plots as pictures
 
         overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
         if not address:  # the run may have had a cluster's worth of samplers
@@ -167,7 +172,7 @@ def _is_from_a_library(error: Exception) -> bool:
 
 
 def _pairs(flag: str, texts: tuple[str, ...], form: str) -> dict[str, Any]:
-    from xrl.train.config_file import parse
+    from xrl.train.config.files import parse
 
     values = {}
     for text in texts:

@@ -4,8 +4,7 @@
 # evaluates, checkpoints and keeps the metrics. `catalog` says which of each an algorithm uses.
 
 import xrl.core  # noqa: F401  (first, for its error when torch is missing)
-from xrl.train.agents import train_agent
-from xrl.train.config import (
+from xrl.train.config.fields import (
     A2CConfig,
     A3CConfig,
     ApexConfig,
@@ -24,7 +23,8 @@ from xrl.train.config import (
     TD3Config,
 )
 from xrl.train.policy import Policy, load_policy
-from xrl.train.sweeps import sweep
+from xrl.train.sweep import sweep
+from xrl.train.train_agent import train_agent
 from xrl.train.trainer import Trainer
 
 __all__ = [

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from xrl.train import config as c
+from xrl.train.config import fields as c
+from xrl.train.config.checks import nearest
 from xrl.train.flows.asynchronous import Asynchronous
+from xrl.train.flows.evolution import Search
 from xrl.train.flows.gradients import ParameterServer
-from xrl.train.flows.seeds import Search
 from xrl.train.flows.shards import Sharded
 from xrl.train.flows.synchronous import Synchronous
 from xrl.train.learners import on_policy, replay, search
-from xrl.train.nets.bounded import DDPGNet, SACNet, TD3Net
+from xrl.train.nets.continuous import DDPGNet, SACNet, TD3Net
 from xrl.train.nets.greedy import QNet, RainbowNet, TeamNet
 from xrl.train.nets.stochastic import ActorCriticNet, PolicyNet
-from xrl.train.plan import Recipe
-from xrl.train.settings import nearest
+from xrl.train.spec import Recipe
 
 _RECIPES = [
     Recipe("pg", c.PGConfig, PolicyNet, on_policy.PGLearner, Synchronous, whole_episodes=True),

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from xrl.core import files
-from xrl.train import catalog, checkpoints, names
+from xrl.train import catalog
+from xrl.train.config import names
+from xrl.train.config.checks import as_dict, make_config, nearest
+from xrl.train.envs.team import Team
 from xrl.train.nets.base import Net
-from xrl.train.settings import as_dict, make_config, nearest
-from xrl.train.spaces import describe, rebuild
-from xrl.train.team import Team
+from xrl.train.nets.spaces import describe, rebuild
+from xrl.train.run import checkpoints
 
 FILE = "policies.pt"
 

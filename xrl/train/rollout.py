@@ -9,7 +9,7 @@ from xrl.utils._returns import discounted_sums, n_step_return
 
 
 class Rollout(NamedTuple):
-    """One row for each action. An agent's consecutive actions, a trail, are consecutive rows."""
+    """One row for each action. An agent's consecutive actions, a trajectory, are consecutive rows."""
 
     obs: Array
     state: Array  # a recurrent net's, before `obs`
@@ -19,12 +19,12 @@ class Rollout(NamedTuple):
     next_obs: Array  # at an episode's end, its last observation
     next_state: Array
     terminal: Array  # no value follows; false at a time limit
-    last: Array  # of its trail, for whatever reason
+    last: Array  # of its trajectory, for whatever reason
 
     @classmethod
-    def of(cls, trails: list[list[tuple[Any, ...]]]) -> "Rollout":
-        columns = zip(*(row for trail in trails for row in trail), strict=True)
-        ends = np.cumsum([len(trail) for trail in trails])
+    def of(cls, trajectories: list[list[tuple[Any, ...]]]) -> "Rollout":
+        columns = zip(*(row for trajectory in trajectories for row in trajectory), strict=True)
+        ends = np.cumsum([len(trajectory) for trajectory in trajectories])
         last = np.zeros(ends[-1], bool)
         last[ends - 1] = True
         return cls._make([*map(np.array, columns), last])
@@ -36,7 +36,7 @@ class Rollout(NamedTuple):
         return cls._make(map(np.concatenate, zip(*rollouts, strict=True)))
 
     def discounted(self, values: Array, discount: float) -> Array:
-        """For each row, the discounted sum of `values` to the end of its trail."""
+        """For each row, the discounted sum of `values` to the end of its trajectory."""
         return discounted_sums(values, discount, self.last).astype(np.float32)
 
     def n_step(self, n: int, gamma: float) -> tuple[Array, ...]:

@@ -9,12 +9,13 @@ import gymnasium as gym
 import torch
 
 from xrl.core.files import StrPath
-from xrl.train import checkpoints, names
+from xrl.train.config import names
+from xrl.train.config.checks import as_dict, merged
 from xrl.train.policy import Policy, choose
-from xrl.train.results import Result
-from xrl.train.run import EVENTS, Run
-from xrl.train.run_folder import RunFolder, checked_path
-from xrl.train.settings import as_dict, merged
+from xrl.train.run import checkpoints
+from xrl.train.run.folder import RunFolder, checked_path
+from xrl.train.run.loop import EVENTS, Run
+from xrl.train.run.results import Result
 from xrl.train.training import Training, prepare
 
 _PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")

@@ -1,4 +1,4 @@
-"""One algorithm on one env: its nets, learners and flow, as the subject of a run."""
+"""One algorithm on one env: its nets, learners and flow, as the trainable of a run."""
 
 from pathlib import Path
 from typing import Any
@@ -8,21 +8,22 @@ import torch
 from xrl.core import files
 from xrl.core import state as states
 from xrl.env.spaces import leaves
-from xrl.train import catalog, names, policy
-from xrl.train.checkpoints import Checkpoint, reading
-from xrl.train.models import is_image
-from xrl.train.plan import Plan
-from xrl.train.results import Episode, Round
-from xrl.train.sampler import Moment
-from xrl.train.settings import as_dict
+from xrl.train import catalog, policy
+from xrl.train.config import names
+from xrl.train.config.checks import as_dict
+from xrl.train.nets.models import is_image
+from xrl.train.run.checkpoints import Checkpoint, reading
+from xrl.train.run.results import Episode, Round
+from xrl.train.sampling.sampler import Progress
+from xrl.train.spec import RunSpec
 from xrl.train.torch_state import torch_threads
 
 _LEARNERS = "learners.pt"
 
 
-def prepare(algo: Any, env: Any, config: Any, **parts: Any) -> tuple[Plan, dict[str, Any]]:
+def prepare(algo: Any, env: Any, config: Any, **parts: Any) -> tuple[RunSpec, dict[str, Any]]:
     """The plan for these arguments of `Trainer`, and a description of them in plain values."""
-    plan = Plan(catalog.find(algo), env, config, **parts)
+    plan = RunSpec(catalog.find(algo), env, config, **parts)
     settings, policies = as_dict(plan.config), parts.get("policies")
     lost = [key for key, value in settings.items() if not _is_plain(value)]
     about = {
@@ -36,7 +37,7 @@ def prepare(algo: Any, env: Any, config: Any, **parts: Any) -> tuple[Plan, dict[
     return plan, about
 
 
-def _differences(plan: Plan, name: str) -> dict[str, Any]:
+def _differences(plan: RunSpec, name: str) -> dict[str, Any]:
     own, common = as_dict(plan.blueprints[name].config), as_dict(plan.config)
     changed = {
         key: value for key, value in own.items() if _is_plain(value) and value != common[key]
@@ -61,7 +62,7 @@ def _is_plain(value: Any) -> bool:
 
 
 class Training:
-    def __init__(self, plan: Plan, about: dict[str, Any]) -> None:
+    def __init__(self, plan: RunSpec, about: dict[str, Any]) -> None:
         self.plan, self.about = plan, about
         self.nets = plan.build_nets(plan.config.device)
         self.learners = plan.build_learners(self.nets)
@@ -75,7 +76,7 @@ class Training:
 
     def round(self, steps: int) -> Round:
         with torch_threads(self._threads):
-            done: Round = self.flow.round(Moment(steps, self._restores))
+            done: Round = self.flow.round(Progress(steps, self._restores))
             self._check_finite()
         self._schedule(steps + done.steps)
         return done
@@ -114,7 +115,7 @@ class Training:
                 net.load_state_dict(policies[name]["weights"])
             for name, learner in self.learners.items():
                 learner.alg.load_state_dict(rules[name])
-                learner.paid_until = checkpoint.counters["steps"]
+                learner.updated_until = checkpoint.counters["steps"]
             use_memories()
         self._restores += 1
         self._schedule(checkpoint.counters["steps"])

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from xrl.train.crew import Call, first
+from xrl.train.flows.actor_group import Call, first
 from xrl.train.flows.base import Flow
-from xrl.train.results import Round, Stats
-from xrl.train.sampler import Moment, Sample
+from xrl.train.run.results import Round, Stats
+from xrl.train.sampling.sampler import Progress, Sample
 
 
 class Asynchronous(Flow):
@@ -20,7 +20,7 @@ class Asynchronous(Flow):
         self._version = 0
         self._restores: int | None = None
 
-    def round(self, now: Moment) -> Round:
+    def round(self, now: Progress) -> Round:
         if self._restores != now.restores:  # what is in flight is from before a restore
             self._calls, self._restores = {}, now.restores
         self._keep_busy(now)
@@ -39,13 +39,13 @@ class Asynchronous(Flow):
         self._version += 1
         return self._report({call.index: sample}, stats, lag)
 
-    def _keep_busy(self, now: Moment) -> None:
+    def _keep_busy(self, now: Progress) -> None:
         idle = sorted(set(range(len(self.samplers))) - {call.index for call in self._calls})
         weights = self.weights() if idle else None
         for index in idle:
             self._calls[self._ask(index, weights, now)] = self._version
 
-    def _ask(self, index: int, weights: Any, now: Moment) -> Call:
+    def _ask(self, index: int, weights: Any, now: Progress) -> Call:
         return self.samplers.call(index, "sample", weights, now)
 
     def _max_lag(self) -> float:

@@ -4,25 +4,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
-from xrl.train.crew import Crew
+from xrl.train.flows.actor_group import ActorGroup
 from xrl.train.nets.base import Net
-from xrl.train.plan import Plan
-from xrl.train.results import Episode, Round, Stats
-from xrl.train.sampler import Moment, Sample, Sampler
+from xrl.train.run.results import Episode, Round, Stats
+from xrl.train.sampling.sampler import Progress, Sample, Sampler
+from xrl.train.spec import RunSpec
 
 
 class Flow:
     SAMPLER: ClassVar[type[Sampler]] = Sampler
 
-    def __init__(self, plan: Plan, nets: dict[str, Net], learners: dict[str, Any]) -> None:
+    def __init__(self, plan: RunSpec, nets: dict[str, Net], learners: dict[str, Any]) -> None:
         self.config: Any = plan.config
         self.nets, self.learners = nets, learners
         count = self.config.num_workers
         options = {**self.config.worker_options, "max_restarts": self.config.max_restarts}
-        self.samplers = Crew(self.SAMPLER, count, plan, None if count else nets, **options)
+        self.samplers = ActorGroup(self.SAMPLER, count, plan, None if count else nets, **options)
         self._incarnations: dict[int, int] = {}
 
-    def round(self, now: Moment) -> Round:
+    def round(self, now: Progress) -> Round:
         """Sample once, and learn from it."""
         raise NotImplementedError
 
@@ -72,6 +72,6 @@ class Flow:
             self._incarnations[index] = sample.incarnation
             for name, moments in sample.moments.items():
                 self.nets[name].absorb(moments)
-        notes, self.samplers.notes = self.samplers.notes, []
+        deaths, self.samplers.deaths = self.samplers.deaths, []
         episodes = [episode for sample in samples.values() for episode in sample.episodes]
-        return Round(sum(s.steps for s in samples.values()), episodes, stats, lag, restarts, notes)
+        return Round(sum(s.steps for s in samples.values()), episodes, stats, lag, restarts, deaths)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from xrl.train.flows.asynchronous import Asynchronous
-from xrl.train.results import Stats
-from xrl.train.sampler import Moment, Sample, Sampler, Weights
+from xrl.train.run.results import Stats
+from xrl.train.sampling.sampler import Progress, Sample, Sampler, Weights
 
 
 class GradientSampler(Sampler):
@@ -12,7 +12,7 @@ class GradientSampler(Sampler):
         super().__init__(*args)
         self._learners = self.plan.build_learners(self.nets)
 
-    def sample(self, weights: Weights, now: Moment) -> Sample:
+    def sample(self, weights: Weights, now: Progress) -> Sample:
         sample = super().sample(weights, now)
         gradients = {
             name: list(self._learners[name].gradients(rollout, now.steps))

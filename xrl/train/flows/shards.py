@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from xrl.algorithms._batches import to_device
-from xrl.train.crew import Call, Crew
+from xrl.train.flows.actor_group import ActorGroup, Call
 from xrl.train.flows.asynchronous import Asynchronous
-from xrl.train.results import Stats
-from xrl.train.sampler import Moment, Sample, Sampler, Weights
+from xrl.train.run.results import Stats
+from xrl.train.sampling.sampler import Progress, Sample, Sampler, Weights
 from xrl.utils._arrays import Array
 from xrl.utils._atomic_write import atomic_write
 
@@ -47,7 +47,7 @@ class Shard:
 
 
 class ApexSampler(Sampler):
-    def fill(self, weights: Weights, now: Moment, shard: Any) -> Sample:
+    def fill(self, weights: Weights, now: Progress, shard: Any) -> Sample:
         """Send a rollout straight to a shard, with priorities by this sampler's own net."""
         sample = self.sample(weights, now)
         for name, rollout in sample.data.items():
@@ -75,11 +75,13 @@ class Sharded(Asynchronous):
         super().__init__(*args)
         ((self._name, self._learner),) = self.learners.items()
         self._count, self._turn = self.config.num_shards, 0
-        self._shards: list[Crew] = []
+        self._shards: list[ActorGroup] = []
         try:
             for index in range(self._count):
                 remote, restarts = int(not self.samplers.is_local), self.config.max_restarts
-                shard = Crew(Shard, remote, self._empty(index), n_cpu=0, max_restarts=restarts)
+                shard = ActorGroup(
+                    Shard, remote, self._empty(index), n_cpu=0, max_restarts=restarts
+                )
                 self._shards.append(shard)
         except BaseException:
             self.close()
@@ -110,7 +112,7 @@ class Sharded(Asynchronous):
         size = -(-self._learner.config.memory_size // self._count)
         return self._learner.transitions(size, self.config.seed + index, prioritized=True)
 
-    def _ask(self, index: int, weights: Any, now: Moment) -> Call:
+    def _ask(self, index: int, weights: Any, now: Progress) -> Call:
         self._turn += 1
         shard = self._shards[self._turn % self._count].members[0]
         return self.samplers.call(index, "fill", weights, now, shard)
@@ -131,6 +133,6 @@ class Sharded(Asynchronous):
             calls[index] = self._shards[index].call(0, "exchange", errors, *wanted)
         for call, shard in zip(calls, self._shards, strict=True):
             call.get()
-            self.samplers.notes += shard.notes
-            shard.notes.clear()
+            self.samplers.deaths += shard.deaths
+            shard.deaths.clear()
         return {self._name: stats}

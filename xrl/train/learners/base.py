@@ -7,9 +7,9 @@ import torch
 
 from xrl.algorithms._flat_adam import FlatAdam
 from xrl.algorithms._updates import set_lr
-from xrl.train.config import at
-from xrl.train.results import Stats
+from xrl.train.config.fields import at
 from xrl.train.rollout import Rollout
+from xrl.train.run.results import Stats
 
 
 class Learner:
@@ -21,7 +21,7 @@ class Learner:
                 (group,) = part.param_groups
                 setattr(self.alg, name, FlatAdam(group["params"], group["lr"], group["eps"]))
         self.memory = self.new_memory()
-        self.paid_until = 0  # the step up to which it has had its updates
+        self.updated_until = 0  # the step up to which it has had its updates
 
     def learn(self, rollout: Rollout, before: int, steps: int) -> list[Stats]:
         """Learn from what was sampled as the run's steps went from `before` to `steps`."""

@@ -10,10 +10,10 @@ from xrl.algorithms import IMPALA, PPO, PolicyGradient
 from xrl.algorithms._batches import to_device
 from xrl.algorithms.a3c import A3C
 from xrl.algorithms.appo import APPO
-from xrl.train.config import at
+from xrl.train.config.fields import at
 from xrl.train.learners.base import Learner, finite
-from xrl.train.results import Stats
 from xrl.train.rollout import Rollout, merge_time
+from xrl.train.run.results import Stats
 from xrl.utils._arrays import Array
 from xrl.utils._returns import gae
 

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from xrl.algorithms import DDPG, DDQN, DQN, QMIX, SAC, TD3, Rainbow
 from xrl.train.learners.base import Learner, finite
-from xrl.train.results import Stats
 from xrl.train.rollout import Rollout
+from xrl.train.run.results import Stats
 from xrl.utils import EpisodeMemory, PrioritizedMemory, ReplayMemory
 from xrl.utils.replay_memory import Batch
 
@@ -35,7 +35,7 @@ class _Replay(Learner):
         config = self.config
         self._schedule(before)
         # From the last rollout, not the last round: a round can bring this policy none.
-        since, self.paid_until = self.paid_until, steps
+        since, self.updated_until = self.updated_until, steps
         earned = [
             max(n - config.learning_starts, 0) * config.updates_per_step for n in (since, steps)
         ]

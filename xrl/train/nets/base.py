@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from xrl.algorithms import NoisyLinear
 from xrl.algorithms._models import require_attributes
 from xrl.core import Model
-from xrl.train.layout import Layout
+from xrl.train.nets.layout import ObsLayout
 from xrl.utils._arrays import Array
 
 FORBIDDEN = -1e9  # finite, so that a probability of 0 times it is still 0
 
 
-class Moments(NamedTuple):
+class ObsStats(NamedTuple):
     """What normalising needs to know of some observations."""
 
     rows: int
@@ -34,7 +34,7 @@ class Net(Model):
 
     def __init__(self, obs: Any, actions: Any, config: Any, model: Callable[..., Any] | None):
         super().__init__()
-        self.layout, self.action_space, self.config = Layout(obs), actions, config
+        self.layout, self.action_space, self.config = ObsLayout(obs), actions, config
         self.model = model(obs, actions) if model else self._built_in(obs, actions, config)
         if not isinstance(self.model, nn.Module):
             raise TypeError(f"model must give a torch.nn.Module, and gave {self.model!r:.80}.")
@@ -93,11 +93,11 @@ class Net(Model):
             return list(actions.clip(space.low, space.high).astype(space.dtype))
         return list((actions + space.start).astype(space.dtype))
 
-    def moments(self, rows: Array) -> Moments:
+    def moments(self, rows: Array) -> ObsStats:
         floats = self.layout.float_part(torch.from_numpy(rows)).numpy()[:, : self.layout.features]
-        return Moments(len(rows), floats.mean(0, np.float64), floats.var(0, np.float64))
+        return ObsStats(len(rows), floats.mean(0, np.float64), floats.var(0, np.float64))
 
-    def absorb(self, new: Moments) -> None:
+    def absorb(self, new: ObsStats) -> None:
         """Let normalisation take account of more observations."""
         share = new.rows / (int(self.seen) + new.rows)
         shift = torch.tensor(new.mean).to(self.mean) - self.mean

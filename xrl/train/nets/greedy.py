@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from xrl.train import models
-from xrl.train.config import at
+from xrl.train.config.fields import at
+from xrl.train.nets import models
 from xrl.train.nets.base import Net
 
 

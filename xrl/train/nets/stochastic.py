@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from xrl.train import models
-from xrl.train.distributions import Choices, Gaussian
+from xrl.train.nets import models
 from xrl.train.nets.base import FORBIDDEN, Net
+from xrl.train.nets.distributions import Choices, Gaussian
 
 
 class PolicyNet(Net):

@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from xrl.train import models
+from xrl.train.nets import models
 from xrl.train.nets.base import Net
 
 

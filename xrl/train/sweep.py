@@ -16,15 +16,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import xrl
-from xrl.train import checkpoints, pictures
-from xrl.train.checkpoints import Checkpoint, log
-from xrl.train.config import Count, RunConfig, Whole
-from xrl.train.plan import Plan
-from xrl.train.results import Episode, Result, Round
-from xrl.train.run import SCORE, Run, checked_limits
-from xrl.train.run_folder import RunFolder, checked_path, read_metrics
-from xrl.train.settings import as_dict, checked, merged, nearest
-from xrl.train.signals import Signals
+from xrl.train.config.checks import as_dict, checked, merged, nearest
+from xrl.train.config.fields import Count, RunConfig, Whole
+from xrl.train.run import checkpoints, plots
+from xrl.train.run.checkpoints import Checkpoint, log
+from xrl.train.run.folder import RunFolder, checked_path, read_metrics
+from xrl.train.run.loop import SCORE, Run, checked_limits
+from xrl.train.run.results import Episode, Result, Round
+from xrl.train.run.signals import Signals
+from xrl.train.spec import RunSpec
 from xrl.train.training import Training, prepare
 from xrl.utils import CSVLogger
 from xrl.utils._atomic_write import atomic_write
@@ -32,13 +32,13 @@ from xrl.utils._atomic_write import atomic_write
 _PARTS = {"model", "policies", "policy_for", "eval_env"}
 _MOST_TRIALS = 10_000
 _SHOWN = ("timesteps_total", "time_total_s", "episode_reward_mean", SCORE)
-_PATIENCE = 20.0  # seconds for all trials to save, after a signal
+_SAVE_TIMEOUT = 20.0  # seconds for all trials to save, after a signal
 
 
 class _Trial(NamedTuple):
     name: str
     settings: dict[str, Any]
-    plan: Plan
+    plan: RunSpec
     about: dict[str, Any]
     folder: RunFolder | None
 
@@ -53,8 +53,8 @@ class Trial(Training):
             self.read(Checkpoint(folder))
 
 
-class _Remote:
-    """A `Trial` actor, as the subject of a run."""
+class _RemoteTrial:
+    """A `Trial` actor, as the trainable of a run."""
 
     def __init__(self, trial: _Trial, options: dict[str, Any]) -> None:
         self.about = trial.about
@@ -127,8 +127,8 @@ def sweep(
         checked_limits(steps, seconds, reward, plan.config)
         folder = RunFolder(home / name, resume) if home else None
         trials.append(_Trial(name, settings, plan, about, folder))
-    slots, options = _room([trial.plan.config for trial in trials])
-    running: set[_Remote] = set()
+    slots, options = _capacity([trial.plan.config for trial in trials])
+    running: set[_RemoteTrial] = set()
 
     def train(trial: _Trial) -> Result:
         signals.check()
@@ -140,10 +140,10 @@ def sweep(
                 on_result(trial.name, result)
 
         with ExitStack() as stack:
-            running.add(subject := _Remote(trial, options))
-            stack.callback(running.discard, subject)
-            stack.callback(subject.close)
-            run = Run(subject, trial.plan.config, trial.folder, emit)
+            running.add(trainable := _RemoteTrial(trial, options))
+            stack.callback(running.discard, trainable)
+            stack.callback(trainable.close)
+            run = Run(trainable, trial.plan.config, trial.folder, emit)
             stack.callback(run.close)
             run.resume()
             left = None if seconds is None else max(float(seconds) - run.at.seconds, 0)
@@ -159,15 +159,15 @@ def sweep(
         shown = {key: result.get(key) for key in _SHOWN}
         return {"trial": trial.name, **trial.settings, **shown, "error": problem}
 
-    with Signals(_PATIENCE) as signals, ThreadPoolExecutor(slots, "xrl-trial") as pool:
+    with Signals(_SAVE_TIMEOUT) as signals, ThreadPoolExecutor(slots, "xrl-trial") as pool:
         futures = [pool.submit(row, trial) for trial in trials]
         try:
             # In short waits: a signal that reaches another thread would not end a long one.
             while wait(futures, 0.2).not_done:
                 pass
         finally:
-            for subject in list(running):
-                xrl.kill(subject.actor)
+            for trainable in list(running):
+                xrl.kill(trainable.actor)
         rows = [future.result() for future in futures]
     if home:
         _write_summary(home, rows, f"{trials[0].about['algo']} on {trials[0].about['env']}")
@@ -204,7 +204,7 @@ def _combinations(grid: Mapping[str, Any], seeds: Any, first_seed: Any) -> dict[
     return trials
 
 
-def _room(configs: list[RunConfig]) -> tuple[int, dict[str, Any]]:
+def _capacity(configs: list[RunConfig]) -> tuple[int, dict[str, Any]]:
     """How many trials can run at once with their samplers, and the options for a trial's actor."""
     workers = xrl.cluster_status()["workers"]
     free = sum(worker["vacant_cpus"] for worker in workers)
@@ -237,4 +237,4 @@ def _write_summary(home: Path, rows: list[Result], title: str) -> None:
     finally:
         table.close()
     curves = {row["trial"]: read_metrics(home / row["trial"]) for row in rows}
-    pictures.draw_curves(home / "curve.png", {title: curves})
+    plots.draw_curves(home / "curve.png", {title: curves})

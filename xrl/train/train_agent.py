@@ -15,14 +15,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from xrl.core import Agent, files
-from xrl.train import checkpoints
-from xrl.train.checkpoints import Checkpoint
-from xrl.train.config import Count, RunConfig, Whole
-from xrl.train.results import DEFAULT_POLICY, Episode, Result, Round
-from xrl.train.run import Run
-from xrl.train.run_folder import RunFolder, checked_path
-from xrl.train.sampler import LONGEST_TRIAL
-from xrl.train.settings import checked, make_config
+from xrl.train.config.checks import checked, make_config
+from xrl.train.config.fields import Count, RunConfig, Whole
+from xrl.train.run import checkpoints
+from xrl.train.run.checkpoints import Checkpoint
+from xrl.train.run.folder import RunFolder, checked_path
+from xrl.train.run.loop import Run
+from xrl.train.run.results import DEFAULT_POLICY, Episode, Result, Round
+from xrl.train.sampling.sampler import MAX_EPISODE_STEPS
 from xrl.train.torch_state import seed_from
 
 
@@ -89,7 +89,7 @@ def train_agent(
         run.close()
 
 
-class _Player:
+class _EnvStepper:
     """Plays one env or a vector env, one step at a time."""
 
     def __init__(self, agent: Any, env: Any, limit: int | None, seed: int) -> None:
@@ -164,20 +164,20 @@ class _Loop:
             wanted = [f"batch_{verb}" if isinstance(each, VectorEnv) else verb for verb in verbs]
             if not all(hasattr(agent, name) for name in wanted):
                 raise TypeError(f"For {each}, the agent needs {' and '.join(wanted)}.")
-        self._player: _Player | None = None
+        self._stepper: _EnvStepper | None = None
         self._reported = -1
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         self.about = {"agent": type(agent).__name__, "env": name, "seed": config.seed}
 
     def round(self, steps: int) -> Round:
         config, every = self._config, self._config.eval_every
-        if not self._player:
+        if not self._stepper:
             seed = seed_from(config.seed, steps)
-            self._player = _Player(self._agent, self._env, config.max_episode_len, seed)
-        after = steps + self._player.width
+            self._stepper = _EnvStepper(self._agent, self._env, config.max_episode_len, seed)
+        after = steps + self._stepper.width
         is_evaluated = every and (after // every > steps // every or after >= self._end)
         cut = bool(is_evaluated and self._eval_env is self._env)
-        episodes = [*self._player.step(observe=True, cut=cut).values()]
+        episodes = [*self._stepper.step(observe=True, cut=cut).values()]
         for step in range(steps + 1, after + 1):
             for hook in self._hooks:
                 hook(self._env, self._agent, step)
@@ -189,13 +189,13 @@ class _Loop:
     def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
         """Each env owes a fixed number of episodes, so that short ones are not favoured."""
         if self._eval_env is self._env:
-            self._player = None
-        limit, episodes = self._config.max_episode_len or LONGEST_TRIAL, []
-        player = _Player(self._agent, self._eval_env, limit, seeds[0])
-        owed = np.array([len(seeds[i :: player.width]) for i in range(player.width)])
+            self._stepper = None
+        limit, episodes = self._config.max_episode_len or MAX_EPISODE_STEPS, []
+        stepper = _EnvStepper(self._agent, self._eval_env, limit, seeds[0])
+        owed = np.array([len(seeds[i :: stepper.width]) for i in range(stepper.width)])
         with _evaluating(self._agent) as observe:
             while owed.any():
-                for index, episode in player.step(observe, cut=False).items():
+                for index, episode in stepper.step(observe, cut=False).items():
                     if owed[index]:
                         owed[index] -= 1
                         episodes.append(episode)

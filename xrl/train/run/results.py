@@ -27,7 +27,7 @@ class Round(NamedTuple):
     stats: dict[str, list[Stats]]  # by policy, for each update
     lag: int = 0
     restarts: int = 0
-    notes: Sequence[str] = ()  # why actors were replaced
+    deaths: Sequence[str] = ()  # why actors were replaced
     dropped: int = 0  # steps that were too old to learn from
 
 

@@ -6,11 +6,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from xrl.train.arena import Arena, Table
 from xrl.train.extras import need
 from xrl.train.nets.base import Net
-from xrl.train.plan import Plan
-from xrl.train.results import Result
+from xrl.train.run.results import Result
+from xrl.train.sampling.collector import EnvSlot, RolloutCollector
+from xrl.train.spec import RunSpec
 from xrl.utils._atomic_write import atomic_write
 
 _MOST_FRAMES, _WIDEST = 1000, 480
@@ -48,16 +48,16 @@ def _points(results: list[Result], prefix: str) -> tuple[list[Any], list[Any]]:
     return [result["timesteps_total"] for result in known], [result[key] for result in known]
 
 
-def film(path: Path, plan: Plan, nets: dict[str, Net]) -> None:
+def film(path: Path, plan: RunSpec, nets: dict[str, Net]) -> None:
     """A GIF of one episode, or of its first 1,000 steps."""
     pillow = need("PIL.Image")
     kwargs = {**plan.config.env_config, "render_mode": "rgb_array"}
     make = plan.eval_env.with_config(dataclasses.replace(plan.config, env_config=kwargs))
     try:
-        table = Table(make(min(plan.config.max_episode_len or _MOST_FRAMES, _MOST_FRAMES)))
+        table = EnvSlot(make(min(plan.config.max_episode_len or _MOST_FRAMES, _MOST_FRAMES)))
     except TypeError as error:
         raise ValueError(f"A video needs an env that takes render_mode: {error}") from error
-    arena, env, frames = Arena(nets, plan.policy_for, [], None), table.game.env, []
+    arena, env, frames = RolloutCollector(nets, plan.policy_for, [], None), table.game.env, []
     try:
         with arena.acting(False, 0):
             arena.begin(table, plan.config.seed, 0)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 import xrl
-from xrl.train.games import Game, Sight
+from xrl.train.envs.adapters import AgentStep, EnvAdapter
 from xrl.train.nets.base import Net
-from xrl.train.results import Episode
 from xrl.train.rollout import Rollout
+from xrl.train.run.results import Episode
 from xrl.train.torch_state import seeded
 
 
-class _Seat:
+class _AgentState:
     """One agent in one episode."""
 
     def __init__(self, policy: str, net: Net) -> None:
@@ -23,15 +23,15 @@ class _Seat:
         self.obs: Any = None
         self.state = np.zeros(net.state_size, np.float32)
         self.decision: tuple[Any, ...] | None = None  # the start of a row that awaits its outcome
-        self.trail: list[tuple[Any, ...]] = []
+        self.trajectory: list[tuple[Any, ...]] = []
 
 
-class Table:
+class EnvSlot:
     """One game, and the episode that is being played in it."""
 
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: EnvAdapter) -> None:
         self.game, self.number, self.length = game, 0, 0
-        self.seats: dict[Any, _Seat] = {}
+        self.seats: dict[Any, _AgentState] = {}
         self.waiting: list[Any] = []  # the agents that act next; none, once the episode is over
         self.actions: dict[Any, Any] = {}
 
@@ -44,7 +44,7 @@ class Table:
         return Episode(sum(seat.total for seat in self.seats.values()), self.length, means)
 
 
-class Arena:
+class RolloutCollector:
     def __init__(
         self,
         nets: dict[str, Net],
@@ -53,7 +53,7 @@ class Arena:
         step_timeout: float | None,
     ) -> None:
         self._nets, self._policy_for, self._timeout = nets, policy_for, step_timeout
-        self._trails: dict[str, list[Any]] = {name: [] for name in recorded}
+        self._trajectories: dict[str, list[Any]] = {name: [] for name in recorded}
 
     @contextmanager
     def acting(self, explore: bool, seed: int) -> Iterator[None]:
@@ -64,13 +64,13 @@ class Arena:
                 stack.enter_context(net.acting(explore))
             yield
 
-    def begin(self, table: Table, seed: int | None, number: int) -> None:
+    def begin(self, table: EnvSlot, seed: int | None, number: int) -> None:
         table.seats, table.number, table.length = {}, number, 0
         if self._timeout:
             xrl.progress(0, self._timeout)
         self._tell(table, table.game.reset(seed))
 
-    def step(self, tables: list[Table]) -> None:
+    def step(self, tables: list[EnvSlot]) -> None:
         asking = defaultdict(list)
         for table in tables:
             table.actions = {}
@@ -92,35 +92,41 @@ class Arena:
             table.length += 1
             self._tell(table, table.game.step(table.actions))
 
-    def collect(self, unfinished: list[Table]) -> dict[str, Rollout]:
-        """Take the trails that have ended, and what there is so far at these tables."""
+    def collect(self, unfinished: list[EnvSlot]) -> dict[str, Rollout]:
+        """Take the trajectories that have ended, and what there is so far at these tables."""
         for table in unfinished:
             for seat in table.seats.values():
                 self._hand_in(seat)
-        rollouts = {name: Rollout.of(trails) for name, trails in self._trails.items() if trails}
-        self._trails = {name: [] for name in self._trails}
+        rollouts = {
+            name: Rollout.of(trajectories)
+            for name, trajectories in self._trajectories.items()
+            if trajectories
+        }
+        self._trajectories = {name: [] for name in self._trajectories}
         return rollouts
 
-    def _tell(self, table: Table, sights: list[Sight]) -> None:
+    def _tell(self, table: EnvSlot, steps: list[AgentStep]) -> None:
         table.waiting = []
-        for agent, obs, reward, terminated, truncated in sights:
+        for agent, obs, reward, terminated, truncated in steps:
             seat = table.seats.get(agent)
             if seat is None:
                 policy = self._policy_for(agent, table.number)
-                seat = table.seats[agent] = _Seat(policy, self._nets[policy])
+                seat = table.seats[agent] = _AgentState(policy, self._nets[policy])
             ends, reward = terminated or truncated, float(reward)
             seat.total += reward
             if obs is not None or not ends:
                 seat.obs = seat.pack(obs)
-            if seat.decision and seat.policy in self._trails:
-                seat.trail.append((*seat.decision, reward, seat.obs, seat.state, bool(terminated)))
+            if seat.decision and seat.policy in self._trajectories:
+                seat.trajectory.append(
+                    (*seat.decision, reward, seat.obs, seat.state, bool(terminated))
+                )
             seat.decision = None
             if ends:
                 self._hand_in(seat)
             else:
                 table.waiting.append(agent)
 
-    def _hand_in(self, seat: _Seat) -> None:
-        if seat.trail:
-            self._trails[seat.policy].append(seat.trail)
-            seat.trail = []
+    def _hand_in(self, seat: _AgentState) -> None:
+        if seat.trajectory:
+            self._trajectories[seat.policy].append(seat.trajectory)
+            seat.trajectory = []

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from xrl.algorithms import DuelingHead
 from xrl.core import Model
 from xrl.env.spaces import get_at, leaves
-from xrl.train.config import ModelConfig
-from xrl.train.spaces import Space
+from xrl.train.config.fields import ModelConfig
+from xrl.train.nets.spaces import Space
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 _LSTM_WIDTH = 64

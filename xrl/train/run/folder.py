@@ -12,8 +12,8 @@ from typing import Any
 
 from xrl.core.files import StrPath
 from xrl.remote.system import files
-from xrl.train import checkpoints, pictures
-from xrl.train.results import Result
+from xrl.train.run import checkpoints, plots
+from xrl.train.run.results import Result
 from xrl.utils._atomic_write import atomic_write
 from xrl.utils._event_file import EventFile
 
@@ -80,18 +80,18 @@ class RunFolder:
         values = [{"tag": k, "simple_value": v} for k, v in result.items() if v is not None]
         self._events.write(values, result["timesteps_total"])
 
-    def note(self, text: str) -> None:
+    def log(self, text: str) -> None:
         with suppress(OSError), (self.path / "log.log").open("ab") as file:
             line = f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}\n"
             file.write(line.encode(errors="backslashreplace"))
 
-    def place_for(self, steps: int) -> Path:
+    def checkpoint_path(self, steps: int) -> Path:
         return self.path / "checkpoints" / f"step_{steps}"
 
-    def adopt(self, steps: int, best: int | None, keep: int) -> None:
+    def mark_latest(self, steps: int, best: int | None, keep: int) -> None:
         """Make this step's checkpoint the latest, and remove those that are no longer needed."""
         self._point("latest", steps)
-        if best is not None and self.place_for(best).exists():
+        if best is not None and self.checkpoint_path(best).exists():
             self._point("best", best)
         best_now = (self.path / "checkpoints" / "best").resolve().name
         unfinished = [
@@ -106,7 +106,7 @@ class RunFolder:
 
     def draw(self, title: str) -> None:
         if rows := read_metrics(self.path):
-            pictures.draw_curves(self.path / "curve.png", {title: {"": rows}})
+            plots.draw_curves(self.path / "curve.png", {title: {"": rows}})
 
     def close(self) -> None:
         held, self._held = self._held, None
@@ -119,7 +119,7 @@ class RunFolder:
             link.rename(link.with_name(f"{name}-{secrets.token_hex(4)}"))
         draft = link.with_name(f".{name}")
         draft.unlink(missing_ok=True)
-        draft.symlink_to(self.place_for(steps).name)
+        draft.symlink_to(self.checkpoint_path(steps).name)
         draft.replace(link)
 
     def _lock(self, stack: ExitStack) -> None:

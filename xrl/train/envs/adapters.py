@@ -7,15 +7,15 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from xrl.train.layout import MASK
-from xrl.train.spaces import Space
+from xrl.train.nets.layout import MASK
+from xrl.train.nets.spaces import Space
 
 #: What an agent is told: (agent, obs, reward since its last action, terminated, truncated).
 #: It acts next unless one of those flags is set. A list in which nobody acts ends the episode.
-Sight = tuple[Any, Any, float, bool, bool]
+AgentStep = tuple[Any, Any, float, bool, bool]
 
 
-class Game:
+class EnvAdapter:
     """A Gymnasium env, whose one agent is `None`."""
 
     def __init__(self, env: Any, limit: int | None) -> None:
@@ -25,17 +25,17 @@ class Game:
         """Each agent's observation and action spaces."""
         return {None: (self.env.observation_space, self.env.action_space)}
 
-    def reset(self, seed: int | None) -> list[Sight]:
+    def reset(self, seed: int | None) -> list[AgentStep]:
         self.length = 0
         return [(None, self.env.reset(seed=seed)[0], 0.0, False, False)]
 
-    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+    def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         obs, reward, terminated, truncated, _ = self.env.step(actions[None])
         self.length += 1
         return [(None, obs, reward, terminated, truncated or self.length >= self.limit)]
 
 
-class ParallelGame(Game):
+class ParallelAdapter(EnvAdapter):
     """Agents that act at once. A mask that comes in `info` joins the observation."""
 
     def spaces(self) -> dict[Any, tuple[Space, Space]]:
@@ -49,14 +49,14 @@ class ParallelGame(Game):
             found[agent] = obs, actions
         return found
 
-    def reset(self, seed: int | None) -> list[Sight]:
+    def reset(self, seed: int | None) -> list[AgentStep]:
         obs, infos = self.env.reset(seed=seed)
         self._begin(infos)
         return [
             (agent, self._seen(agent, obs[agent]), 0, False, False) for agent in self.env.agents
         ]
 
-    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+    def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         obs, rewards, terminated, truncated, self._infos = self.env.step(actions)
         self.length += 1
         playing = self.env.agents if self.length < self.limit else ()
@@ -84,40 +84,40 @@ class ParallelGame(Game):
         return {"observation": obs, MASK: mask}
 
 
-class TurnGame(ParallelGame):
+class TurnBasedAdapter(ParallelAdapter):
     """Agents that take turns."""
 
-    def reset(self, seed: int | None) -> list[Sight]:
+    def reset(self, seed: int | None) -> list[AgentStep]:
         self.env.reset(seed=seed)
         self._begin(self.env.infos)
         return self._next_turn()
 
-    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+    def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         self.env.step(*actions.values())
         self.length += 1
         return self._next_turn()
 
-    def _next_turn(self) -> list[Sight]:
+    def _next_turn(self) -> list[AgentStep]:
         env = self.env
-        sights: list[Sight] = []
+        steps: list[AgentStep] = []
         while env.agents:
             if self.length >= self.limit:
-                return sights + [(*self._sight(agent)[:4], True) for agent in env.agents]
-            sights.append(self._sight(env.agent_selection))
-            if not any(sights[-1][3:]):
+                return steps + [(*self._agent_step(agent)[:4], True) for agent in env.agents]
+            steps.append(self._agent_step(env.agent_selection))
+            if not any(steps[-1][3:]):
                 break
             env.step(None)  # how an agent that is done leaves
-        return sights
+        return steps
 
-    def _sight(self, agent: Any) -> Sight:
+    def _agent_step(self, agent: Any) -> AgentStep:
         env, self._infos = self.env, self.env.infos
         obs, reward = self._seen(agent, env.observe(agent)), env._cumulative_rewards[agent]
         return agent, obs, reward, env.terminations[agent], env.truncations[agent]
 
 
-def as_game(env: Any, limit: int | None) -> Game:
+def adapt(env: Any, limit: int | None) -> EnvAdapter:
     if isinstance(env, gym.Env):
-        return Game(env, limit)
+        return EnvAdapter(env, limit)
     if hasattr(env, "possible_agents"):
-        return (TurnGame if hasattr(env, "agent_iter") else ParallelGame)(env, limit)
+        return (TurnBasedAdapter if hasattr(env, "agent_iter") else ParallelAdapter)(env, limit)
     raise TypeError(f"The env is {env!r:.80}, which is not one Gymnasium or PettingZoo env.")

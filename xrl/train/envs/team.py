@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from xrl.train.games import Game, ParallelGame, Sight
-from xrl.train.layout import Layout
-from xrl.train.spaces import Space
+from xrl.train.envs.adapters import AgentStep, EnvAdapter, ParallelAdapter
+from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.spaces import Space
 
 
 class Team:
@@ -16,7 +16,7 @@ class Team:
 
     def __init__(self, members: dict[Any, tuple[Space, Any]], state_size: int) -> None:
         self.members, self.state_size = members, state_size
-        self._layouts = {agent: Layout(obs) for agent, (obs, _) in members.items()}
+        self._layouts = {agent: ObsLayout(obs) for agent, (obs, _) in members.items()}
         for agent, (_, actions) in members.items():
             if not isinstance(actions, spaces.Discrete) or self._layouts[agent].bytes:
                 raise ValueError(
@@ -56,11 +56,11 @@ class Team:
         }
 
 
-class TeamGame(Game):
+class TeamAdapter(EnvAdapter):
     """The team's reward is the mean of its members'."""
 
-    def __init__(self, game: Game) -> None:
-        if type(game) is not ParallelGame:
+    def __init__(self, game: EnvAdapter) -> None:
+        if type(game) is not ParallelAdapter:
             raise ValueError("qmix needs a parallel PettingZoo env. For one agent, use dqn.")
         self.env, self._game = game.env, game
         members = game.spaces()
@@ -73,15 +73,15 @@ class TeamGame(Game):
     def spaces(self) -> dict[Any, tuple[Space, Space]]:
         return {None: self.team.spaces}
 
-    def reset(self, seed: int | None) -> list[Sight]:
+    def reset(self, seed: int | None) -> list[AgentStep]:
         return self._joined(self._game.reset(seed))
 
-    def step(self, actions: dict[Any, Any]) -> list[Sight]:
+    def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         return self._joined(self._game.step(self.team.split(actions[None], self._playing)))
 
-    def _joined(self, sights: list[Sight]) -> list[Sight]:
-        self._playing = {agent for agent, _, _, *ends in sights if not any(ends)}
-        seen = {agent: obs for agent, obs, *_ in sights if agent in (self._playing or [agent])}
+    def _joined(self, steps: list[AgentStep]) -> list[AgentStep]:
+        self._playing = {agent for agent, _, _, *ends in steps if not any(ends)}
+        seen = {agent: obs for agent, obs, *_ in steps if agent in (self._playing or [agent])}
         obs = self.team.join(seen, self.env.state() if self.team.state_size else None)
-        reward = sum(sight[2] for sight in sights) / len(sights)
-        return [(None, obs, reward, all(sight[3] for sight in sights), not self._playing)]
+        reward = sum(step[2] for step in steps) / len(steps)
+        return [(None, obs, reward, all(step[3] for step in steps), not self._playing)]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from xrl.core import files
-from xrl.train import checkpoints, results
-from xrl.train.checkpoints import Checkpoint, log
-from xrl.train.config import Amount, Count, RunConfig, Whole
-from xrl.train.results import Episode, Result, Round
-from xrl.train.run_folder import RunFolder
-from xrl.train.settings import checked
-from xrl.train.signals import Signals
+from xrl.train.config.checks import checked
+from xrl.train.config.fields import Amount, Count, RunConfig, Whole
+from xrl.train.run import checkpoints, results
+from xrl.train.run.checkpoints import Checkpoint, log
+from xrl.train.run.folder import RunFolder
+from xrl.train.run.results import Episode, Result, Round
+from xrl.train.run.signals import Signals
 from xrl.train.torch_state import seed_from
 
 EVENTS = ("on_episode", "on_iteration", "on_evaluation", "on_checkpoint")
@@ -24,7 +24,7 @@ SCORE = "evaluation/episode_reward_mean"
 _RECENT = 100  # episodes that a result's means are taken over
 
 
-class Subject(Protocol):
+class Trainable(Protocol):
     """What is being trained."""
 
     about: dict[str, Any]  # plain values, for config.json and each checkpoint
@@ -61,13 +61,13 @@ def checked_limits(steps: Any, seconds: Any, reward: Any, config: RunConfig) -> 
 class Run:
     def __init__(
         self,
-        subject: Subject,
+        trainable: Trainable,
         config: RunConfig,
         folder: RunFolder | None,
         emit: Callable[[str, Result], None],
         checkpoint_every: int | None = None,
     ) -> None:
-        self.subject, self.config, self.folder, self.at = subject, config, folder, Counters()
+        self.trainable, self.config, self.folder, self.at = trainable, config, folder, Counters()
         self._emit, self._checkpoint_every = emit, checkpoint_every
         self._saved_when = time.monotonic()
         self._is_saved = self._has_diverged = False
@@ -75,11 +75,11 @@ class Run:
 
     def open(self) -> None:
         if self.folder:
-            self.folder.open(self.subject.about, self.at.iteration, self.at.steps)
+            self.folder.open(self.trainable.about, self.at.iteration, self.at.steps)
 
     def resume(self) -> None:
         def use(checkpoint: Checkpoint) -> None:
-            checkpoint.check_same_run(self.subject.about)
+            checkpoint.check_same_run(self.trainable.about)
             self.restore(checkpoint)
 
         if self.folder and checkpoints.in_run(self.folder.path):
@@ -106,12 +106,12 @@ class Run:
         while True:
             rounds.append(self._round())
             if signals:
-                self._heed(signals)
+                self._handle_signals(signals)
             is_last, is_full = is_over(), at.steps - before >= config.steps_per_iteration
             if is_last or is_full or crossed(config.eval_every) or crossed(self._checkpoint_every):
                 break
         must_evaluate = is_last or crossed(config.eval_every)
-        return self._conclude(rounds, began, must_evaluate, crossed(self._checkpoint_every))
+        return self._end_iteration(rounds, began, must_evaluate, crossed(self._checkpoint_every))
 
     def evaluate(self, episodes: Any, explore: bool, stream: int = 1) -> Result:
         """The user's own calls have other seeds than those that picked the best checkpoint."""
@@ -119,7 +119,7 @@ class Run:
         if count > 1_000_000:
             raise ValueError(f"An evaluation takes at most 1,000,000 episodes, not {count:,}.")
         first = seed_from(self.config.seed, self.at.steps, stream)
-        played = self.subject.evaluate(self.at.steps, [*range(first, first + count)], explore)
+        played = self.trainable.evaluate(self.at.steps, [*range(first, first + count)], explore)
         return {"episodes": count, **results.summarise(played)}
 
     def save(self, path: Path | None = None) -> Path:
@@ -128,28 +128,28 @@ class Run:
         if not self.folder:
             raise ValueError("There is no run_dir, so save() needs a path.")
         self.open()
-        path = self.write(self.folder.place_for(self.at.steps))
-        self.folder.adopt(self.at.steps, self.at.best_steps, self.config.keep_checkpoints)
+        path = self.write(self.folder.checkpoint_path(self.at.steps))
+        self.folder.mark_latest(self.at.steps, self.at.best_steps, self.config.keep_checkpoints)
         self._saved_when, self._is_saved = time.monotonic(), True
-        self._note(f"Saved {path.name}.")
+        self._log(f"Saved {path.name}.")
         self._emit("on_checkpoint", {**self.at.result, "checkpoint": str(path)})
         return path
 
     def write(self, path: Path) -> Path:
         with checkpoints.writing(path) as data:
-            self.subject.write(data)
-            run = {"about": self.subject.about, "counters": asdict(self.at)}
+            self.trainable.write(data)
+            run = {"about": self.trainable.about, "counters": asdict(self.at)}
             files.write(data / checkpoints.RUN, run)
         return path
 
     def restore(self, checkpoint: Checkpoint) -> None:
         counters = Counters(**checkpoint.counters)
-        self.subject.read(checkpoint)
+        self.trainable.read(checkpoint)
         if self.folder and not checkpoint.path.resolve().is_relative_to(self.folder.path.resolve()):
             counters.best_reward, counters.best_steps = self.at.best_reward, self.at.best_steps
         self.at, self._has_diverged = counters, False
         self._is_saved = bool(
-            self.folder and checkpoint.path == self.folder.place_for(counters.steps)
+            self.folder and checkpoint.path == self.folder.checkpoint_path(counters.steps)
         )
         self.close()  # so that the metrics are cut back before the next is written
 
@@ -166,20 +166,20 @@ class Run:
             return score is not None and score >= reward
 
         self.open()
-        self._note(f"Training from step {self.at.steps}.")
+        self._log(f"Training from step {self.at.steps}.")
         self._saves_done = signals.saves_asked
         try:
             while not (is_over() or is_solved()):
                 self.iterate(is_over, signals)
             if self.at.result.get("timesteps_total", 0) != self.at.steps:  # stopped at its end
-                self._conclude([], time.monotonic(), must_evaluate=True, must_save=True)
+                self._end_iteration([], time.monotonic(), must_evaluate=True, must_save=True)
             if self.folder and not self._is_saved:
                 self.save()
         except BaseException as error:
             if threading.current_thread() is threading.main_thread():
-                signals.wait_as_long_as_needed()
-            self._note(f"Stopped at step {self.at.steps} by {type(error).__name__}: {error}")
-            self._rescue()
+                signals.cancel_timeout()
+            self._log(f"Stopped at step {self.at.steps} by {type(error).__name__}: {error}")
+            self._save_on_error()
             raise
         finally:
             self._draw()
@@ -188,7 +188,7 @@ class Run:
     def _round(self) -> Round:
         at = self.at
         try:
-            done = self.subject.round(at.steps)
+            done = self.trainable.round(at.steps)
         except FloatingPointError as error:
             self._has_diverged = True
             raise FloatingPointError(
@@ -198,16 +198,16 @@ class Run:
         self._is_saved = False  # only now: half an update must not replace this step's checkpoint
         at.steps += done.steps
         at.restarts += done.restarts
-        for note in done.notes:
+        for note in done.deaths:
             log.warning("An actor is being replaced, and training goes on. %s", note)
-            self._note(note)
+            self._log(note)
         if done.episodes:
             at.recent = [*at.recent, *map(tuple, done.episodes)][-_RECENT:]
         for episode in done.episodes:
             self._emit("on_episode", {**episode.result(), "timesteps_total": at.steps})
         return done
 
-    def _conclude(
+    def _end_iteration(
         self, rounds: list[Round], began: float, must_evaluate: bool, must_save: bool
     ) -> Result:
         at, result = self.at, self._summarise(rounds, time.monotonic() - began)
@@ -237,7 +237,7 @@ class Run:
         if self.folder:
             self.folder.record(result)
         if score is not None:
-            self._note(f"Step {at.steps}: the evaluation's mean return is {score:g}.")
+            self._log(f"Step {at.steps}: the evaluation's mean return is {score:g}.")
             if at.best_reward is None or score >= at.best_reward:
                 at.best_reward, at.best_steps, must_save = score, at.steps, True
             self._emit("on_evaluation", dict(result))
@@ -247,7 +247,7 @@ class Run:
         if self.folder and (must_save or is_due):
             self.save()
 
-    def _heed(self, signals: Signals) -> None:
+    def _handle_signals(self, signals: Signals) -> None:
         signals.check()
         if self._saves_done != signals.saves_asked:
             self._saves_done = signals.saves_asked
@@ -255,7 +255,7 @@ class Run:
                 self.save()
             signals.pass_on(signal.SIGUSR1)
 
-    def _rescue(self) -> None:
+    def _save_on_error(self) -> None:
         if self.folder and self.at.steps and not (self._is_saved or self._has_diverged):
             try:
                 self.save()
@@ -265,11 +265,11 @@ class Run:
     def _draw(self) -> None:
         try:
             if self.folder:
-                about = self.subject.about
+                about = self.trainable.about
                 self.folder.draw(f"{about.get('algo') or about['agent']} on {about['env']}")
         except (OSError, ModuleNotFoundError) as error:
             log.warning("There is no curve.png: %s", error)
 
-    def _note(self, text: str) -> None:
+    def _log(self, text: str) -> None:
         if self.folder:
-            self.folder.note(text)
+            self.folder.log(text)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from xrl.env.spaces import KeyPath, get_at, leaves, unflatten
-from xrl.train.spaces import Space, describe
+from xrl.train.nets.spaces import Space, describe
 from xrl.utils._arrays import Array
 
 MASK = "action_mask"
@@ -20,7 +20,7 @@ class _Part(NamedTuple):
     place: slice  # among the row's floats, or among its bytes
 
 
-class Layout:
+class ObsLayout:
     """A row is float32, with discrete values one-hot.
 
     If there are `uint8` images the row is `uint8`: the floats' own bytes, and then the images.

@@ -8,12 +8,12 @@ import xrl
 _CLOSING = 3.0  # seconds for an actor to close its envs
 
 
-class Crew:
+class ActorGroup:
     """With a count of 0, one plain instance stands in for the actors."""
 
     def __init__(self, kind: type, count: int, *args: Any, **options: Any) -> None:
         self.is_local, self.max_restarts = not count, options["max_restarts"]
-        self.notes: list[str] = []
+        self.deaths: list[str] = []
         self.unread: set[Any] = set()
         if self.is_local:
             self.members = [kind(*args)]
@@ -56,11 +56,11 @@ class Crew:
 class Call:
     """A call in flight. One to a plain instance runs when its result is asked for."""
 
-    def __init__(self, crew: Crew, index: int, method: str, args: tuple[Any, ...]) -> None:
-        self._crew, self.index, self._args, self._deaths = crew, index, args, 0
-        self._method = getattr(crew.members[index], method)
+    def __init__(self, group: ActorGroup, index: int, method: str, args: tuple[Any, ...]) -> None:
+        self._group, self.index, self._args, self._deaths = group, index, args, 0
+        self._method = getattr(group.members[index], method)
         self.future: Any = None
-        if not crew.is_local:
+        if not group.is_local:
             self._send()
 
     def get(self) -> Any:
@@ -68,23 +68,23 @@ class Call:
             return self._method(*self._args)
         return first([self]).future.get()
 
-    def has_survived(self) -> bool:
+    def succeeded(self) -> bool:
         """For a call that has finished. If its actor died, it is sent to the replacement."""
-        self._crew.unread.discard(self.future)
+        self._group.unread.discard(self.future)
         try:
             self.future.get()
         except xrl.ActorDiedError as error:
             self._deaths += 1
-            if self._deaths > self._crew.max_restarts:
+            if self._deaths > self._group.max_restarts:
                 raise
-            self._crew.notes.append(str(error))
+            self._group.deaths.append(str(error))
             self._send()
             return False
         return True
 
     def _send(self) -> None:
         self.future = self._method.future(*self._args)
-        self._crew.unread.add(self.future)
+        self._group.unread.add(self.future)
 
 
 def first(calls: list[Call]) -> Call:
@@ -92,6 +92,6 @@ def first(calls: list[Call]) -> Call:
     while calls[0].future is not None:
         done, _ = xrl.wait([call.future for call in calls])
         call = next(call for call in calls if call.future is done[0])
-        if call.has_survived():
+        if call.succeeded():
             return call
     return calls[0]

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from xrl.algorithms.evolution import get_flat_weights, set_flat_weights
-from xrl.train.config import at
+from xrl.train.config.fields import at
 from xrl.train.flows.base import Flow
 from xrl.train.learners.base import finite
-from xrl.train.results import Episode, Round
-from xrl.train.sampler import Moment, Sample, Sampler, Weights
+from xrl.train.run.results import Episode, Round
+from xrl.train.sampling.sampler import Progress, Sample, Sampler, Weights
 from xrl.utils._arrays import Array
 
 
@@ -50,7 +50,7 @@ class Search(Flow):
         self._noise = np.random.default_rng(self.config.seed).standard_normal(length, np.float32)
         self._shared = self.samplers.share(self._noise)
 
-    def round(self, now: Moment) -> Round:
+    def round(self, now: Progress) -> Round:
         config, weights = self._learner.config, self.weights()
         rng = np.random.default_rng([config.seed, now.steps, 1])
         trials = rng.integers([config.noise_size, 2**31], size=(config.batch_size, 2))

@@ -85,8 +85,8 @@ def reading(path: Path) -> Iterator[None]:
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Give a folder to fill. It becomes the checkpoint at `path` only if the block succeeds."""
-    strangers = [p for p in path.glob("*") if not _OURS.fullmatch(p.name)]
-    if strangers and not (path / MANIFEST).exists():
+    other_files = [p for p in path.glob("*") if not _OURS.fullmatch(p.name)]
+    if other_files and not (path / MANIFEST).exists():
         raise FileExistsError(f"{path} holds other files. Save to a new or empty folder.")
     data = path / f"data-{secrets.token_hex(4)}"
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "data": data.name})

@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium as gym
 
 from xrl.env.factories import find_spec, make_factories
-from xrl.train import names
-from xrl.train.config import RunConfig
-from xrl.train.games import Game, as_game
-from xrl.train.team import TeamGame
+from xrl.train.config import names
+from xrl.train.config.fields import RunConfig
+from xrl.train.envs.adapters import EnvAdapter, adapt
+from xrl.train.envs.team import TeamAdapter
 
 
 class EnvMaker:
@@ -40,9 +40,9 @@ class EnvMaker:
     def with_config(self, config: RunConfig) -> "EnvMaker":
         return EnvMaker(self._given, config, self._as_team)
 
-    def __call__(self, limit: int | None) -> Game:
+    def __call__(self, limit: int | None) -> EnvAdapter:
         env = self._factory()
         if self.is_atari:
             env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
-        game = as_game(env, limit)
-        return TeamGame(game) if self._as_team else game
+        game = adapt(env, limit)
+        return TeamAdapter(game) if self._as_team else game

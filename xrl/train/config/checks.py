@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from xrl._checks import typed
-from xrl.train.config import Config, RunConfig, Schedule
+from xrl.train.config.fields import Config, RunConfig, Schedule
 
 C = TypeVar("C", bound=RunConfig)
 _WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
-_ECHO = 1.0  # seconds in which a second signal is the first again, passed on by a parent
+_REPEAT_WINDOW = 1.0  # seconds in which a second signal is the first again, passed on by a parent
 
 
 class Stopped(BaseException):
@@ -16,12 +16,12 @@ class Stopped(BaseException):
 
 
 class Signals:
-    """A round that takes longer than `patience`, or a second signal, is not waited for."""
+    """A round that takes longer than `timeout`, or a second signal, is not waited for."""
 
-    def __init__(self, patience: float = 5.0) -> None:
+    def __init__(self, timeout: float = 5.0) -> None:
         self.stop: int | None = None
         self.saves_asked = 0
-        self._patience, self._since, self._pid = patience, 0.0, os.getpid()
+        self._timeout, self._since, self._pid = timeout, 0.0, os.getpid()
         self._before: dict[int, Any] = {}
         self._timer: threading.Timer | None = None
 
@@ -33,7 +33,7 @@ class Signals:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.wait_as_long_as_needed()
+        self.cancel_timeout()
         for number, handler in self._before.items():
             signal.signal(number, handler)
         if self.stop and isinstance(error, Stopped | None):
@@ -52,7 +52,7 @@ class Signals:
         if callable(handler := self._before.get(number)):
             handler(number, None)
 
-    def wait_as_long_as_needed(self) -> None:
+    def cancel_timeout(self) -> None:
         if self._timer:
             self._timer.cancel()
 
@@ -65,7 +65,7 @@ class Signals:
         elif not self.stop:
             self.stop, self._since = number, time.monotonic()
             again = threading.get_ident(), number
-            self._timer = threading.Timer(self._patience, signal.pthread_kill, again)
+            self._timer = threading.Timer(self._timeout, signal.pthread_kill, again)
             self._timer.start()
-        elif time.monotonic() - self._since > _ECHO:
+        elif time.monotonic() - self._since > _REPEAT_WINDOW:
             self.check()

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from xrl.train import names
-from xrl.train.config import Config, RunConfig
-from xrl.train.envs import EnvMaker
+from xrl.train.config import names
+from xrl.train.config.checks import as_dict, checked, make_config, merged, nearest
+from xrl.train.config.fields import Config, RunConfig
+from xrl.train.envs.maker import EnvMaker
+from xrl.train.envs.team import Team, TeamAdapter
 from xrl.train.nets.base import Net
-from xrl.train.results import DEFAULT_POLICY
-from xrl.train.settings import as_dict, checked, make_config, merged, nearest
-from xrl.train.spaces import Space
-from xrl.train.team import Team, TeamGame
+from xrl.train.nets.spaces import Space
+from xrl.train.run.results import DEFAULT_POLICY
 from xrl.train.torch_state import seeded, torch_threads
 
 _EPISODES_TRIED = 32  # in which `policy_for` shows which agents each policy plays
@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
     one_learner: bool = False  # whether it trains only one policy
 
 
-class Blueprint(NamedTuple):
+class PolicySpec(NamedTuple):
     """The arguments of one policy's net."""
 
     obs: Space
@@ -40,7 +40,7 @@ class Blueprint(NamedTuple):
     model: Callable[..., Any] | None
 
 
-class Plan:
+class RunSpec:
     def __init__(
         self,
         recipe: Recipe,
@@ -71,7 +71,7 @@ class Plan:
             )
         model = names.resolve(model) if isinstance(model, str) else model
         self.blueprints = {
-            name: Blueprint(*spaces, self._config_of(name), model)
+            name: PolicySpec(*spaces, self._config_of(name), model)
             for name, spaces in self._spaces_by_policy(agents).items()
         }
         for blueprint in self.blueprints.values():
@@ -126,7 +126,7 @@ class Plan:
                     )
         return {name: agents[players.get(name, next(iter(agents)))] for name in self._policies}
 
-    def _check_fit(self, blueprint: Blueprint) -> None:
+    def _check_fit(self, blueprint: PolicySpec) -> None:
         name, config, kinds = self.recipe.name, blueprint.config, self.recipe.net.ACTION_SPACES
         if not self.team and not isinstance(blueprint.actions, kinds):
             raise ValueError(
@@ -146,7 +146,7 @@ def _is_maker(value: Any) -> bool:
 def _look_at(make: EnvMaker) -> tuple[dict[Any, tuple[Space, Space]], Team | None]:
     game = make(None)
     try:
-        return game.spaces(), game.team if isinstance(game, TeamGame) else None
+        return game.spaces(), game.team if isinstance(game, TeamAdapter) else None
     finally:
         game.env.close()
 

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 
 import xrl
-from xrl.train.arena import Arena, Table
-from xrl.train.games import Game
-from xrl.train.nets.base import Moments, Net
-from xrl.train.plan import Plan
-from xrl.train.results import Episode
+from xrl.train.envs.adapters import EnvAdapter
+from xrl.train.nets.base import Net, ObsStats
 from xrl.train.rollout import Rollout
+from xrl.train.run.results import Episode
+from xrl.train.sampling.collector import EnvSlot, RolloutCollector
+from xrl.train.spec import RunSpec
 from xrl.train.torch_state import seed_from
 
 #: Where an episode has to end for the work to go on. A greedy policy can walk in circles.
-LONGEST_TRIAL = 100_000
+MAX_EPISODE_STEPS = 100_000
 Weights = dict[str, Any] | None  # None where the sampler has the trainer's own nets
 
 
-class Moment(NamedTuple):
+class Progress(NamedTuple):
     """Where the run is."""
 
     steps: int
@@ -31,7 +31,7 @@ class Moment(NamedTuple):
 class Sample(NamedTuple):
     steps: int
     episodes: list[Episode]
-    moments: dict[str, Moments]
+    moments: dict[str, ObsStats]
     data: Any  # for the learners; by default, each policy's rollout
     incarnation: int
 
@@ -39,20 +39,20 @@ class Sample(NamedTuple):
 class Sampler:
     MOST_ENVS: ClassVar[int | None] = None  # for training, where its share is of no use
 
-    def __init__(self, plan: Plan, nets: dict[str, Net] | None) -> None:
+    def __init__(self, plan: RunSpec, nets: dict[str, Net] | None) -> None:
         self.plan, self.nets = plan, nets or plan.build_nets()
         here = None if nets else xrl.context()
         self.index, self.incarnation = (here.index, here.incarnation) if here else (0, 0)
         self.peers = max(plan.config.num_workers, 1)
         self._width = len(range(self.index, plan.config.num_envs, self.peers))
-        self._tables: dict[str, list[Table]] = {"train": [], "evaluation": []}
+        self._tables: dict[str, list[EnvSlot]] = {"train": [], "evaluation": []}
         self._restores: int | None = None
-        longest = LONGEST_TRIAL if plan.recipe.whole_episodes else None
+        longest = MAX_EPISODE_STEPS if plan.recipe.whole_episodes else None
         self._open(
             "train", self.MOST_ENVS or self._width, plan.env, plan.config.max_episode_len or longest
         )
 
-    def sample(self, weights: Weights, now: Moment) -> Sample:
+    def sample(self, weights: Weights, now: Progress) -> Sample:
         """Step each env `rollout_length` times."""
         self._prepare(weights, now.steps)
         config, episodes = self.plan.config, []
@@ -88,7 +88,7 @@ class Sampler:
     ) -> dict[int, Episode]:
         """Play an episode from each seed to its end, so that short ones are not favoured."""
         self._prepare(weights, steps)
-        limit = self.plan.config.max_episode_len or LONGEST_TRIAL
+        limit = self.plan.config.max_episode_len or MAX_EPISODE_STEPS
         tables = self._open("evaluation", min(len(seeds), self._width), self.plan.eval_env, limit)
         return self._play(self._new_arena([]), tables, seeds, explore)
 
@@ -98,10 +98,10 @@ class Sampler:
                 tables.pop().game.env.close()
 
     def _play(
-        self, arena: Arena, tables: list[Table], seeds: dict[int, int], explore: bool
+        self, arena: RolloutCollector, tables: list[EnvSlot], seeds: dict[int, int], explore: bool
     ) -> dict[int, Episode]:
         queue, free, played = deque(seeds.items()), list(tables), {}
-        busy: list[Table] = []
+        busy: list[EnvSlot] = []
         with arena.acting(explore, seed_from(*seeds.values())):
             while queue or busy:
                 while queue and free:
@@ -122,17 +122,19 @@ class Sampler:
             net.schedule(steps)
 
     def _open(
-        self, use: str, count: int, make: Callable[[int | None], Game], limit: int | None
-    ) -> list[Table]:
+        self, use: str, count: int, make: Callable[[int | None], EnvAdapter], limit: int | None
+    ) -> list[EnvSlot]:
         tables = self._tables[use]
         while len(tables) < count:
-            tables.append(Table(make(limit)))
+            tables.append(EnvSlot(make(limit)))
         return tables[:count]
 
-    def _new_arena(self, recorded: list[str]) -> Arena:
-        return Arena(self.nets, self.plan.policy_for, recorded, self.plan.config.step_timeout)
+    def _new_arena(self, recorded: list[str]) -> RolloutCollector:
+        return RolloutCollector(
+            self.nets, self.plan.policy_for, recorded, self.plan.config.step_timeout
+        )
 
-    def _begin(self, table: Table, seed: int | None) -> None:
+    def _begin(self, table: EnvSlot, seed: int | None) -> None:
         self._arena.begin(table, seed, self._number)
         self._number += self.peers
 
@@ -145,7 +147,7 @@ class Sampler:
     def _draw(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _moments(self, rollouts: dict[str, Any]) -> dict[str, Moments]:
+    def _moments(self, rollouts: dict[str, Any]) -> dict[str, ObsStats]:
         nets = self.nets
         return {
             n: nets[n].moments(r.obs) for n, r in rollouts.items() if nets[n].config.normalize_obs

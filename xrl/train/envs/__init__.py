@@ -1,0 +1,1 @@
+"""Builds the env that a user named, and gives each kind of env one interface."""

@@ -1,0 +1,1 @@
+"""What surrounds any training: evaluation, checkpoints, metrics and signals."""

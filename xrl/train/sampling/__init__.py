@@ -1,0 +1,1 @@
+"""Plays envs with the policies, for rollouts and for evaluations."""
