@@ -11,8 +11,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import xrl
 from xrl import algorithms as algs
-from xrl.algorithms.impala import vtrace
-from xrl.algorithms.rainbow import project_distribution
+from xrl.algorithms.losses import project_distribution, vtrace
 
 BOTH, SWAPPED = tensor([0, 1]), tensor([1, 0])
 

@@ -10,7 +10,6 @@ import xrl
 from tests.support import DEVICE
 from tests.training import envs
 from tests.training.helpers import SMALL, same, score
-from xrl.algorithms._flat_adam import FlatAdam
 from xrl.train import load_policy
 from xrl.train.catalog import RECIPES
 
@@ -137,17 +136,3 @@ def test_atari_gets_the_usual_frames_and_a_cnn(make, tmp_path):
     policy = trainer.get_policy()
     assert policy.get_weights()["model.encoder.cnns.0.layers.0.weight"].shape == (32, 4, 8, 8)
     assert gym.spaces.Discrete(6).contains(policy.act(np.zeros((4, 84, 84), np.uint8))[0])
-
-
-@pytest.mark.parametrize("max_norm", [None, 0.1])
-def test_flat_adam_takes_the_steps_of_torchs(max_norm):
-    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
-    theirs.load_state_dict(ours.state_dict())
-    flat, plain = FlatAdam(ours.parameters(), 0.1), torch.optim.Adam(theirs.parameters(), 0.1)
-    for x in torch.randn(20, 5, 3, generator=torch.Generator().manual_seed(0)):
-        flat.apply_gradient(flat.gradient((ours(x) - 1).square().sum()), max_norm)
-        plain.zero_grad()
-        (theirs(x) - 1).square().sum().backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or np.inf)
-        plain.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

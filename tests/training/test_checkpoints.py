@@ -14,9 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.training import envs
 from tests.training.helpers import SMALL, After, metrics, same, saved_steps
-from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import files
 from xrl.train import Trainer, load_policy
+from xrl.train.parts import Adam
 
 OFTEN = {**SMALL, "checkpoint_every_s": 0}
 DQN = {**SMALL, "learning_starts": 0, "prioritized": True, "normalize_obs": True}
@@ -112,7 +112,7 @@ def test_checkpoint_of_another_kind_is_refused(make, tmp_path):
     with pytest.raises(ValueError, match="does not fit this trainer"):
         make("a2c", "CartPole-v1").restore(path)
     manifest = Path(path, "checkpoint.json")
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    manifest.write_text(manifest.read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(ValueError, match="needs a newer xrl"):
         load_policy(path)
     with pytest.raises(FileNotFoundError, match="no checkpoint"):
@@ -216,8 +216,8 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(make, tmp_path, al
 def test_half_an_update_does_not_replace_a_checkpoint(make, tmp_path, monkeypatch):
     trainer = make("ppo", envs.Cue, SMALL, run_dir=tmp_path)
     trainer.fit(32)
-    before, apply_gradient = trainer.get_policy().get_weights(), FlatAdam.apply_gradient
-    monkeypatch.setattr(FlatAdam, "apply_gradient", lambda *args: apply_gradient(*args) or 1 / 0)
+    before, apply_gradient = trainer.get_policy().get_weights(), Adam.apply_gradient
+    monkeypatch.setattr(Adam, "apply_gradient", lambda *args: apply_gradient(*args) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         trainer.fit(64)
     assert same(load_policy(tmp_path).get_weights(), before) and not same(trainer, before)

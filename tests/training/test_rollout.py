@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -31,7 +32,7 @@ def total(rewards):
 
 
 @given(TRAJECTORIES, st.integers(1, 4))
-def test_returns_stop_at_the_end_of_each_trail(trajectories, n):
+def test_returns_stop_at_the_end_of_each_trajectory(trajectories, n):
     rollout, tails = rollout_of(trajectories), [t[i:] for t in trajectories for i in range(len(t))]
     assert rollout.discounted(rollout.reward, 0.5) == approx([total(tail) for tail in tails])
     obs, _, reward, next_obs, terminal, steps = rollout.n_step(n, 0.5)
@@ -41,13 +42,13 @@ def test_returns_stop_at_the_end_of_each_trail(trajectories, n):
 
 
 @given(TRAJECTORIES, st.integers(1, 8))
-def test_sequences_cover_every_row_and_carry_state_only_within_a_trail(trajectories, length):
+def test_sequences_cover_every_row_and_carry_state_only_within_a_trajectory(trajectories, length):
     rollout = rollout_of(trajectories)
     grid = rollout.grid(length)
     assert {*grid.ravel()} == {*range(len(rollout.last))}
-    inputs = rollout.inputs(grid)
-    assert not inputs["follows"][0].any()
-    assert (inputs["follows"][1:] == (inputs["rows"][1:, :, 0] > 0)).all()
+    follows = rollout.follows(grid)
+    assert not follows[0].any()
+    assert (follows[1:] == (rollout.obs[grid][1:, :, 0] > 0)).all()
 
 
 LEAVES = [
@@ -81,6 +82,8 @@ def test_observations_and_spaces_come_back_as_they_went(space):
     rows = torch.tensor(np.array([*map(layout.pack, samples)]))
     found = flat(layout.unpack(rows, layout.float_part(rows)))
     assert found.numpy() == approx(np.array([spaces.flatten(space, s) for s in samples]), abs=1e-6)
+    batch = concatenate(space, samples, create_empty_array(space, 3))
+    assert np.array_equal(layout.pack_batch(batch, 3), rows)
     assert rebuild(describe(space)) == space
 
 

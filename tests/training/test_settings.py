@@ -73,7 +73,7 @@ def text_env():
         ({"config": {"num_envs": 1}}, "at least num_workers"),
         ({"config": {"num_workers": 0, "step_timeout": 1}}, "step_timeout needs num_workers"),
         ({"config": {"device": "abacus"}}, "device cannot be 'abacus'"),
-        ({"config": DQNConfig()}, "takes a PPOConfig"),
+        ({"config": DQNConfig()}, "takes a PPO.Config"),
         ({"env": "CartPol-v1"}, "Did you mean"),
         ({"env": envs.Cue()}, "Each sampler builds its own"),
         ({"env": text_env}, "cannot use the space Text"),
@@ -105,4 +105,4 @@ def test_dataclass_dict_and_dotted_keys_agree():
 def test_guide_names_every_setting():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/training-settings.md").read_text()))
     for name, recipe in RECIPES.items():
-        assert {name, *(field.name for field in dataclasses.fields(recipe.config))} <= named
+        assert {name, *(field.name for field in dataclasses.fields(recipe.Config))} <= named

@@ -11,8 +11,7 @@ from pytest import approx
 from tests.support import DEVICE
 from tests.training import envs
 from tests.training.helpers import SMALL, Recorder, same
-from xrl.algorithms import DQN, QMIX
-from xrl.train import load_policy
+from xrl.train import load_policy, recipes
 
 
 def test_results_are_flat_json_and_hooks_hear_of_everything(make, tmp_path):
@@ -137,11 +136,11 @@ def test_pettingzoos_own_env_trains_and_stops_at_max_episode_len(make, algo):
 
 def test_updates_and_target_syncs_keep_their_rates_when_episodes_span_rounds(make, monkeypatch):
     calls = []
-    monkeypatch.setattr(QMIX, "learn", lambda *_: calls.append("learn") or (0, 0))
+    monkeypatch.setattr(recipes.QMIX, "update", lambda *_: calls.append("learn") or {})
     config = {**SMALL, "max_episode_len": 24, "learning_starts": 0, "updates_per_step": 0.25}
     make("qmix", "mpe2.simple_spread.simple_spread:parallel_env", config).fit(192)
     assert calls.count("learn") == 48
-    monkeypatch.setattr(DQN, "sync_target", lambda _: calls.append("sync"))
+    monkeypatch.setattr(recipes.dqn, "update_target", lambda *_: calls.append("sync"))
     make("dqn", envs.Cue, {**config, "target_update_every": 8}).fit(32)
     assert calls.count("sync") == 4
 

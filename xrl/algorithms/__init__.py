@@ -1,6 +1,7 @@
 """Learning rules, one to a file. Only the names listed here are public."""
 
 import xrl.core  # noqa: F401  (first, for its error when torch is missing)
+from xrl.algorithms import losses
 from xrl.algorithms.a2c import A2C
 from xrl.algorithms.ddpg import DDPG
 from xrl.algorithms.ddqn import DDQN
@@ -28,4 +29,5 @@ __all__ = [
     "NoisyLinear",
     "PolicyGradient",
     "Rainbow",
+    "losses",
 ]

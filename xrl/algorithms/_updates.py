@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from xrl._checks import number
-from xrl.algorithms._flat_adam import FlatAdam
 from xrl.core import Algorithm
 
 
@@ -22,9 +21,6 @@ def optimizer_step(
     optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None
 ) -> None:
     """One gradient step on `loss`, with the gradient clipped to `max_norm` if that is given."""
-    if isinstance(optimizer, FlatAdam):
-        optimizer.apply_gradient(optimizer.gradient(loss), max_norm)
-        return
     parameters = [p for g in optimizer.param_groups for p in g["params"] if p.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=parameters)  # so an actor's loss spends nothing on the critic's weights

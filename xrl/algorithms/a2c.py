@@ -11,13 +11,8 @@ from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._distributions import action_distribution, log_prob
 from xrl.algorithms._models import require_attributes
 from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
-from xrl.algorithms.policy_gradient import policy_gradient_loss
+from xrl.algorithms.losses import policy_gradient_loss, value_loss
 from xrl.core import Algorithm
-
-
-def value_loss(values: Tensor, targets: Tensor) -> Tensor:
-    """Half the squared error of each sample."""
-    return 0.5 * (values - targets.detach()).square()
 
 
 class A2C(Algorithm):
@@ -88,7 +83,6 @@ class A2C(Algorithm):
     def _losses(
         self, obs: Any, actions: Any, advantages: Any, target_values: Any, entropy_coeff: float
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        # Separate from `learn`, so that A3C can take gradients in one process for another.
         obs, actions = to_device(self.model, obs, actions)
         output, values = self.model.policy_and_value(obs)
         policy = action_distribution(output)

@@ -9,14 +9,9 @@ from xrl._checks import number
 from xrl.algorithms._batches import Transitions, make_transitions, to_device
 from xrl.algorithms._models import frozen_copy, require_attributes
 from xrl.algorithms._updates import optimizer_step, seeded_update
+from xrl.algorithms.losses import bellman_loss
 from xrl.core import Algorithm
 from xrl.core.model import polyak_update
-
-
-def bellman_loss(batch: Transitions, next_value: Tensor, *critics: Tensor) -> Tensor:
-    """The critics' mean squared errors from the one-step target, added up."""
-    target = batch.reward + batch.discount * next_value.detach().reshape(batch.reward.shape)
-    return sum((q.reshape(target.shape) - target).square().mean() for q in critics)
 
 
 class DDPG(Algorithm):
@@ -65,7 +60,8 @@ class DDPG(Algorithm):
         with torch.no_grad():
             next_action = self.target_model.policy(batch.next_obs)
             next_value = self.target_model.value(batch.next_obs, next_action)
-        return bellman_loss(batch, next_value, self.model.value(batch.obs, batch.action))
+        q = self.model.value(batch.obs, batch.action)
+        return bellman_loss(batch.reward, batch.discount, next_value, q)
 
     def _update_actor(self, obs: Any) -> Tensor:
         loss = -self.model.value(obs, self.model.policy(obs)).mean()

@@ -11,38 +11,8 @@ from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._distributions import action_distribution, log_prob
 from xrl.algorithms._models import require_attributes
 from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
-from xrl.algorithms.a2c import value_loss
-from xrl.algorithms.policy_gradient import policy_gradient_loss
+from xrl.algorithms.losses import policy_gradient_loss, value_loss, vtrace
 from xrl.core import Algorithm
-
-
-@torch.no_grad()
-def vtrace(
-    log_ratios: Tensor,
-    rewards: Tensor,
-    values: Tensor,
-    next_values: Tensor,
-    discounts: Tensor,
-    continues: Tensor,
-    clip_rho: float = 1.0,
-    clip_c: float = 1.0,
-) -> tuple[Tensor, Tensor]:
-    """The targets v_s, and the advantages r + gamma * v_{s+1} - V, not yet weighted by rho.
-
-    Time comes first. `discounts` is 0 at a terminal state. `continues` is 0 wherever an episode
-    ends, so a time limit cuts the trace and still bootstraps.
-    """
-    ratios = log_ratios.exp()
-    rhos, cs = ratios.clamp(max=clip_rho), ratios.clamp(max=clip_c)
-    deltas = rewards + discounts * next_values - values
-    targets, advantages = torch.empty_like(values), torch.empty_like(values)
-    correction = torch.zeros_like(values[0])  # v_{s+1} - V(x_{s+1})
-    for t in reversed(range(len(values))):
-        carried = discounts[t] * continues[t] * correction
-        advantages[t] = deltas[t] + carried
-        correction = rhos[t] * deltas[t] + cs[t] * carried
-        targets[t] = values[t] + correction
-    return targets, advantages
 
 
 class IMPALA(Algorithm):
@@ -133,17 +103,13 @@ class IMPALA(Algorithm):
                 clip_rho=self.clip_rho,
                 clip_c=self.clip_c,
             )
-            pi = self._policy_loss(log_probs, log_ratios, advantages).mean()
+            rhos = log_ratios.exp().clamp(max=self.clip_rho)
+            pi = policy_gradient_loss(log_probs, rhos * advantages).mean()
             vf = value_loss(values, targets).mean()
             entropy = policy.entropy().mean()
             loss = pi + self.value_loss_coef * vf - self.entropy_coef * entropy
             optimizer_step(self.optimizer, loss, self.max_grad_norm)
         return vf.item(), pi.item(), entropy.item()
-
-    def _policy_loss(self, log_probs: Tensor, log_ratios: Tensor, advantages: Tensor) -> Tensor:
-        # APPO overrides this with PPO's clipped surrogate.
-        rhos = log_ratios.exp().clamp(max=self.clip_rho)
-        return policy_gradient_loss(log_probs, rhos * advantages)
 
 
 def _merge_time(obs: Any) -> Any:

@@ -10,12 +10,8 @@ from xrl._checks import number
 from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._distributions import log_prob
 from xrl.algorithms._updates import optimizer_step, seeded_update
+from xrl.algorithms.losses import policy_gradient_loss
 from xrl.core import Algorithm
-
-
-def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
-    """For each sample, the loss whose gradient is minus the policy gradient."""
-    return -log_probs * advantages.detach()
 
 
 class PolicyGradient(Algorithm):

@@ -11,14 +11,8 @@ from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._distributions import action_distribution, log_prob
 from xrl.algorithms._models import require_attributes
 from xrl.algorithms._updates import optimizer_step, seeded_update, set_lr
-from xrl.algorithms.a2c import value_loss
+from xrl.algorithms.losses import clipped_surrogate_loss, normalized, value_loss
 from xrl.core import Algorithm
-
-
-def clipped_surrogate_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """Minus the paper's L^CLIP, for each sample."""
-    ratios = log_ratios.exp()
-    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
 class PPO(Algorithm):
@@ -100,8 +94,8 @@ class PPO(Algorithm):
             policy = self._policy(obs)
             log_probs = log_prob(policy, action)
             advantages = shaped_like(log_probs, batch_adv, "batch_adv")
-            if self.norm_adv and advantages.numel() > 1:  # one sample has no deviation
-                advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            if self.norm_adv:
+                advantages = normalized(advantages)
             log_ratios = log_probs - shaped_like(log_probs, batch_logprob, "batch_logprob")
             pi = clipped_surrogate_loss(log_ratios, advantages, self.clip_param).mean()
 

@@ -9,6 +9,7 @@ from xrl._checks import number
 from xrl.algorithms._batches import shaped_like, to_device
 from xrl.algorithms._models import frozen_copy, require_attributes
 from xrl.algorithms._updates import optimizer_step, seeded_update
+from xrl.algorithms.losses import qmix_errors, unrolled_values
 from xrl.core import Algorithm, Model
 from xrl.core.model import polyak_update
 
@@ -87,31 +88,28 @@ class QMIX(Algorithm):
             self.model, state_batch, actions_batch, obs_batch, available_actions_batch
         )
         episodes, steps = actions.shape[:2]
-        actions = actions.long().reshape(episodes, steps, self.n_agents, 1)
+        actions = actions.long().reshape(episodes, steps, self.n_agents)
         if obs.shape[1] == steps:
             state, obs, available = (
                 torch.cat([x, torch.zeros_like(x[:, :1])], 1) for x in (state, obs, available)
             )
-        allowed = available[:, 1:] != 0
+        allowed, grid = available != 0, next(self.model.parameters()).new_empty(episodes, steps)
+        terminal = shaped_like(grid, terminated_batch, "terminated_batch") != 0
+        real = shaped_like(grid, filled_batch, "filled_batch") == 0
 
         with seeded_update(self):
-            q = self._unroll(self.agent_model, obs)
-            chosen = q[:, :-1].gather(3, actions).squeeze(3)
-            team_q = self.qmixer_model(chosen, state[:, :-1].contiguous()).reshape(episodes, steps)
-
-            with torch.no_grad():
-                next_q = self._unroll(self.target_agent_model, obs)[:, 1:]
-                chooser = q[:, 1:] if self.double_q else next_q
-                best = chooser.masked_fill(~allowed, -torch.inf).argmax(3, keepdim=True)
-                next_team_q = self.target_qmixer_model(
-                    next_q.gather(3, best).squeeze(3), state[:, 1:].contiguous()
-                ).reshape(episodes, steps)
-                terminal = shaped_like(team_q, terminated_batch, "terminated_batch") != 0
-                target = shaped_like(team_q, reward_batch, "reward_batch")
-                target = target + self.gamma * next_team_q.masked_fill(terminal, 0)
-
-            real = shaped_like(team_q, filled_batch, "filled_batch") == 0
-            errors = (team_q - target)[real & (terminal | allowed.flatten(2).any(2))]
+            errors = qmix_errors(
+                unrolled_values(self.agent_model, obs),
+                unrolled_values(self.target_agent_model, obs),
+                self.qmixer_model,
+                self.target_qmixer_model,
+                state=state,
+                allowed=allowed,
+                action=actions,
+                reward=shaped_like(grid, reward_batch, "reward_batch"),
+                discount=self.gamma * (~terminal).to(grid),
+                double=self.double_q,
+            )[real & (terminal | allowed[:, 1:].flatten(2).any(2))]
             if not len(errors):
                 raise ValueError(
                     "The batch has no step to learn from: filled_batch is 1 on padding."
@@ -128,12 +126,3 @@ class QMIX(Algorithm):
     def _initial_hidden(self, network: Any, episodes: int) -> Tensor:
         (hidden,) = to_device(self.model, network.init_hidden())
         return hidden.reshape(1, 1, -1).repeat(episodes, self.n_agents, 1)
-
-    def _unroll(self, network: Any, obs: Tensor) -> Tensor:
-        """Action values [B, T, N, actions]. `hidden_states` is left to the episode in play."""
-        hidden = self._initial_hidden(network, len(obs)).flatten(0, 1)
-        values = []
-        for step in obs.unbind(1):
-            q, hidden = network(step.flatten(0, 1), hidden)
-            values.append(q.reshape(len(obs), self.n_agents, -1))
-        return torch.stack(values, 1)

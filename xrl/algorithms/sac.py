@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from xrl._checks import number
 from xrl.algorithms._batches import Transitions, to_device
 from xrl.algorithms._updates import optimizer_step
-from xrl.algorithms.ddpg import DDPG, bellman_loss
+from xrl.algorithms.ddpg import DDPG
+from xrl.algorithms.losses import bellman_loss, squashed_sample
 
 
 class SAC(DDPG):
@@ -69,20 +70,16 @@ class SAC(DDPG):
 
     def sample(self, obs: Any) -> tuple[Tensor, Tensor]:
         """A random action and its log-probability [B, 1]. Gradients flow through both."""
-        mean, log_std = self.model.policy(*to_device(self.model, obs))
-        noise = torch.randn_like(mean)
-        raw = mean + log_std.exp() * noise
-        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-        # log(1 - tanh(raw)**2), in a form that stays finite where tanh rounds to 1.
-        squash = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-        return raw.tanh(), (gaussian - squash).sum(-1, keepdim=True)
+        action, log_prob = squashed_sample(*self.model.policy(*to_device(self.model, obs)))
+        return action, log_prob.unsqueeze(-1)
 
     def _critic_loss(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
             action, log_prob = self.sample(batch.next_obs)
             q = torch.minimum(*self.target_model.value(batch.next_obs, action))
             next_value = q.flatten() - self.alpha * log_prob.flatten()
-        return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
+        critics = self.model.value(batch.obs, batch.action)
+        return bellman_loss(batch.reward, batch.discount, next_value, *critics)
 
     def _update_actor(self, obs: Any) -> Tensor:
         action, log_prob = self.sample(obs)

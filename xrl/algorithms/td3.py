@@ -9,7 +9,8 @@ from xrl._checks import number
 from xrl.algorithms._batches import Transitions
 from xrl.algorithms._models import require_attributes
 from xrl.algorithms._updates import optimizer_step
-from xrl.algorithms.ddpg import DDPG, bellman_loss
+from xrl.algorithms.ddpg import DDPG
+from xrl.algorithms.losses import bellman_loss, smoothed_action
 
 
 class TD3(DDPG):
@@ -43,10 +44,10 @@ class TD3(DDPG):
     def _critic_loss(self, batch: Transitions) -> Tensor:
         with torch.no_grad():
             action = self.target_model.policy(batch.next_obs)
-            noise = torch.randn_like(action) * self.policy_noise
-            action = (action + noise.clamp(-self.noise_clip, self.noise_clip)).clamp(-1, 1)
+            action = smoothed_action(action, self.policy_noise, self.noise_clip)
             next_value = torch.minimum(*self.target_model.value(batch.next_obs, action))
-        return bellman_loss(batch, next_value, *self.model.value(batch.obs, batch.action))
+        critics = self.model.value(batch.obs, batch.action)
+        return bellman_loss(batch.reward, batch.discount, next_value, *critics)
 
     def _update_actor(self, obs: Any) -> Tensor:
         due = (self._updates + 1) % self.policy_freq == 0

@@ -52,7 +52,7 @@ def train(
     grid: tuple[str, ...],
     **limits: float | None,
 ) -> None:
-    """Train ALGO, such as ppo, on ENV: a Gymnasium id, or MODULE:NAME for your own."""
+    """Train ALGO, such as ppo, on ENV, a Gymnasium id. Either may be MODULE:NAME, for your own."""
     if all(limit is None for limit in limits.values()):
         raise click.UsageError("Say when to stop, with --steps, --seconds or --reward.")
     if resume and not run_dir:
@@ -91,6 +91,7 @@ def train(
 @click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Write a GIF here.")
 @click.option("--env", metavar="ENV", help="In place of the run's own.")
+@click.option("--algo", metavar="MODULE:NAME", help="The run's recipe, if it was in a script.")
 @_model
 @click.option("--policy-for", metavar="MODULE:NAME", help="The run's function, if it had one.")
 @_set
@@ -102,6 +103,7 @@ def evaluate(
     episodes: int,
     video: Path | None,
     env: str | None,
+    algo: str | None,
     model: str | None,
     policy_for: str | None,
     changes: tuple[str, ...],
@@ -114,12 +116,13 @@ def evaluate(
     with _training(address):
         from xrl.train import Trainer
         from xrl.train.config import names
-        from xrl.train.run import plots as pictures
+        from xrl.train.sampling.video import record_video
 
         overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
         if not address:  # the run may have had a cluster's worth of samplers
-            overrides |= {"num_workers": 0, "step_timeout": None}
+            overrides |= {"num_workers": 0, "env_actors": 0, "step_timeout": None}
         overrides |= {"env": env, "eval_env": None} if env else {}
+        overrides |= {"algo": algo} if algo else {}
         overrides |= {"model": model} if model else {}
         overrides |= {"policy_for": names.resolve(policy_for)} if policy_for else {}
         overrides |= _pairs("--set", changes, "{}")
@@ -128,7 +131,7 @@ def evaluate(
         with Trainer.load(path, **overrides) as trainer:
             result = trainer.evaluate(episodes)
             if video:
-                pictures.film(video, trainer._training.plan, trainer._training.nets)
+                record_video(video, trainer._training.spec, trainer._training.nets)
     lines = [f"{key}: {'-' if value is None else f'{value:g}'}" for key, value in result.items()]
     click.echo(json.dumps(result) if as_json else "\n".join(lines))
 

@@ -1,31 +1,31 @@
 """Training in one line, on xrl's actors. Only the names listed here are public."""
 
-# `learners` feed the learning rules of `xrl.algorithms`, `flows` distribute the work, and `run`
-# evaluates, checkpoints and keeps the metrics. `catalog` says which of each an algorithm uses.
+# `recipes` are the algorithms, made from `parts`. `learning` runs their updates, `sampling` plays
+# the envs, `flows` spread both over actors, and `run` evaluates, checkpoints and keeps the metrics.
 
 import xrl.core  # noqa: F401  (first, for its error when torch is missing)
-from xrl.train.config.fields import (
-    A2CConfig,
-    A3CConfig,
-    ApexConfig,
-    APPOConfig,
-    ARSConfig,
-    DDPGConfig,
-    DQNConfig,
-    ESConfig,
-    IMPALAConfig,
-    ModelConfig,
-    PGConfig,
-    PPOConfig,
-    QMIXConfig,
-    RainbowConfig,
-    SACConfig,
-    TD3Config,
-)
+from xrl.train import parts, recipes
+from xrl.train.config.fields import ModelConfig
 from xrl.train.policy import Policy, load_policy
 from xrl.train.sweep import sweep
 from xrl.train.train_agent import train_agent
 from xrl.train.trainer import Trainer
+
+A2CConfig = recipes.A2C.Config
+A3CConfig = recipes.A3C.Config
+APPOConfig = recipes.APPO.Config
+ARSConfig = recipes.ARS.Config
+ApexConfig = recipes.Apex.Config
+DDPGConfig = recipes.DDPG.Config
+DQNConfig = recipes.DQN.Config
+ESConfig = recipes.ES.Config
+IMPALAConfig = recipes.IMPALA.Config
+PGConfig = recipes.PG.Config
+PPOConfig = recipes.PPO.Config
+QMIXConfig = recipes.QMIX.Config
+RainbowConfig = recipes.Rainbow.Config
+SACConfig = recipes.SAC.Config
+TD3Config = recipes.TD3.Config
 
 __all__ = [
     "A2CConfig",
@@ -47,6 +47,8 @@ __all__ = [
     "TD3Config",
     "Trainer",
     "load_policy",
+    "parts",
+    "recipes",
     "sweep",
     "train_agent",
 ]

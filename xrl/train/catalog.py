@@ -1,42 +1,77 @@
-"""Each algorithm: its settings, its net, how it learns, and how that is distributed."""
+"""Finds the recipe that a user or a checkpoint names, and checks that it is whole."""
 
-from typing import Any
+import dataclasses
+import inspect
+from pathlib import Path
+from typing import Any, get_args
 
-from xrl.train.config import fields as c
+from xrl.train import recipes
+from xrl.train.config import fields, names
 from xrl.train.config.checks import nearest
-from xrl.train.flows.asynchronous import Asynchronous
-from xrl.train.flows.evolution import Search
-from xrl.train.flows.gradients import ParameterServer
-from xrl.train.flows.shards import Sharded
-from xrl.train.flows.synchronous import Synchronous
-from xrl.train.learners import on_policy, replay, search
-from xrl.train.nets.continuous import DDPGNet, SACNet, TD3Net
-from xrl.train.nets.greedy import QNet, RainbowNet, TeamNet
-from xrl.train.nets.stochastic import ActorCriticNet, PolicyNet
-from xrl.train.spec import Recipe
+from xrl.train.learning.recipe import FlowName, Recipe, missing
+from xrl.train.nets.base import Net
 
-_RECIPES = [
-    Recipe("pg", c.PGConfig, PolicyNet, on_policy.PGLearner, Synchronous, whole_episodes=True),
-    Recipe("a2c", c.A2CConfig, ActorCriticNet, on_policy.A2CLearner, Synchronous),
-    Recipe("ppo", c.PPOConfig, ActorCriticNet, on_policy.PPOLearner, Synchronous),
-    Recipe("dqn", c.DQNConfig, QNet, replay.DQNLearner, Synchronous),
-    Recipe("rainbow", c.RainbowConfig, RainbowNet, replay.RainbowLearner, Synchronous),
-    Recipe("ddpg", c.DDPGConfig, DDPGNet, replay.DDPGLearner, Synchronous),
-    Recipe("td3", c.TD3Config, TD3Net, replay.TD3Learner, Synchronous),
-    Recipe("sac", c.SACConfig, SACNet, replay.SACLearner, Synchronous),
-    Recipe("qmix", c.QMIXConfig, TeamNet, replay.QMIXLearner, Synchronous, True, True),
-    Recipe("impala", c.IMPALAConfig, ActorCriticNet, on_policy.IMPALALearner, Asynchronous),
-    Recipe("appo", c.APPOConfig, ActorCriticNet, on_policy.APPOLearner, Asynchronous),
-    Recipe("a3c", c.A3CConfig, ActorCriticNet, on_policy.A2CLearner, ParameterServer),
-    Recipe("apex", c.ApexConfig, QNet, replay.ApexLearner, Sharded, one_learner=True),
-    Recipe("es", c.ESConfig, PolicyNet, search.ESLearner, Search, True, True),
-    Recipe("ars", c.ARSConfig, PolicyNet, search.ARSLearner, Search, True, True),
-]
-RECIPES = {recipe.name: recipe for recipe in _RECIPES}
+#: The built-in recipes, by the names that commands and checkpoints use.
+RECIPES: dict[str, type[Recipe]] = {n.lower(): getattr(recipes, n) for n in recipes.__all__}
 
 
-def find(algo: Any) -> Recipe:
-    name = str(algo).strip().lower().replace("-", "")
-    if name not in RECIPES:
-        raise ValueError(nearest("algorithm", algo, RECIPES))
-    return RECIPES[name]
+def find(algo: object) -> type[Recipe]:
+    """From a built-in algorithm's name, a recipe, or a recipe's `module:name`."""
+    if isinstance(algo, str) and ":" in algo:
+        algo = names.resolve(algo.strip())
+    elif isinstance(algo, str):
+        name = algo.strip().lower().replace("-", "")
+        if name not in RECIPES:
+            raise ValueError(nearest("algorithm", algo, RECIPES) + " For your own: module:Class.")
+        return RECIPES[name]
+    if not (isinstance(algo, type) and issubclass(algo, Recipe)):
+        raise TypeError(
+            f"The algorithm is a name such as 'ppo', or a subclass of a recipe such as "
+            f"xrl.train.recipes.PPO, not {algo!r:.80}."
+        )
+    _check(algo)
+    return algo
+
+
+def short_name(recipe: type[Recipe]) -> str:
+    """It is the same whether a user's recipe is in the main script or imported from it."""
+    return next((name for name, each in RECIPES.items() if each is recipe), recipe.__name__)
+
+
+def import_name(recipe: type[Recipe]) -> str | None:
+    return None if recipe in RECIPES.values() else names.name_of(recipe)
+
+
+def recall(about: dict[str, Any], checkpoint: Path) -> type[Recipe]:
+    """The recipe that a checkpoint was trained with."""
+    if not about.get("recipe"):
+        return find(about["algo"])
+    return find(names.recall(about["recipe"], (Recipe,), "algo", checkpoint))
+
+
+def _check(recipe: type[Recipe]) -> None:
+    config, net = recipe.Config, getattr(recipe, "Net", None)
+    if not (isinstance(net, type) and issubclass(net, Net)):
+        raise missing(recipe, "Net, which says how it acts, such as xrl.train.parts.QNet")
+    if recipe.loss is Recipe.loss and recipe.update is Recipe.update:
+        raise missing(
+            recipe, "loss(self, batch), which gives (loss, stats), or update(self, batch)"
+        )
+    if recipe.flow not in get_args(FlowName):
+        known = get_args(FlowName)
+        raise ValueError(f"In {recipe.__name__}: {nearest('flow', recipe.flow, known)}")
+    parent = next(base for base in recipe.__mro__[1:] if issubclass(base, Recipe))
+    is_config = isinstance(config, type) and issubclass(config, fields.Config)
+    if not (is_config and "__dataclass_fields__" in vars(config)):
+        raise TypeError(
+            f"The settings of {recipe.__name__} must be a dataclass. Write "
+            f"@dataclass(frozen=True, kw_only=True) above class Config({parent.__name__}.Config)."
+        )
+    for field in dataclasses.fields(config):
+        if field.default is field.default_factory is dataclasses.MISSING:
+            raise TypeError(f"The setting {field.name} of {recipe.__name__} needs a default.")
+        if field.name in vars(config) and field.name not in inspect.get_annotations(config):
+            raise TypeError(
+                f"The default of {field.name} in {recipe.__name__} would be ignored. Give it a "
+                f"type, as in `{field.name}: float = ...`."
+            )

@@ -10,8 +10,9 @@ import torch
 from xrl.core import files
 from xrl.train import catalog
 from xrl.train.config import names
-from xrl.train.config.checks import as_dict, make_config, nearest
+from xrl.train.config.checks import as_dict, is_plain, make_config, nearest
 from xrl.train.envs.team import Team
+from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.base import Net
 from xrl.train.nets.spaces import describe, rebuild
 from xrl.train.run import checkpoints
@@ -41,8 +42,8 @@ class Policy:
         if memory.shape != (net.state_size,):
             raise ValueError("state must be what this policy's last act() gave, or None.")
         with net.acting(explore):
-            actions, _, states = net.act(row[None], memory[None].astype(np.float32), explore)
-        (action,) = net.for_env(actions)
+            actions, _, states = net._act(row[None], memory[None].astype(np.float32), explore)
+        (action,) = net._env_action_list(actions)
         action = self._team.split(action, obs) if self._team else action
         return action, states[0] if net.state_size else None
 
@@ -63,42 +64,48 @@ def choose(name: str | None, trained: list[str], known: Any) -> str:
     return trained[0] if name is None else name
 
 
-def write(folder: Path, nets: dict[str, Net], trained: list[str], team: Team | None) -> None:
+def write(folder: Path, recipes: dict[str, Recipe], trained: list[str], team: Team | None) -> None:
     members = team and {agent: [*map(describe, each)] for agent, each in team.members.items()}
     policies = {
         name: {
-            "spaces": [describe(net.layout.space), describe(net.action_space)],
-            "config": {**as_dict(net.config), "env_config": {}, "worker_options": {}},
-            "weights": net.state_dict(),
+            "spaces": [describe(recipe.observation_space), describe(recipe.action_space)],
+            "config": {
+                **{key: value for key, value in as_dict(recipe.config).items() if is_plain(value)},
+                "env_config": {},
+                "worker_options": {},
+            },
+            "weights": recipe.net.state_dict(),
         }
-        for name, net in nets.items()
+        for name, recipe in recipes.items()
     }
     saved_team = team and {"members": members, "state_size": team.state_size}
     files.write(folder / FILE, {"policies": policies, "trained": trained, "team": saved_team})
 
 
 def load_policy(
-    path: str | os.PathLike[str], name: str | None = None, *, model: Any = None
+    path: str | os.PathLike[str], name: str | None = None, *, model: Any = None, algo: Any = None
 ) -> Policy:
     """A policy from a checkpoint, or from a run folder's latest. It needs no env or cluster.
 
-    `model` is the user's own, if the run had one that is not an importable class.
+    `model` and `algo` are your own, if the run had one that is not an importable class.
     """
 
     def load(checkpoint: checkpoints.Checkpoint) -> Policy:
         about, maker = checkpoint.trainer_about(), model
-        saved, recipe = checkpoint.read(FILE), catalog.find(about["algo"])
+        saved = checkpoint.read(FILE)
+        kind = catalog.find(algo) if algo else catalog.recall(about, checkpoint.path)
         if isinstance(maker, str):
             maker = names.resolve(maker)
         elif maker is None and about["model"]:
             maker = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
         policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
         with torch.random.fork_rng([]):
-            config = make_config(recipe.config, policy["config"])
+            config = make_config(kind.Config, policy["config"])
             obs, actions = map(rebuild, policy["spaces"])
-            net = recipe.net(obs, actions, config, maker)
+            recipe = kind(config, obs, actions, maker, "cpu")
+        net = recipe.net
         net.set_weights(policy["weights"])
-        net.schedule(checkpoint.counters["steps"])
+        set_progress(recipe, checkpoint.counters["steps"])
         if not (team := saved["team"]):
             return Policy(net, None)
         members: Any = {agent: (*map(rebuild, each),) for agent, each in team["members"].items()}

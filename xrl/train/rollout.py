@@ -9,7 +9,7 @@ from xrl.utils._returns import discounted_sums, n_step_return
 
 
 class Rollout(NamedTuple):
-    """One row for each action. An agent's consecutive actions, a trajectory, are consecutive rows."""
+    """Arrays with one row for each action. The rows of a trajectory are consecutive."""
 
     obs: Array
     state: Array  # a recurrent net's, before `obs`
@@ -64,22 +64,8 @@ class Rollout(NamedTuple):
         length = min(length, rows)
         return (np.arange(-(-rows // length) * length) % rows).reshape(-1, length).T
 
-    def inputs(self, grid: Array, after: bool = False) -> Any:
-        """What a net takes for the rows of a grid, or with `after` for their next observations.
-
-        A recurrent net carries its state down each sequence, and where a row does not follow
-        from the one before, takes the state that the sampler had.
-        """
-        rows, state = (self.next_obs, self.next_state) if after else (self.obs, self.state)
-        if not state.shape[1]:
-            return rows[grid]
-        time = np.indices(grid.shape)[0] * (not after)
-        follows = (time > 0) & ~self.last[grid - 1]
-        return {"rows": rows[grid], "state": state[grid], "time": time, "follows": follows}
-
-
-def merge_time(inputs: Any) -> Any:
-    """[T, B, ...] as [T * B, ...]."""
-    if isinstance(inputs, dict):
-        return {key: merge_time(value) for key, value in inputs.items()}
-    return inputs.reshape(-1, *inputs.shape[2:])
+    def follows(self, grid: Array) -> Array:
+        """For row numbers [..., length, sequences]: whether each continues the row above it."""
+        follows = ~self.last[grid - 1]
+        follows[..., 0, :] = False
+        return follows

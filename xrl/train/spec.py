@@ -10,8 +10,8 @@ from xrl.train.config import names
 from xrl.train.config.checks import as_dict, checked, make_config, merged, nearest
 from xrl.train.config.fields import Config, RunConfig
 from xrl.train.envs.maker import EnvMaker
-from xrl.train.envs.team import Team, TeamAdapter
-from xrl.train.nets.base import Net
+from xrl.train.learning.on_policy import OnPolicy
+from xrl.train.learning.recipe import ModelMaker, Recipe
 from xrl.train.nets.spaces import Space
 from xrl.train.run.results import DEFAULT_POLICY
 from xrl.train.torch_state import seeded, torch_threads
@@ -19,31 +19,22 @@ from xrl.train.torch_state import seeded, torch_threads
 _EPISODES_TRIED = 32  # in which `policy_for` shows which agents each policy plays
 
 
-class Recipe(NamedTuple):
-    """The parts of one algorithm."""
-
-    name: str
-    config: type[Config]
-    net: type[Net]
-    learner: type
-    flow: type
-    whole_episodes: bool = False  # whether it learns only from episodes that have ended
-    one_learner: bool = False  # whether it trains only one policy
-
-
 class PolicySpec(NamedTuple):
-    """The arguments of one policy's net."""
+    """The arguments of one policy's recipe."""
 
+    config: Config
     obs: Space
     actions: Space
-    config: Config
-    model: Callable[..., Any] | None
+    model: ModelMaker | None
 
 
 class RunSpec:
+    """Owns the checked arguments of `Trainer`. Each sampler gets a copy, and builds from it."""
+
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: type[Recipe],
+        name: str,
         env: Any,
         config: Any,
         model: Any = None,
@@ -51,18 +42,23 @@ class RunSpec:
         policy_for: Callable[[Any, int], str] | None = None,
         eval_env: Any = None,
     ) -> None:
-        self.recipe, self.config = recipe, make_config(recipe.config, config)
-        as_team = recipe.name == "qmix"
+        self.recipe, self.name, self.config = recipe, name, make_config(recipe.Config, config)
+        as_team = recipe.Net._plays_team
         self.env = EnvMaker(env, self.config, as_team)
         self.eval_env = self.env if eval_env is None else EnvMaker(eval_env, self.config, as_team)
         self._chooser = policy_for
         self._policies = _checked_policies({DEFAULT_POLICY: {}} if policies is None else policies)
         self.trained = [name for name, each in self._policies.items() if each.pop("train")]
-        if not self.trained or (recipe.one_learner and len(self.trained) > 1):
-            wanted = "exactly" if recipe.one_learner else "at least"
-            raise ValueError(f"{recipe.name} trains {wanted} one policy, not {len(self.trained)}.")
-        agents, self.team = _look_at(self.env)
-        if eval_env is not None and _shapes(_look_at(self.eval_env)[0]) != _shapes(agents):
+        if not self.trained:
+            raise ValueError(f"{name} trains at least one policy, not 0.")
+        agents, self.team, vector_size = self.env.info
+        #: Whether training steps all of a sampler's envs as one array.
+        self.is_vectorized = [*agents] == [None] and not self.team and len(self._policies) == 1
+        self._check_vector_envs()
+        if vector_size:
+            total = vector_size * max(self.config.num_workers, 1)
+            self.config = dataclasses.replace(self.config, num_envs=total)
+        if _shapes(self.eval_env.info.agents) != _shapes(agents):
             raise ValueError(f"eval_env must have the same agents and spaces as env: {agents}.")
         if isinstance(model, torch.nn.Module) or not (model is None or _is_maker(model)):
             raise TypeError(
@@ -70,12 +66,12 @@ class RunSpec:
                 f"not {model!r:.80}."
             )
         model = names.resolve(model) if isinstance(model, str) else model
-        self.blueprints = {
-            name: PolicySpec(*spaces, self._config_of(name), model)
+        self.policies = {
+            name: PolicySpec(self._config_of(name), *spaces, model)
             for name, spaces in self._spaces_by_policy(agents).items()
         }
-        for blueprint in self.blueprints.values():
-            self._check_fit(blueprint)
+        for policy in self.policies.values():
+            self._check_fit(policy)
 
     def policy_for(self, agent: Any, episode: int) -> str:
         if self._chooser:
@@ -89,7 +85,7 @@ class RunSpec:
             )
         return name
 
-    def build_nets(self, device: str = "cpu") -> dict[str, Net]:
+    def build_recipes(self, device: str = "cpu") -> dict[str, Recipe]:
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:
@@ -98,11 +94,23 @@ class RunSpec:
                 f"device cannot be {device!r}: {cause}. To train without it, set device='cpu'."
             ) from None
         with seeded(self.config.seed), torch_threads(1):  # orthogonal weights depend on the count
-            return {n: self.recipe.net(*each).to(device) for n, each in self.blueprints.items()}
+            return {name: self.recipe(*each, device) for name, each in self.policies.items()}
 
-    def build_learners(self, nets: dict[str, Net]) -> dict[str, Any]:
-        with seeded(self.config.seed, 0):
-            return {name: self.recipe.learner(nets[name]) for name in self.trained}
+    def _check_vector_envs(self) -> None:
+        config, makers = self.config, (self.env, self.eval_env)
+        if not self.is_vectorized and (config.env_actors or any(m.info.num_envs for m in makers)):
+            raise ValueError(
+                "A vector env, or env_actors, works with one agent and one policy. Give a "
+                "function that makes a single env, and use num_workers."
+            )
+        if config.num_workers and any(maker.instance is not None for maker in makers):
+            raise ValueError(
+                "A vector env cannot be sent to samplers. Set num_workers=0, or give a function "
+                "that makes one, for each sampler to call."
+            )
+        for key in ("max_episode_len", "env_actors", "step_timeout"):
+            if self.env.info.num_envs and getattr(config, key):
+                raise ValueError(f"{key} does not apply to a vector env. Set it as you make that.")
 
     def _config_of(self, name: str) -> Config:
         changes = self._policies[name]
@@ -111,44 +119,37 @@ class RunSpec:
                 raise ValueError(
                     f"{key} is for the whole run, so the policy {name!r} cannot set it."
                 )
-        return make_config(self.recipe.config, merged(as_dict(self.config), changes))
+        return make_config(self.recipe.Config, merged(as_dict(self.config), changes))
 
     def _spaces_by_policy(self, agents: dict[Any, Any]) -> dict[str, tuple[Space, Space]]:
-        players: dict[str, Any] = {}
+        first_agent: dict[str, Any] = {}
         for episode in range(_EPISODES_TRIED):
             for agent, spaces in agents.items():
                 name = self.policy_for(agent, episode)
-                other = players.setdefault(name, agent)
+                other = first_agent.setdefault(name, agent)
                 if agents[other] != spaces:
                     raise ValueError(
                         f"The agents {other!r} and {agent!r} have different spaces, so they cannot "
                         f"share the policy {name!r}. Give policies= and policy_for=."
                     )
-        return {name: agents[players.get(name, next(iter(agents)))] for name in self._policies}
+        return {name: agents[first_agent.get(name, next(iter(agents)))] for name in self._policies}
 
-    def _check_fit(self, blueprint: PolicySpec) -> None:
-        name, config, kinds = self.recipe.name, blueprint.config, self.recipe.net.ACTION_SPACES
-        if not self.team and not isinstance(blueprint.actions, kinds):
+    def _check_fit(self, policy: PolicySpec) -> None:
+        name, config, net = self.name, policy.config, self.recipe.Net
+        if not isinstance(policy.actions, net.action_spaces):
+            kinds = " or ".join(kind.__name__ for kind in net.action_spaces)
             raise ValueError(
-                f"{name} needs {' or '.join(kind.__name__ for kind in kinds)} actions, and this "
-                f"env's are {blueprint.actions}. ppo takes Discrete, MultiDiscrete and Box."
+                f"{name} needs {kinds} actions, and this env's are {policy.actions}. "
+                "ppo takes Discrete, MultiDiscrete and Box."
             )
-        if config.model_config.lstm and not hasattr(config, "sequence_length"):
+        if config.model_config.lstm and not (net._takes_lstm and issubclass(self.recipe, OnPolicy)):
             raise ValueError(f"{name} has no LSTM. Use pg, a2c, a3c, ppo, impala or appo.")
         if self.team and config.normalize_obs:
-            raise ValueError("qmix has no normalize_obs. Scale the observations in the env.")
+            raise ValueError(f"{name} has no normalize_obs. Scale the observations in the env.")
 
 
 def _is_maker(value: Any) -> bool:
     return isinstance(value, str) or callable(value)
-
-
-def _look_at(make: EnvMaker) -> tuple[dict[Any, tuple[Space, Space]], Team | None]:
-    game = make(None)
-    try:
-        return game.spaces(), game.team if isinstance(game, TeamAdapter) else None
-    finally:
-        game.env.close()
 
 
 def _shapes(agents: dict[Any, tuple[Space, Space]]) -> dict[Any, Any]:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import xrl
 from xrl.train.config.checks import as_dict, checked, merged, nearest
 from xrl.train.config.fields import Count, RunConfig, Whole
+from xrl.train.learning.recipe import Recipe
 from xrl.train.run import checkpoints, plots
 from xrl.train.run.checkpoints import Checkpoint, log
 from xrl.train.run.folder import RunFolder, checked_path, read_metrics
@@ -38,7 +39,7 @@ _SAVE_TIMEOUT = 20.0  # seconds for all trials to save, after a signal
 class _Trial(NamedTuple):
     name: str
     settings: dict[str, Any]
-    plan: RunSpec
+    spec: RunSpec
     about: dict[str, Any]
     folder: RunFolder | None
 
@@ -58,7 +59,7 @@ class _RemoteTrial:
 
     def __init__(self, trial: _Trial, options: dict[str, Any]) -> None:
         self.about = trial.about
-        self.actor: Any = xrl.options(Trial, wait=False, **options)(trial.plan, trial.about)
+        self.actor: Any = xrl.options(Trial, wait=False, **options)(trial.spec, trial.about)
 
     def round(self, steps: int) -> Round:
         done: Round = self.actor.round(steps).get()
@@ -91,7 +92,7 @@ def _copy(source: str, target: str) -> None:
 
 
 def sweep(
-    algo: str,
+    algo: str | type[Recipe],
     env: Any,
     config: Any = None,
     *,
@@ -123,16 +124,18 @@ def sweep(
         )
     trials = []
     for name, settings in _combinations(grid or {}, seeds, as_dict(config).get("seed", 0)).items():
-        plan, about = prepare(algo, env, merged(as_dict(config), settings), **parts)
-        checked_limits(steps, seconds, reward, plan.config)
+        spec, about = prepare(algo, env, merged(as_dict(config), settings), **parts)
+        checked_limits(steps, seconds, reward, spec.config)
+        if spec.env.instance is not None or spec.eval_env.instance is not None:
+            raise ValueError("Trials cannot share a vector env. Give a function that makes one.")
         folder = RunFolder(home / name, resume) if home else None
-        trials.append(_Trial(name, settings, plan, about, folder))
-    slots, options = _capacity([trial.plan.config for trial in trials])
+        trials.append(_Trial(name, settings, spec, about, folder))
+    slots, options = _capacity([trial.spec.config for trial in trials])
     running: set[_RemoteTrial] = set()
 
     def train(trial: _Trial) -> Result:
         signals.check()
-        if result := _finished(trial, *checked_limits(steps, seconds, reward, trial.plan.config)):
+        if result := _finished(trial, *checked_limits(steps, seconds, reward, trial.spec.config)):
             return result
 
         def emit(event: str, result: Result) -> None:
@@ -143,7 +146,7 @@ def sweep(
             running.add(trainable := _RemoteTrial(trial, options))
             stack.callback(running.discard, trainable)
             stack.callback(trainable.close)
-            run = Run(trainable, trial.plan.config, trial.folder, emit)
+            run = Run(trainable, trial.spec.config, trial.folder, emit)
             stack.callback(run.close)
             run.resume()
             left = None if seconds is None else max(float(seconds) - run.at.seconds, 0)

@@ -21,8 +21,8 @@ from xrl.train.run import checkpoints
 from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, checked_path
 from xrl.train.run.loop import Run
-from xrl.train.run.results import DEFAULT_POLICY, Episode, Result, Round
-from xrl.train.sampling.sampler import MAX_EPISODE_STEPS
+from xrl.train.run.results import DEFAULT_POLICY, Episode, Means, Result, Round
+from xrl.train.sampling.collector import MAX_EPISODE_STEPS
 from xrl.train.torch_state import seed_from
 
 
@@ -184,7 +184,7 @@ class _Loop:
         stats = {}
         if after // config.steps_per_iteration != self._reported or after >= self._end:
             self._reported, stats = after // config.steps_per_iteration, self._statistics()
-        return Round(after - steps, [] if cut else episodes, {DEFAULT_POLICY: [stats]})
+        return Round(after - steps, [] if cut else episodes, {DEFAULT_POLICY: stats})
 
     def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
         """Each env owes a fixed number of episodes, so that short ones are not favoured."""
@@ -218,10 +218,10 @@ class _Loop:
         else:
             self._agent.load(str(checkpoint.data / "agent"))
 
-    def _statistics(self) -> dict[str, float]:
+    def _statistics(self) -> Means:
         """PFRL's agents give NaN for what they have not measured yet."""
         given = dict(getattr(self._agent, "get_statistics", dict)())
-        return {name: float(value) for name, value in given.items() if np.isfinite(value)}
+        return {name: (float(value), 1) for name, value in given.items() if np.isfinite(value)}
 
 
 def _check_numbers(state: Any) -> None:

@@ -9,8 +9,10 @@ import gymnasium as gym
 import torch
 
 from xrl.core.files import StrPath
+from xrl.train import catalog
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, merged
+from xrl.train.learning.recipe import Recipe
 from xrl.train.policy import Policy, choose
 from xrl.train.run import checkpoints
 from xrl.train.run.folder import RunFolder, checked_path
@@ -25,9 +27,9 @@ class Trainer:
     """Trains policies for an env. Close it, or use it in a `with` block, to end its actors.
 
     Args:
-        algo: The algorithm's name, such as "ppo".
+        algo: The algorithm's name, such as "ppo", or a recipe of your own (or its `module:name`).
         env: A Gymnasium id, or a class or function (or its `module:name`) that makes a Gymnasium
-            or PettingZoo env.
+            or PettingZoo env or a vector env. Or a vector env itself.
         config: A dict of settings, or the algorithm's config dataclass.
         model: Makes your own network from `(observation_space, action_space)`.
         policies: Each policy's name, and the settings in which it differs. `{"train": False}`
@@ -42,7 +44,7 @@ class Trainer:
 
     def __init__(
         self,
-        algo: str,
+        algo: str | type[Recipe],
         env: Any,
         config: Any = None,
         *,
@@ -60,7 +62,7 @@ class Trainer:
                 raise TypeError(f"The hook {hook!r:.80} has none of {', '.join(EVENTS)}.")
         home = checked_path(run_dir, resume)
         folder = RunFolder(home, resume) if home else None
-        plan, about = prepare(
+        spec, about = prepare(
             algo,
             env,
             config,
@@ -70,9 +72,9 @@ class Trainer:
             eval_env=eval_env,
         )
         #: The settings in force, as the algorithm's config dataclass.
-        self.config = plan.config
-        self._training, self._is_closed = Training(plan, about), False
-        self._run = Run(self._training, plan.config, folder, self._emit)
+        self.config = spec.config
+        self._training, self._is_closed = Training(spec, about), False
+        self._run = Run(self._training, spec.config, folder, self._emit)
         try:
             self._run.resume() if resume else self._run.open()
         except BaseException:
@@ -89,6 +91,7 @@ class Trainer:
         checkpoint = checkpoints.load(path, lambda found: found)
         about = checkpoint.trainer_about()
         parts = {key: overrides.pop(key) for key in _PARTS if key in overrides}
+        algo = overrides.pop("algo", None) or catalog.recall(about, checkpoint.path)
         changes = {**as_dict(overrides.pop("config", None)), **overrides}
         for key in about["not_stored"]:
             if key not in changes:
@@ -98,7 +101,7 @@ class Trainer:
                 parts[key] = about[key] and _recall(key, about[key], checkpoint.path)
         parts.setdefault("policies", about["policies"])
         run_dir = parts.pop("run_dir", None)
-        trainer = cls(about["algo"], config=merged(about["config"], changes), **parts)
+        trainer = cls(algo, config=merged(about["config"], changes), **parts)
         try:
             home = Path(path).expanduser()
             if run_dir is None and checkpoint.path != home:
@@ -142,8 +145,8 @@ class Trainer:
 
     def get_policy(self, name: str | None = None) -> Policy:
         """The policy itself, not a copy: it changes as training goes on."""
-        plan, nets = self._training.plan, self._training.nets
-        return Policy(nets[choose(name, plan.trained, nets)], plan.team)
+        spec, nets = self._training.spec, self._training.nets
+        return Policy(nets[choose(name, spec.trained, nets)], spec.team)
 
     def save(self, path: StrPath | None = None) -> str:
         """Write a checkpoint, as the folder `path` or in the run's own. Gives its path."""

@@ -20,6 +20,12 @@ def cpu_count() -> int:
     return max(min(limits), 1)
 
 
+def cpu_features() -> list[str]:
+    """The processor's instruction sets, as the kernel lists them."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return sorted({line for line in lines if line.startswith(("flags", "Features"))})
+
+
 def _cgroups(controller: str, root: str, own: str) -> Iterator[tuple[Path, bool]]:
     """The folder of our cgroup and of each one above it, and whether it has version 1's layout."""
     try:

@@ -38,6 +38,15 @@ def as_dict(config: Any) -> dict[str, Any]:
     }
 
 
+def is_plain(value: Any) -> bool:
+    """Whether a checkpoint can hold it."""
+    if type(value) is dict:
+        value = [*value, *value.values()]
+    if type(value) in (list, tuple):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with changes. A key such as `model_config.hidden` changes one inner value."""
     result = dict(base)
@@ -53,8 +62,10 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def make_config(kind: type[C], given: Any) -> C:
-    if isinstance(given, Config) and type(given) is not kind:
-        raise TypeError(f"This algorithm takes a {kind.__name__}, not a {type(given).__name__}.")
+    if isinstance(given, Config) and not issubclass(kind, type(given)):
+        raise TypeError(
+            f"This algorithm takes a {kind.__qualname__}, not a {type(given).__qualname__}."
+        )
     values = merged({}, as_dict(given))
     config: C = _changed(kind(), values, "")
     if "num_envs" not in values:
@@ -64,10 +75,8 @@ def make_config(kind: type[C], given: Any) -> C:
             f"num_envs ({config.num_envs}) is the total, so it must be at least num_workers "
             f"({config.num_workers})."
         )
-    if config.step_timeout and not config.num_workers:
+    if config.step_timeout and not (config.num_workers or config.env_actors):
         raise ValueError("step_timeout needs num_workers of 1 or more: only an actor can be ended.")
-    if getattr(config, "v_min", 0) >= getattr(config, "v_max", 1):
-        raise ValueError("v_min must be below v_max.")
     return config
 
 

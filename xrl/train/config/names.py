@@ -1,4 +1,4 @@
-"""A user's env or model as `module:name`, which is how commands and checkpoints refer to one."""
+"""A user's env, model or recipe as `module:name`, as commands and checkpoints refer to one."""
 
 import importlib
 import re
@@ -36,7 +36,7 @@ def recall(name: str, kinds: tuple[type, ...], what: str, checkpoint: Path) -> t
     """The class that a checkpoint names.
 
     Loading must not run what the checkpoint's author chose. So a function is never taken, nor
-    a module that came in the run's own folder.
+    a module that came in the run's own folder, nor a package's `__main__`.
     """
     module, run = name.partition(":")[0], checkpoint.resolve()
     run = run.parents[1] if run.parent.name == "checkpoints" else run
@@ -48,7 +48,7 @@ def recall(name: str, kinds: tuple[type, ...], what: str, checkpoint: Path) -> t
     )
     flag = what.removeprefix("eval_")
     advice = f"The run used the {what} {name}. Pass it again, with {what}= or --{flag}."
-    if is_name(name) and "__main__" not in module and not shipped:
+    if is_name(name) and not module.endswith(".__main__") and not shipped:
         try:
             found = resolve(name)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Gymnasium's envs and both kinds of PettingZoo's, behind one interface."""
+"""Gymnasium's envs and both kinds of PettingZoo's, stepped one agent at a time."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from xrl.train.nets.layout import MASK
 from xrl.train.nets.spaces import Space
 
-#: What an agent is told: (agent, obs, reward since its last action, terminated, truncated).
+#: One agent's outcome: (agent, obs, reward since its last action, terminated, truncated).
 #: It acts next unless one of those flags is set. A list in which nobody acts ends the episode.
 AgentStep = tuple[Any, Any, float, bool, bool]
 
@@ -53,7 +53,8 @@ class ParallelAdapter(EnvAdapter):
         obs, infos = self.env.reset(seed=seed)
         self._begin(infos)
         return [
-            (agent, self._seen(agent, obs[agent]), 0, False, False) for agent in self.env.agents
+            (agent, self._with_mask(agent, obs[agent]), 0, False, False)
+            for agent in self.env.agents
         ]
 
     def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
@@ -63,7 +64,7 @@ class ParallelAdapter(EnvAdapter):
         return [
             (
                 agent,
-                self._seen(agent, obs.get(agent)),
+                self._with_mask(agent, obs.get(agent)),
                 rewards.get(agent, 0),
                 terminated.get(agent, False),
                 truncated.get(agent, False) or agent not in playing,
@@ -75,7 +76,7 @@ class ParallelAdapter(EnvAdapter):
         self.length, self._infos = 0, infos
         self._mask_in_info = any(MASK in info for info in infos.values())
 
-    def _seen(self, agent: Any, obs: Any) -> Any:
+    def _with_mask(self, agent: Any, obs: Any) -> Any:
         if not self._mask_in_info or obs is None or (isinstance(obs, Mapping) and MASK in obs):
             return obs
         mask = self._infos.get(agent, {}).get(MASK)
@@ -111,7 +112,7 @@ class TurnBasedAdapter(ParallelAdapter):
 
     def _agent_step(self, agent: Any) -> AgentStep:
         env, self._infos = self.env, self.env.infos
-        obs, reward = self._seen(agent, env.observe(agent)), env._cumulative_rewards[agent]
+        obs, reward = self._with_mask(agent, env.observe(agent)), env._cumulative_rewards[agent]
         return agent, obs, reward, env.terminations[agent], env.truncations[agent]
 
 

@@ -20,7 +20,7 @@ class Team:
         for agent, (_, actions) in members.items():
             if not isinstance(actions, spaces.Discrete) or self._layouts[agent].bytes:
                 raise ValueError(
-                    f"qmix needs Discrete actions and no images: {agent!r} has {members[agent]}."
+                    f"A team needs Discrete actions and no images: {agent!r} has {members[agent]}."
                 )
         width = len(members) + max(layout.features for layout in self._layouts.values())
         options = max(int(actions.n) for _, actions in members.values())
@@ -59,11 +59,11 @@ class Team:
 class TeamAdapter(EnvAdapter):
     """The team's reward is the mean of its members'."""
 
-    def __init__(self, game: EnvAdapter) -> None:
-        if type(game) is not ParallelAdapter:
-            raise ValueError("qmix needs a parallel PettingZoo env. For one agent, use dqn.")
-        self.env, self._game = game.env, game
-        members = game.spaces()
+    def __init__(self, adapter: EnvAdapter) -> None:
+        if type(adapter) is not ParallelAdapter:
+            raise ValueError("A team needs a parallel PettingZoo env. For one agent, use dqn.")
+        self.env, self._adapter = adapter.env, adapter
+        members = adapter.spaces()
         try:
             state_size = np.size(self.env.state())
         except (NotImplementedError, AttributeError):
@@ -74,10 +74,10 @@ class TeamAdapter(EnvAdapter):
         return {None: self.team.spaces}
 
     def reset(self, seed: int | None) -> list[AgentStep]:
-        return self._joined(self._game.reset(seed))
+        return self._joined(self._adapter.reset(seed))
 
     def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
-        return self._joined(self._game.step(self.team.split(actions[None], self._playing)))
+        return self._joined(self._adapter.step(self.team.split(actions[None], self._playing)))
 
     def _joined(self, steps: list[AgentStep]) -> list[AgentStep]:
         self._playing = {agent for agent, _, _, *ends in steps if not any(ends)}

@@ -1,36 +1,60 @@
 """What every flow has: samplers, learners, and the means to evaluate and to save."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 from xrl.train.flows.actor_group import ActorGroup
-from xrl.train.nets.base import Net
-from xrl.train.run.results import Episode, Round, Stats
+from xrl.train.learning.learner import Learner
+from xrl.train.learning.recipe import Recipe, missing
+from xrl.train.run.results import Episode, Means, Round
 from xrl.train.sampling.sampler import Progress, Sample, Sampler
 from xrl.train.spec import RunSpec
 
 
 class Flow:
-    SAMPLER: ClassVar[type[Sampler]] = Sampler
+    """Owns the samplers, and passes their work to the learners. `Training` calls it."""
 
-    def __init__(self, plan: RunSpec, nets: dict[str, Net], learners: dict[str, Any]) -> None:
-        self.config: Any = plan.config
-        self.nets, self.learners = nets, learners
+    sampler_class: ClassVar[type[Sampler]] = Sampler
+    #: What it needs of a recipe, beyond `Recipe`'s own.
+    settings: ClassVar[tuple[str, ...]] = ()
+    methods: ClassVar[tuple[str, ...]] = ()
+    one_learner: ClassVar[bool] = False
+
+    def __init__(
+        self, spec: RunSpec, recipes: dict[str, Recipe], learners: dict[str, Learner]
+    ) -> None:
+        self.config: Any = spec.config  # with this flow's `settings`
+        self.nets, self.learners = {name: each.net for name, each in recipes.items()}, learners
         count = self.config.num_workers
         options = {**self.config.worker_options, "max_restarts": self.config.max_restarts}
-        self.samplers = ActorGroup(self.SAMPLER, count, plan, None if count else nets, **options)
+        own = None if count else recipes
+        self.samplers = ActorGroup(self.sampler_class, count, spec, own, **options)
         self._incarnations: dict[int, int] = {}
+
+    @classmethod
+    def check(cls, spec: RunSpec) -> None:
+        """Refuse a run that it cannot serve, before any actor starts."""
+        recipe, known = spec.recipe, {field.name for field in dataclasses.fields(spec.config)}
+        lacking = [f"the setting {name}" for name in cls.settings if name not in known]
+        lacking += [f"the method {name}" for name in cls.methods if not hasattr(recipe, name)]
+        if lacking:
+            raise missing(recipe, f"{' and '.join(lacking)}, for flow={recipe.flow!r}")
+        if cls.one_learner and len(spec.trained) > 1:
+            raise ValueError(f"{spec.name} trains exactly one policy, not {len(spec.trained)}.")
 
     def round(self, now: Progress) -> Round:
         """Sample once, and learn from it."""
         raise NotImplementedError
 
     def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
-        weights, numbered, count = self.weights(), list(enumerate(seeds)), len(self.samplers)
+        weights, numbered = self.weights(), list(enumerate(seeds))
+        # Each sampler's seeds are consecutive, as a vector env's are.
+        share = -(-len(seeds) // len(self.samplers))
         calls = [
-            self.samplers.call(i, "evaluate", weights, steps, dict(numbered[i::count]), explore)
-            for i in range(min(count, len(seeds)))
+            self.samplers.call(i, "evaluate", weights, steps, dict(numbered[at:][:share]), explore)
+            for i, at in enumerate(range(0, len(seeds), share))
         ]
         played = {number: episode for call in calls for number, episode in call.get().items()}
         return [played[number] for number, _ in numbered]
@@ -42,36 +66,33 @@ class Flow:
 
     def save_memories(self, folder: Path) -> None:
         for index, learner in enumerate(self.learners.values()):
-            if learner.memory is not None:
-                learner.memory.save(folder / f"memory-{index}.npz")
+            if learner.recipe.memory is not None:
+                learner.recipe.memory.save(folder / f"memory-{index}.npz")
 
     def read_memories(self, folder: Path) -> Callable[[], None]:
         """Check the saved memories, and give a function that puts them to use."""
-        loaded = []
-        for index, learner in enumerate(self.learners.values()):
-            if learner.memory is not None:
-                loaded.append((learner, learner.new_memory()))
-                loaded[-1][1].load(folder / f"memory-{index}.npz")
+        memories = [learner.recipe.make_memory() for learner in self.learners.values()]
+        for index, memory in enumerate(memories):
+            if memory is not None:
+                memory.load(folder / f"memory-{index}.npz")
 
         def use() -> None:
-            for learner, memory in loaded:
-                learner.memory = memory
+            for learner, memory in zip(self.learners.values(), memories, strict=True):
+                learner.recipe.memory = memory
 
         return use
 
     def close(self) -> None:
         self.samplers.close()
 
-    def _report(
-        self, samples: dict[int, Sample], stats: dict[str, list[Stats]], lag: int = 0
-    ) -> Round:
+    def _report(self, samples: dict[int, Sample], stats: dict[str, Means], lag: int = 0) -> Round:
         """End a round. Only now does normalisation move, so learning saw what sampling saw."""
         restarts = 0
         for index, sample in samples.items():
             restarts += sample.incarnation - self._incarnations.get(index, 0)
             self._incarnations[index] = sample.incarnation
-            for name, moments in sample.moments.items():
-                self.nets[name].absorb(moments)
+            for name, obs_stats in sample.obs_stats.items():
+                self.nets[name]._add_obs_stats(obs_stats)
         deaths, self.samplers.deaths = self.samplers.deaths, []
         episodes = [episode for sample in samples.values() for episode in sample.episodes]
         return Round(sum(s.steps for s in samples.values()), episodes, stats, lag, restarts, deaths)

@@ -1,67 +1,109 @@
-"""ES and ARS: a perturbation is named by its place in a noise table that all samplers share."""
+"""Samplers play with perturbed weights. A perturbation is named by its place in a noise table."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from xrl.algorithms.evolution import get_flat_weights, set_flat_weights
-from xrl.train.config.fields import at
 from xrl.train.flows.base import Flow
-from xrl.train.learners.base import finite
+from xrl.train.learning.batch import Batch
 from xrl.train.run.results import Episode, Round
+from xrl.train.sampling.multi_agent import MultiAgentCollector
 from xrl.train.sampling.sampler import Progress, Sample, Sampler, Weights
+from xrl.train.spec import RunSpec
+from xrl.train.torch_state import seed_from
 from xrl.utils._arrays import Array
 
 
-class SearchSampler(Sampler):
-    MOST_ENVS = 1
+class EvolutionSampler(Sampler):
+    _collector: MultiAgentCollector
 
-    def try_out(self, weights: Weights, noise: Array, trials: list[tuple[int, int]]) -> Sample:
+    def try_perturbations(
+        self, weights: Weights, noise: Array, sigma: float, trials: list[tuple[int, int]]
+    ) -> Sample:
         """For each (place, seed), the returns with that noise added and subtracted."""
         self._prepare(weights, 0)
-        (name,) = self.plan.trained
-        net = self.nets[name]
-        arena = self._new_arena([name] if net.config.normalize_obs else [])  # for the moments alone
+        (name,) = self.spec.trained
+        net, collector = self.nets[name], self._collector
         episodes: list[Episode] = []
-        tables, centre = self._tables["train"], get_flat_weights(net)
+        centre = torch.cat([weight.detach().flatten() for weight in _trainable(net)])
         try:
             for place, seed in trials:
-                direction = torch.tensor(noise[place : place + len(centre)]).to(centre)
-                step = net.config.sigma * direction
+                step = sigma * torch.tensor(noise[place : place + len(centre)]).to(centre)
                 for vector in (centre + step, centre - step):  # the same seed makes them comparable
-                    set_flat_weights(net, vector)
-                    episodes += self._play(arena, tables, {seed: seed}, explore=False).values()
+                    _set_weights(net, vector)
+                    with self._acting(False, seed_from(seed)):
+                        episodes += collector.play({seed: seed}, explore=False).values()
         finally:
-            set_flat_weights(net, centre)
+            _set_weights(net, centre)
+            rollouts = collector.take_rollouts()
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
-        steps, moments = sum(e.length for e in episodes), self._moments(arena.collect([]))
-        return Sample(steps, episodes, moments, returns, self.incarnation)
+        steps = sum(episode.length for episode in episodes)
+        return Sample(steps, episodes, self._obs_stats(rollouts), returns, self.incarnation)
+
+    def _make_collector(self) -> MultiAgentCollector:
+        """One env, since each episode has other weights. It records only for normalisation."""
+        recorded = [name for name in self.spec.trained if self.recipes[name].config.normalize_obs]
+        collector = MultiAgentCollector(self.spec, self.nets, recorded)
+        self._add_envs(collector, self.spec.env, 1, self._limit)
+        return collector
 
 
-class Search(Flow):
-    SAMPLER = SearchSampler
+class Evolution(Flow):
+    """A recipe's `scores(returns)` weighs each direction. Its `update` gets their weighted sum."""
+
+    sampler_class = EvolutionSampler
+    settings = ("sigma", "noise_size")
+    methods = ("scores",)
+    one_learner = True
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         ((self._name, self._learner),) = self.learners.items()
-        self._size = len(get_flat_weights(self._learner.net))
-        length = self._learner.config.noise_size + self._size
+        self._recipe: Any = self._learner.recipe  # with `settings` and `methods`
+        self._size = sum(weight.numel() for weight in _trainable(self._recipe.net))
+        length = self._recipe.config.noise_size + self._size
         self._noise = np.random.default_rng(self.config.seed).standard_normal(length, np.float32)
         self._shared = self.samplers.share(self._noise)
 
+    @classmethod
+    def check(cls, spec: RunSpec) -> None:
+        super().check(spec)
+        if spec.env.info.num_envs or spec.config.env_actors:
+            raise ValueError(
+                f"{spec.name} plays each episode with other weights, so it takes neither a vector "
+                "env nor env_actors. Give a single env, and use num_workers."
+            )
+
     def round(self, now: Progress) -> Round:
-        config, weights = self._learner.config, self.weights()
+        config, weights = self._recipe.config, self.weights()
         rng = np.random.default_rng([config.seed, now.steps, 1])
         trials = rng.integers([config.noise_size, 2**31], size=(config.batch_size, 2))
         shares = np.array_split(trials, min(len(self.samplers), len(trials)))
+        arguments = weights, self._shared, config.sigma
         calls = [
-            self.samplers.call(index, "try_out", weights, self._shared, share.tolist())
+            self.samplers.call(index, "try_perturbations", *arguments, share.tolist())
             for index, share in enumerate(shares)
         ]
         samples = {call.index: call.get() for call in calls}
         returns = np.concatenate([sample.data for sample in samples.values()])
-        stats = finite(return_std=returns.std())
-        directions = [self._noise[place : place + self._size] for place, _ in trials]
-        self._learner.alg.learn(directions, returns, at(config.lr, now.steps))
-        return self._report(samples, {self._name: [stats]})
+        if not np.isfinite(returns).all():
+            raise FloatingPointError("a return is nan or inf")
+        direction = np.zeros(self._size)
+        for score, (place, _) in zip(self._recipe.scores(returns), trials, strict=True):
+            direction += score * self._noise[place : place + self._size]
+        batch = Batch(direction=torch.tensor(direction, dtype=torch.float32, device=config.device))
+        means = {"return_std": (float(returns.std()), 1), **self._learner.learn_batches([batch])}
+        return self._report(samples, {self._name: means})
+
+
+def _trainable(net: nn.Module) -> list[Tensor]:
+    return [weight for weight in net.parameters() if weight.requires_grad]
+
+
+def _set_weights(net: nn.Module, vector: Tensor) -> None:
+    weights = _trainable(net)
+    pieces = vector.split_with_sizes([weight.numel() for weight in weights])
+    for weight, piece in zip(weights, pieces, strict=True):
+        weight.detach().copy_(piece.reshape(weight.shape))

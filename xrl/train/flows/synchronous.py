@@ -12,5 +12,5 @@ class Synchronous(Flow):
         steps, stats = now.steps + sum(sample.steps for sample in samples), {}
         for name, learner in self.learners.items():
             if rollouts := [sample.data[name] for sample in samples if name in sample.data]:
-                stats[name] = learner.learn(Rollout.join(rollouts), now.steps, steps)
+                stats[name] = learner.learn(Rollout.join(rollouts), steps)
         return self._report(dict(enumerate(samples)), stats)

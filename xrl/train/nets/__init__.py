@@ -1,4 +1,4 @@
 """A net joins a model to rows of observations: it normalises, masks, and picks actions.
 
-Learning rules see the net as their model, and samplers act with it.
+Recipes compute their losses with the net, and samplers act with it.
 """

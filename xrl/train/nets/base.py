@@ -13,6 +13,7 @@ from xrl.algorithms import NoisyLinear
 from xrl.algorithms._models import require_attributes
 from xrl.core import Model
 from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.spaces import Space
 from xrl.utils._arrays import Array
 
 FORBIDDEN = -1e9  # finite, so that a probability of 0 times it is still 0
@@ -26,38 +27,85 @@ class ObsStats(NamedTuple):
     var: Array
 
 
-class Net(Model):
-    ACTION_SPACES: ClassVar[tuple[type, ...]]
-    METHODS: ClassVar[tuple[str, ...]]  # that a model must have
-    state_size = 0
-    epsilon = 0.0  # the share of actions that are uniformly random, when exploring
+class Exploration(NamedTuple):
+    """How a net departs from its own choices while it samples for training."""
 
-    def __init__(self, obs: Any, actions: Any, config: Any, model: Callable[..., Any] | None):
+    epsilon: float = 0.0  # the share of actions that are uniformly random
+    noise: float = 0.0  # the deviation of noise on a deterministic policy's actions
+
+
+class Choice(NamedTuple):
+    """What a net chose for a batch of observations."""
+
+    action: Tensor  # for Box, on a scale where [-1, 1] spans the bounds
+    log_prob: Tensor | None = None
+    state: Tensor | None = None  # a recurrent net's next
+
+
+Chooser = Callable[[Tensor, Tensor, bool], Choice]
+
+
+class Net(Model):
+    """Owns a model and the running statistics that normalise its observations.
+
+    Its methods take `obs` as a batch holds it: one flat row for each observation. For a new way of
+    acting, subclass one of its subclasses and override `choose`.
+    """
+
+    #: The kinds of action space that it can act in.
+    action_spaces: ClassVar[tuple[type, ...]]
+    #: What its model has to have.
+    model_methods: ClassVar[tuple[str, ...]] = ()
+    #: The width of its recurrent state.
+    state_size = 0
+    _takes_lstm: ClassVar[bool] = False
+    _plays_team: ClassVar[bool] = False
+    #: The present `Exploration`, as tensors.
+    epsilon: Tensor
+    noise: Tensor
+    seen: Tensor
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
         super().__init__()
-        self.layout, self.action_space, self.config = ObsLayout(obs), actions, config
-        self.model = model(obs, actions) if model else self._built_in(obs, actions, config)
-        if not isinstance(self.model, nn.Module):
-            raise TypeError(f"model must give a torch.nn.Module, and gave {self.model!r:.80}.")
-        require_attributes(self.model, *self.METHODS)
-        mask = None if isinstance(actions, spaces.Box) else self.layout.mask
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model must give a torch.nn.Module, and gave {model!r:.80}.")
+        require_attributes(model, *self.model_methods)
+        self.model: Any = model  # its methods are the user's
+        self.layout, self.action_space, self._normalize = ObsLayout(obs), actions, normalize
+        self._mask = mask = None if isinstance(actions, spaces.Box) else self.layout.mask
         if mask and mask.stop - mask.start != spaces.flatdim(actions):
             raise ValueError(f"action_mask needs one entry for each option of {actions}.")
-        self._mask = mask
         if isinstance(actions, spaces.Box):  # [-1, 1] is stretched over each bounded dimension
-            is_bounded = (abs(actions.low.astype(float)) < 1e30) & (
-                abs(actions.high.astype(float)) < 1e30
-            )
-            low, high = (
-                np.where(is_bounded, actions.low, -1.0),
-                np.where(is_bounded, actions.high, 1.0),
-            )
+            bounded = np.maximum(*abs(np.array([actions.low, actions.high], float))) < 1e30
+            low, high = np.where(bounded, actions.low, -1.0), np.where(bounded, actions.high, 1.0)
             self._centre, self._reach = (high + low) / 2, (high - low) / 2
+        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
+        self.register_buffer("noise", torch.zeros(()), persistent=False)
         self.register_buffer("seen", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(self.layout.features))
         self.register_buffer("var", torch.ones(self.layout.features))
 
-    def schedule(self, steps: int) -> None:
-        """Explore as befits this point in the run."""
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        """An action for each row. `state` means nothing unless the net is recurrent."""
+        raise NotImplementedError
+
+    def model_input(self, obs: Tensor) -> Any:
+        """Rows as the model takes them: normalised, and in the observation space's structure."""
+        floats = self.layout.float_part(obs)
+        if self._normalize:
+            end = self.layout.features
+            scaled = ((floats[:, :end] - self.mean) * (self.var + 1e-8).rsqrt()).clamp(-10, 10)
+            floats = torch.cat([scaled, floats[:, end:]], 1) if self.layout.mask else scaled
+        return self.layout.unpack(obs, floats)
+
+    def masked(self, scores: Tensor, obs: Tensor) -> Tensor:
+        """Scores for each action, made very low for those that `action_mask` forbids."""
+        if self._mask is None:
+            return scores
+        allowed = self.layout.float_part(obs)[:, self._mask].reshape(scores.shape)
+        return scores.masked_fill(allowed == 0, FORBIDDEN)
 
     @contextmanager
     def acting(self, explore: bool) -> Iterator[None]:
@@ -72,32 +120,39 @@ class Net(Model):
             for module, training in modules:
                 vars(module)["training"] = training
 
-    def act(self, rows: Array, state: Array, explore: bool) -> tuple[Array, Array, Array]:
-        """Actions in the learning rule's form, their log-probabilities, and the next states."""
+    def _act(
+        self, obs: Array, state: Array, explore: bool, choose: Chooser | None = None
+    ) -> tuple[Array, Array, Array]:
+        """`choose`, or a compiled one, for arrays: actions, log-probabilities and next states."""
         device = self.seen.device
-        memory = torch.from_numpy(state).to(device) if self.state_size else None
-        action, log_prob, memory = self._act(torch.from_numpy(rows).to(device), memory, explore)
+        rows = torch.from_numpy(obs).to(device)
+        memory = torch.from_numpy(state).to(device) if self.state_size else rows
+        choice = (choose or self.choose)(rows, memory, explore)
+        log_prob = choice.log_prob
         return (
-            action.cpu().numpy(),
-            np.zeros(len(rows), np.float32) if log_prob is None else log_prob.cpu().numpy(),
-            state if memory is None else memory.cpu().numpy(),
+            choice.action.cpu().numpy(),
+            np.zeros(len(obs), np.float32) if log_prob is None else log_prob.cpu().numpy(),
+            state if choice.state is None else choice.state.cpu().numpy(),
         )
 
-    def for_env(self, actions: Array) -> list[Any]:
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return list((actions + space.start).tolist())
+    def _env_actions(self, actions: Array) -> Array:
+        space: Any = self.action_space
         actions = actions.reshape(-1, *space.shape)
         if isinstance(space, spaces.Box):
-            actions = self._centre + actions * self._reach
-            return list(actions.clip(space.low, space.high).astype(space.dtype))
-        return list((actions + space.start).astype(space.dtype))
+            actions = np.minimum(self._centre + actions * self._reach, space.high)
+            return np.maximum(actions, space.low).astype(space.dtype)
+        return np.asarray(actions + space.start, space.dtype)
 
-    def moments(self, rows: Array) -> ObsStats:
-        floats = self.layout.float_part(torch.from_numpy(rows)).numpy()[:, : self.layout.features]
-        return ObsStats(len(rows), floats.mean(0, np.float64), floats.var(0, np.float64))
+    def _env_action_list(self, actions: Array) -> list[Any]:
+        """For single envs, some of which take only Python's own ints."""
+        batch = self._env_actions(actions)
+        return batch.tolist() if isinstance(self.action_space, spaces.Discrete) else list(batch)
 
-    def absorb(self, new: ObsStats) -> None:
+    def _measure(self, obs: Array) -> ObsStats:
+        floats = self.layout.float_part(torch.from_numpy(obs)).numpy()[:, : self.layout.features]
+        return ObsStats(len(obs), floats.mean(0, np.float64), floats.var(0, np.float64))
+
+    def _add_obs_stats(self, new: ObsStats) -> None:
         """Let normalisation take account of more observations."""
         share = new.rows / (int(self.seen) + new.rows)
         shift = torch.tensor(new.mean).to(self.mean) - self.mean
@@ -105,28 +160,3 @@ class Net(Model):
         self.var.add_(shift.square() * share * (1 - share))
         self.mean.add_(shift * share)
         self.seen.add_(new.rows)
-
-    def _obs(self, rows: Tensor) -> Any:
-        floats = self.layout.float_part(rows)
-        if self.config.normalize_obs:
-            end = self.layout.features
-            scaled = ((floats[:, :end] - self.mean) * (self.var + 1e-8).rsqrt()).clamp(-10, 10)
-            floats = torch.cat([scaled, floats[:, end:]], 1) if self.layout.mask else scaled
-        return self.layout.unpack(rows, floats)
-
-    def _masked(self, scores: Tensor, rows: Tensor) -> Tensor:
-        if self._mask is None:
-            return scores
-        allowed = self.layout.float_part(rows)[:, self._mask].reshape(scores.shape)
-        return scores.masked_fill(allowed == 0, FORBIDDEN)
-
-    def _greedy(self, q: Tensor, rows: Tensor, explore: bool) -> Tensor:
-        if explore and self.epsilon:
-            q = torch.where(torch.rand_like(q[..., :1]) < self.epsilon, torch.rand_like(q), q)
-        return self._masked(q, rows).argmax(-1)
-
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        raise NotImplementedError
-
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Nets for DDPG, TD3 and SAC."""
+"""Nets for bounded actions, with a policy and critics that value its actions."""
 
 from typing import Any, ClassVar
 
@@ -6,68 +6,46 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from xrl.train.nets import models
-from xrl.train.nets.base import Net
+from xrl.train.nets.base import Choice, Net
+from xrl.train.nets.spaces import Space
 
 
-class DDPGNet(Net):
-    """For a policy whose actions lie in [-1, 1]."""
+class DeterministicNet(Net):
+    """For a model whose `policy(obs)` gives actions in [-1, 1], as DDPG's does."""
 
-    ACTION_SPACES = (spaces.Box,)
-    METHODS: ClassVar[tuple[str, ...]] = (
-        "policy",
-        "value",
-        "get_actor_params",
-        "get_critic_params",
-    )
+    action_spaces = (spaces.Box,)
+    model_methods: ClassVar[tuple[str, ...]] = ("policy", "value")
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        if not self.action_space.is_bounded():
-            raise ValueError(f"This algorithm needs bounded actions, not {self.action_space}.")
+    def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
+        super().__init__(model, obs, actions, normalize)
+        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+            raise ValueError(f"This algorithm needs bounded actions, not {actions}.")
 
-    def schedule(self, steps: int) -> None:
-        self.epsilon = float(steps < self.config.learning_starts)
+    def policy(self, obs: Tensor) -> Any:
+        """What the model's `policy` gives."""
+        return self.model.policy(self.model_input(obs))
 
-    def policy(self, rows: Tensor) -> Any:
-        return self.model.policy(self._obs(rows))
+    def value(self, obs: Tensor, action: Tensor) -> Any:
+        """What the model's `value` gives: one critic's values, or a tuple for several."""
+        return self.model.value(self.model_input(obs), action)
 
-    def value(self, rows: Tensor, action: Tensor) -> Any:
-        return self.model.value(self._obs(rows), action)
-
-    def get_actor_params(self) -> Any:
-        return self.model.get_actor_params()
-
-    def get_critic_params(self) -> Any:
-        return self.model.get_critic_params()
-
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.ActorAndCritics(obs, actions, config.model_config, 1, gaussian=False)
-
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        action = self._choose(self.policy(rows), explore)
-        return action.uniform_(-1, 1) if explore and self.epsilon else action, None, None
-
-    def _choose(self, output: Any, explore: bool) -> Tensor:
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        action = self._action(obs, explore)
         if explore:
-            output = output + self.config.action_noise * torch.randn_like(output)
-        return output.clamp(-1, 1)
+            is_random = torch.rand_like(action[:, :1]) < self.epsilon
+            action = torch.where(is_random, torch.rand_like(action) * 2 - 1, action)
+        return Choice(action)
+
+    def _action(self, obs: Tensor, explore: bool) -> Tensor:
+        action: Tensor = self.policy(obs)
+        if explore:
+            action = action + self.noise * torch.randn_like(action)
+        return action.clamp(-1, 1)
 
 
-class TD3Net(DDPGNet):
-    METHODS = (*DDPGNet.METHODS, "Q1")
+class SquashedNet(DeterministicNet):
+    """For a model whose `policy(obs)` gives (mean, log_std) before a tanh, as SAC's does."""
 
-    def Q1(self, rows: Tensor, action: Tensor) -> Tensor:
-        return self.model.Q1(self._obs(rows), action)
-
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.ActorAndCritics(obs, actions, config.model_config, 2, gaussian=False)
-
-
-class SACNet(DDPGNet):
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.ActorAndCritics(obs, actions, config.model_config, 2, gaussian=True)
-
-    def _choose(self, output: Any, explore: bool) -> Tensor:
-        mean, log_std = output
-        return (mean + log_std.exp() * torch.randn_like(mean) if explore else mean).tanh()
+    def _action(self, obs: Tensor, explore: bool) -> Tensor:
+        mean, log_std = self.policy(obs)
+        return torch.tanh(mean + log_std.exp() * torch.randn_like(mean) if explore else mean)

@@ -1,66 +1,67 @@
 """Nets that take the action of the highest value."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from xrl.train.config.fields import at
-from xrl.train.nets import models
-from xrl.train.nets.base import Net
+from xrl.train.nets.base import Choice, Net
+from xrl.train.nets.spaces import Space
 
 
 class QNet(Net):
-    ACTION_SPACES = (spaces.Discrete,)
-    METHODS: ClassVar[tuple[str, ...]] = ()
+    """For a model that gives each action's value. Calling the net gives those, masked."""
 
-    def schedule(self, steps: int) -> None:
-        self.epsilon = at(self.config.epsilon, steps)
+    action_spaces: ClassVar[tuple[type, ...]] = (spaces.Discrete,)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self._masked(self.model(self._obs(rows)), rows)
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.masked(self.model(self.model_input(obs)), obs)
 
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.QNetwork(obs, int(actions.n), config.model_config, config.dueling, None)
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        return Choice(self._best(self.model(self.model_input(obs)), obs, explore))
 
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        return self._greedy(self.model(self._obs(rows)), rows, explore), None, None
+    def _best(self, q: Tensor, obs: Tensor, explore: bool) -> Tensor:
+        if explore:
+            q = torch.where(torch.rand_like(q[..., :1]) < self.epsilon, torch.rand_like(q), q)
+        return self.masked(q, obs).argmax(-1)
 
 
-class RainbowNet(QNet):
-    def forward(self, rows: Tensor) -> Tensor:
-        logits = self.model(self._obs(rows))
+class CategoricalQNet(QNet):
+    """For a model that gives logits [B, actions, atoms], over evenly spaced values."""
+
+    def forward(self, obs: Tensor) -> Tensor:
+        logits: Tensor = self.model(self.model_input(obs))
         if self._mask is None:
             return logits
         # A forbidden action keeps only its lowest atom, so that it is never the best.
-        penalty = self._masked(torch.zeros_like(logits[..., 0]), rows)
+        penalty = self.masked(torch.zeros_like(logits[..., 0]), obs)
         return torch.cat([logits[..., :1], logits[..., 1:] + penalty[..., None]], 2)
 
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.QNetwork(obs, int(actions.n), config.model_config, True, config.atoms)
-
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        probs = self.model(self._obs(rows)).softmax(2)
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        probs = self.model(self.model_input(obs)).softmax(2)
         ranks = probs @ torch.arange(probs.shape[2]).to(probs)  # ordered as the mean values are
-        return self._greedy(ranks, rows, explore), None, None
+        return Choice(self._best(ranks, obs, explore))
 
 
 class TeamNet(QNet):
-    """For QMIX, over the observations that a `Team` gives."""
+    """For all the agents of a parallel env at once, with a model such as QMIX's.
 
-    METHODS = ("agent_model", "qmixer_model")
+    The team's observation has the keys `obs`, `state` and `action_mask`.
+    """
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.state_size = len(self.action_space) * self.model.agent_model.init_hidden().numel()
+    action_spaces = (spaces.MultiDiscrete,)
+    model_methods = ("agent_model", "qmixer_model")
+    _plays_team = True
 
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.TeamModel(obs, config.model_config, config.mixer_width)
+    def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
+        super().__init__(model, obs, actions, normalize)
+        (agents,) = actions.shape or ()
+        self.state_size = agents * self.model.agent_model.init_hidden().numel()
 
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        obs, member = self._obs(rows)["obs"].flatten(0, 1), self.model.agent_model
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        each, member = self.model_input(obs)["obs"].flatten(0, 1), self.model.agent_model
         first = member.init_hidden().flatten().to(state)  # states start at 0, so hold the offset
-        q, hidden = member(obs, state.reshape(len(obs), -1) + first)
-        action = self._greedy(q.unflatten(0, (len(rows), -1)), rows, explore)
-        return action, None, (hidden - first).reshape(state.shape)
+        q, hidden = member(each, state.reshape(len(each), -1) + first)
+        action = self._best(q.unflatten(0, (len(obs), -1)), obs, explore)
+        return Choice(action, state=(hidden - first).reshape(state.shape))

@@ -56,6 +56,22 @@ class ObsLayout:
         except (ValueError, TypeError, LookupError) as error:
             raise ValueError(f"An observation does not fit {self.space}: {error!r}.") from None
 
+    def pack_batch(self, obs: Any, count: int) -> Array:
+        """New rows, from a vector env's batch of observations."""
+        try:
+            if self._is_box:
+                return np.array(obs, self.dtype).reshape(count, self.size)
+            floats = np.zeros((count, self.floats), np.float32)
+            images = np.empty((count, self.bytes), np.uint8)
+            for path, (space, is_bytes, place) in self.parts.items():
+                values = np.reshape(get_at(obs, path), (count, -1))
+                (images if is_bytes else floats)[:, place] = _one_hot(space, values)
+        except (ValueError, TypeError, LookupError) as error:
+            raise ValueError(f"The observations do not fit {self.space}: {error!r}.") from None
+        if self.mask:
+            floats[~floats[:, self.mask].any(1), self.mask] = 1
+        return np.hstack([floats.view(np.uint8), images]) if self.bytes else floats
+
     def float_part(self, rows: Tensor) -> Tensor:
         if not self.bytes:
             return rows
@@ -92,6 +108,17 @@ class ObsLayout:
         if self.mask and not floats[self.mask].any():  # as at a game's end; values must stay finite
             floats[self.mask] = 1
         return row
+
+
+def _one_hot(space: Space, values: Array) -> Array:
+    """Values [B, ...] of a discrete space as one-hot vectors, and any others as they are."""
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return values
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    options = values - np.ravel(space.start)
+    if ((options < 0) | (options >= sizes)).any():
+        raise ValueError(f"a value is outside {space}")
+    return np.hstack([options[:, [i]] == np.arange(size) for i, size in enumerate(sizes)])
 
 
 def _squeezed(shape: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -50,33 +50,43 @@ class _CNN(nn.Module):
 
 
 class Encoder(nn.Module):
-    """An observation as one vector: images through CNNs, and the rest as it is."""
+    """An observation as one vector: images through CNNs, and the rest as it is.
+
+    `width` is that vector's length.
+    """
 
     def __init__(self, space: Space) -> None:
         super().__init__()
         self._paths = [path for path, leaf in leaves(space) if not is_image(leaf)]
         self._image_paths = [path for path, leaf in leaves(space) if is_image(leaf)]
+        is_float = isinstance(space, spaces.Box) and space.dtype != "uint8"
+        self._is_vector = is_float and len(space.shape or ()) == 1
         self.cnns = nn.ModuleList(_CNN(get_at(space, path)) for path in self._image_paths)
         self.width = sum(spaces.flatdim(get_at(space, path)) for path in self._paths)
         self.width += sum(cnn.width for cnn in self.cnns)
 
     def forward(self, obs: Any) -> Tensor:
+        if self._is_vector:
+            return obs.float()
         parts = [get_at(obs, path).flatten(1).float() for path in self._paths]
         parts += [self.cnns[i](get_at(obs, path)) for i, path in enumerate(self._image_paths)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
-def _layers(inputs: int, config: ModelConfig) -> tuple[list[nn.Module], int]:
-    """The hidden layers, and the width of what they give."""
+def hidden_layers(inputs: int, config: ModelConfig) -> tuple[list[nn.Module], int]:
+    """The layers that `config` describes, and the width of what they give."""
     widths, layers = (inputs, *config.hidden), []
     for before, after in pairwise(widths):
         layers += [nn.Linear(before, after), _ACTIVATIONS[config.activation]()]
     return layers, widths[-1]
 
 
-def _mlp(inputs: int, config: ModelConfig, outputs: int, gain: float | None = None) -> nn.Module:
-    """With `gain`, weights start orthogonal, which policy gradients are known to need."""
-    layers, width = _layers(inputs, config)
+def mlp(inputs: int, config: ModelConfig, outputs: int, gain: float | None = None) -> nn.Module:
+    """Those layers, and a linear one to `outputs`.
+
+    With `gain`, the last layer's scale, weights start orthogonal, as policy gradients need.
+    """
+    layers, width = hidden_layers(inputs, config)
     layers.append(nn.Linear(width, outputs))
     for layer in layers[::2] if gain else ():
         nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else math.sqrt(2))
@@ -93,11 +103,11 @@ class ActorCritic(Model):
         width, outputs = self.encoder.width, spaces.flatdim(actions)
         self.state_size = 2 * (_LSTM_WIDTH if config.lstm is True else config.lstm)
         if self.state_size:
-            layers, width = _layers(width, config)
+            layers, width = hidden_layers(width, config)
             self.trunk, self.lstm = nn.Sequential(*layers), nn.LSTMCell(width, self.state_size // 2)
             width, config = self.state_size // 2, ModelConfig(hidden=())
-        self.actor = _mlp(width, config, outputs, gain=0.01)
-        self.critic = _mlp(width, config, 1, gain=1.0) if critic else None
+        self.actor = mlp(width, config, outputs, gain=0.01)
+        self.critic = mlp(width, config, 1, gain=1.0) if critic else None
         is_box = isinstance(actions, spaces.Box)
         self.log_std = nn.Parameter(torch.zeros(outputs)) if is_box else None
 
@@ -107,25 +117,47 @@ class ActorCritic(Model):
         return output, torch.cat([output, cell], 1)
 
     def policy(self, obs: Any) -> Any:
-        output = self.actor(obs if self.state_size else self.encoder(obs))
-        return output if self.log_std is None else (output, self.log_std.exp())
+        return self._policy(self._features(obs))
 
     def value(self, obs: Any) -> Tensor:
+        return self._value(self._features(obs))
+
+    def policy_and_value(self, obs: Any) -> tuple[Any, Tensor]:
+        features = self._features(obs)
+        return self._policy(features), self._value(features)
+
+    def _features(self, obs: Any) -> Any:
+        return obs if self.state_size else self.encoder(obs)
+
+    def _policy(self, features: Tensor) -> Any:
+        output = self.actor(features)
+        return output if self.log_std is None else (output, self.log_std.exp())
+
+    def _value(self, features: Tensor) -> Tensor:
         assert self.critic is not None
-        return self.critic(obs if self.state_size else self.encoder(obs)).squeeze(1)
+        return torch.squeeze(self.critic(features), 1)
 
 
 class QNetwork(Model):
+    """Each action's value. With `atoms`, its logits, from a dueling head of noisy layers."""
+
     def __init__(
-        self, obs: Space, actions: int, config: ModelConfig, dueling: bool, atoms: int | None
+        self,
+        obs: Space,
+        actions: Space,
+        config: ModelConfig,
+        dueling: bool,
+        atoms: int | None = None,
     ) -> None:
         super().__init__()
+        count = spaces.flatdim(actions)
         encoder = Encoder(obs)
-        layers, width = _layers(encoder.width, config)
-        if dueling:
-            head = DuelingHead(width, actions, atoms=atoms, noisy=bool(atoms))
+        layers, width = hidden_layers(encoder.width, config)
+        head: nn.Module
+        if dueling or atoms:
+            head = DuelingHead(width, count, atoms=atoms, noisy=bool(atoms))
         else:
-            head = nn.Linear(width, actions)
+            head = nn.Linear(width, count)
         self.layers = nn.Sequential(encoder, *layers, head)
 
     def forward(self, obs: Any) -> Tensor:
@@ -141,9 +173,9 @@ class ActorAndCritics(Model):
         super().__init__()
         encoder, size = Encoder(obs), spaces.flatdim(actions)
         self._gaussian = gaussian
-        self.actor = nn.Sequential(encoder, _mlp(encoder.width, config, size * (1 + gaussian)))
+        self.actor = nn.Sequential(encoder, mlp(encoder.width, config, size * (1 + gaussian)))
         self.encoder = Encoder(obs)
-        self.critics = nn.ModuleList(_mlp(encoder.width + size, config, 1) for _ in range(critics))
+        self.critics = nn.ModuleList(mlp(encoder.width + size, config, 1) for _ in range(critics))
 
     def policy(self, obs: Any) -> Any:
         if not self._gaussian:
@@ -164,42 +196,3 @@ class ActorAndCritics(Model):
 
     def get_critic_params(self) -> list[Tensor]:
         return [*self.encoder.parameters(), *self.critics.parameters()]
-
-
-class _TeamMember(Model):
-    def __init__(self, inputs: int, actions: int, config: ModelConfig) -> None:
-        super().__init__()
-        layers, width = _layers(inputs, config)
-        self.trunk, self.gru = nn.Sequential(*layers), nn.GRUCell(width, width)
-        self.head = nn.Linear(width, actions)
-
-    def init_hidden(self) -> Tensor:
-        return torch.zeros(self.gru.hidden_size)
-
-    def forward(self, obs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.gru(self.trunk(obs), hidden)
-        return self.head(hidden), hidden
-
-
-class _Mixer(Model):
-    """The state gives the weights of two layers. None is negative, so the mix is monotonic."""
-
-    def __init__(self, agents: int, state: int, width: int) -> None:
-        super().__init__()
-        self.n_agents = agents
-        self.first, self.bias = nn.Linear(state, agents * width), nn.Linear(state, width)
-        self.second = nn.Linear(state, width)
-        self.value = _mlp(state, ModelConfig(hidden=(width,), activation="relu"), 1)
-
-    def forward(self, q: Tensor, state: Tensor) -> Tensor:
-        weights = self.first(state).abs().unflatten(-1, (self.n_agents, -1))
-        hidden = nn.functional.elu((q.unsqueeze(-1) * weights).sum(-2) + self.bias(state))
-        return (hidden * self.second(state).abs()).sum(-1, keepdim=True) + self.value(state)
-
-
-class TeamModel(Model):
-    def __init__(self, obs: Any, config: ModelConfig, mixer_width: int) -> None:
-        super().__init__()
-        agents, actions = obs["action_mask"].shape
-        self.agent_model = _TeamMember(obs["obs"].shape[1], actions, config)
-        self.qmixer_model = _Mixer(agents, obs["state"].shape[0], mixer_width)

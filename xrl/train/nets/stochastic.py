@@ -5,73 +5,93 @@ from typing import Any, ClassVar
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
-from xrl.train.nets import models
-from xrl.train.nets.base import FORBIDDEN, Net
+from xrl.train.nets.base import FORBIDDEN, Choice, Net
 from xrl.train.nets.distributions import Choices, Gaussian
+from xrl.train.nets.spaces import Space
 
 
 class PolicyNet(Net):
-    """For a stochastic policy. Where it is recurrent, `obs` is what `Rollout.inputs` gives."""
+    """For a model whose `policy(obs)` gives logits, or (mean, std) for Box actions.
 
-    ACTION_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
-    METHODS: ClassVar[tuple[str, ...]] = ("policy",)
+    `state` and `follows` are the batch's, and matter only if the model is recurrent.
+    """
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.state_size = getattr(self.model, "state_size", 0)
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
+    model_methods: ClassVar[tuple[str, ...]] = ("policy",)
+    _takes_lstm = True
 
-    def policy(self, obs: Any) -> Any:
-        return self._distribution(*self._features(obs))
+    def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
+        super().__init__(model, obs, actions, normalize)
+        self.state_size = getattr(model, "state_size", 0)
 
-    def forward(self, obs: Any) -> Any:
-        return self.policy(obs)
+    def policy(
+        self, obs: Tensor, state: Tensor | None = None, follows: Tensor | None = None
+    ) -> Distribution:
+        """The distribution of actions, with `log_prob`, `entropy`, `sample` and `mode`."""
+        return self._distribution(self.model.policy(self._features(obs, state, follows)), obs)
 
-    def _built_in(self, obs: Any, actions: Any, config: Any) -> nn.Module:
-        return models.ActorCritic(obs, actions, config.model_config, "value" in self.METHODS)
+    def value(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
+        """Each row's value [B], if the model has `value`."""
+        return torch.flatten(self.model.value(self._features(obs, state, None)))
 
-    def _features(self, obs: Any) -> tuple[Any, Tensor]:
+    def policy_and_value(
+        self, obs: Tensor, state: Tensor | None = None, follows: Tensor | None = None
+    ) -> tuple[Distribution, Tensor]:
+        """Both. A model with a `policy_and_value` of its own runs its shared layers once."""
+        model, features = self.model, self._features(obs, state, follows)
+        if hasattr(model, "policy_and_value"):
+            output, value = model.policy_and_value(features)
+        else:
+            output, value = model.policy(features), model.value(features)
+        return self._distribution(output, obs), value.flatten()
+
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        features, next_state = self.model_input(obs), None
+        if self.state_size:
+            features, next_state = self.model.remember(features, state)
+        policy = self._distribution(self.model.policy(features), obs)
+        if not explore:
+            return Choice(policy.mode, state=next_state)
+        action = policy.sample()
+        return Choice(action, policy.log_prob(action), next_state)
+
+    def _features(self, obs: Tensor, state: Tensor | None, follows: Tensor | None) -> Any:
         if not self.state_size:
-            return self._obs(obs), obs
-        length, outputs = int(obs["time"][-1]) + 1, []
-        steps = (obs[key].unflatten(0, (length, -1)) for key in ("rows", "state", "follows"))
-        state = 0.0
-        for rows, stored, follows in zip(*steps, strict=True):
-            state = torch.where(follows[:, None], state, stored)
-            output, state = self.model.remember(self._obs(rows), state)
+            return self.model_input(obs)
+        if state is None:
+            raise TypeError("The model is recurrent, so pass batch.state and batch.follows too.")
+        if follows is None:
+            return self.model.remember(self.model_input(obs), state)[0]
+        # The state is carried down each sequence. Where one starts anew, the sampler's is taken.
+        obs, state = (x.reshape(*follows.shape, -1) for x in (obs, state))
+        carried, outputs = state[0], []
+        for rows, stored, continues in zip(obs, state, follows, strict=True):
+            carried = torch.where(continues[:, None], carried, stored)
+            output, carried = self.model.remember(self.model_input(rows), carried)
             outputs.append(output)
-        return torch.cat(outputs), obs["rows"]
+        return torch.cat(outputs)
 
-    def _distribution(self, features: Any, rows: Tensor) -> Any:
-        output, space = self.model.policy(features), self.action_space
+    def _distribution(self, output: Any, obs: Tensor) -> Choices | Gaussian:
+        space = self.action_space
         if torch.is_tensor(output) == isinstance(space, spaces.Box):
             wanted = "(mean, std)" if torch.is_tensor(output) else "logits"
             raise TypeError(f"For actions in {space}, model.policy must give {wanted}.")
         if isinstance(space, spaces.Box):
             return Gaussian(*output)
-        logits = self._masked(output, rows)
+        logits = self.masked(output, obs)
         if isinstance(space, spaces.MultiDiscrete):
-            parts = logits.T.split(space.nvec.ravel().tolist())
-            logits = nn.utils.rnn.pad_sequence(parts, True, FORBIDDEN).permute(2, 0, 1)
+            sizes = space.nvec.ravel().tolist()
+            parts = [
+                nn.functional.pad(part, (0, max(sizes) - part.shape[1]), value=FORBIDDEN)
+                for part in logits.split_with_sizes(sizes, 1)
+            ]
+            logits = torch.stack(parts, 1)
         return Choices(logits)
-
-    def _act(self, rows: Tensor, state: Any, explore: bool) -> tuple[Tensor, Any, Any]:
-        features = self._obs(rows)
-        if self.state_size:
-            features, state = self.model.remember(features, state)
-        policy = self._distribution(features, rows)
-        if not explore:
-            return policy.mode, None, state
-        action = policy.sample()
-        return action, policy.log_prob(action), state
 
 
 class ActorCriticNet(PolicyNet):
-    METHODS = ("policy", "value")
+    """A `PolicyNet` whose model also has `value(obs)`."""
 
-    def value(self, obs: Any) -> Tensor:
-        return self.model.value(self._features(obs)[0]).flatten()
-
-    def policy_and_value(self, obs: Any) -> tuple[Any, Tensor]:
-        features, rows = self._features(obs)
-        return self._distribution(features, rows), self.model.value(features).flatten()
+    model_methods = ("policy", "value")

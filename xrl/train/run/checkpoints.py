@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from xrl.core import files
 from xrl.utils._atomic_write import atomic_write
 
-FORMAT, VERSION = "xrl.checkpoint", 1
+FORMAT, VERSION = "xrl.checkpoint", 2
 MANIFEST, RUN = "checkpoint.json", "run.pt"
 _DATA = re.compile(r"data-[0-9a-f]{8}")
 _OURS = re.compile(rf"{_DATA.pattern}|\.{MANIFEST}\.\w+\.tmp")
@@ -42,8 +42,9 @@ class Checkpoint:
             if manifest["format"] != FORMAT or not _DATA.fullmatch(manifest["data"]):
                 raise ValueError(f"{MANIFEST} is not xrl's")
             version = manifest["version"]
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise ValueError(f"{path} has format version {version!r}, which needs a newer xrl.")
+        self.version: int = version
         self.data: Path = path / manifest["data"]
         run = self.read(RUN)
         self.about: dict[str, Any] = run["about"]

@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 Result = dict[str, Any]
-Stats = dict[str, float]
+#: For each statistic of a round's updates: its mean, and how many updates gave it.
+Means = dict[str, tuple[float, int]]
 DEFAULT_POLICY = "default"
 
 
@@ -24,7 +25,7 @@ class Episode(NamedTuple):
 class Round(NamedTuple):
     steps: int
     episodes: list[Episode]
-    stats: dict[str, list[Stats]]  # by policy, for each update
+    stats: dict[str, Means]  # by policy
     lag: int = 0
     restarts: int = 0
     deaths: Sequence[str] = ()  # why actors were replaced
@@ -56,11 +57,12 @@ def summarise(episodes: Sequence[Episode]) -> Result:
 
 
 def learner_means(rounds: list[Round]) -> Result:
-    values = defaultdict(list)
+    totals: dict[str, float] = defaultdict(float)
+    counts: dict[str, int] = defaultdict(int)
     for each in rounds:
-        for name, updates in each.stats.items():
+        for name, means in each.stats.items():
             prefix = "learner" if name == DEFAULT_POLICY else f"policy/{name}"
-            for stats in updates:
-                for key, value in stats.items():
-                    values[f"{prefix}/{key}"].append(value)
-    return {key: fmean(each) for key, each in values.items()}
+            for key, (mean, count) in means.items():
+                totals[f"{prefix}/{key}"] += mean * count
+                counts[f"{prefix}/{key}"] += count
+    return {key: total / counts[key] for key, total in totals.items()}

@@ -1,24 +1,27 @@
 """What plays the envs: in an actor, or with `num_workers=0` in the trainer's own process."""
 
-from collections import deque
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import xrl
-from xrl.train.envs.adapters import EnvAdapter
+from xrl.train.envs.maker import EnvMaker
+from xrl.train.learning.compiled import CompiledChooser
+from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.base import Net, ObsStats
 from xrl.train.rollout import Rollout
 from xrl.train.run.results import Episode
-from xrl.train.sampling.collector import EnvSlot, RolloutCollector
+from xrl.train.sampling.collector import MAX_EPISODE_STEPS, RolloutCollector
+from xrl.train.sampling.multi_agent import EnvSlot, MultiAgentCollector
+from xrl.train.sampling.vector import VectorCollector
 from xrl.train.spec import RunSpec
-from xrl.train.torch_state import seed_from
+from xrl.train.torch_state import seed_from, seeded
+from xrl.utils._arrays import Array
 
-#: Where an episode has to end for the work to go on. A greedy policy can walk in circles.
-MAX_EPISODE_STEPS = 100_000
-Weights = dict[str, Any] | None  # None where the sampler has the trainer's own nets
+Weights = dict[str, dict[str, Array]] | None  # None where the sampler has the trainer's own nets
 
 
 class Progress(NamedTuple):
@@ -31,124 +34,127 @@ class Progress(NamedTuple):
 class Sample(NamedTuple):
     steps: int
     episodes: list[Episode]
-    moments: dict[str, ObsStats]
+    obs_stats: dict[str, ObsStats]
     data: Any  # for the learners; by default, each policy's rollout
     incarnation: int
 
 
 class Sampler:
-    MOST_ENVS: ClassVar[int | None] = None  # for training, where its share is of no use
+    """Owns a share of the envs, and nets to act in them. A flow calls it, with new weights."""
 
-    def __init__(self, plan: RunSpec, nets: dict[str, Net] | None) -> None:
-        self.plan, self.nets = plan, nets or plan.build_nets()
-        here = None if nets else xrl.context()
-        self.index, self.incarnation = (here.index, here.incarnation) if here else (0, 0)
-        self.peers = max(plan.config.num_workers, 1)
-        self._width = len(range(self.index, plan.config.num_envs, self.peers))
-        self._tables: dict[str, list[EnvSlot]] = {"train": [], "evaluation": []}
+    def __init__(self, spec: RunSpec, recipes: dict[str, Recipe] | None) -> None:
+        self.spec, self.recipes = spec, recipes or spec.build_recipes()
+        self.nets = {name: recipe.net for name, recipe in self.recipes.items()}
+        context = None if recipes else xrl.context()
+        self.index, self.incarnation = (context.index, context.incarnation) if context else (0, 0)
+        self._peers = max(spec.config.num_workers, 1)
+        self._num_envs = len(range(self.index, spec.config.num_envs, self._peers))
+        self._limit = spec.config.max_episode_len or MAX_EPISODE_STEPS
         self._restores: int | None = None
-        longest = MAX_EPISODE_STEPS if plan.recipe.whole_episodes else None
-        self._open(
-            "train", self.MOST_ENVS or self._width, plan.env, plan.config.max_episode_len or longest
-        )
+        self._evaluator: RolloutCollector | None = None
+        # Not in actors: each would start a compiler, and waiting for it could pass step_timeout.
+        self._chooser = CompiledChooser(recipes[spec.trained[0]]) if recipes else None
+        self._restores_seen = 0
+        self._collector = self._make_collector()
+
+    def __getstate__(self) -> tuple[RunSpec]:
+        """A sampler that is moved builds its envs anew: many pickle only their arguments."""
+        return (self.spec,)
+
+    def __setstate__(self, state: tuple[RunSpec]) -> None:
+        type(self).__init__(self, *state, None)
 
     def sample(self, weights: Weights, now: Progress) -> Sample:
         """Step each env `rollout_length` times."""
         self._prepare(weights, now.steps)
-        config, episodes = self.plan.config, []
-        tables = self._tables["train"]
-        is_fresh = self._restores != now.restores
+        config, is_fresh = self.spec.config, self._restores != now.restores
         self._restores = None  # until the end, since an error leaves the envs unfit
+        if self._chooser and self._restores_seen != now.restores:
+            self._chooser.restart()
+        self._restores_seen = now.restores
         if is_fresh:
             # The incarnation counts, or a restarted sampler would repeat its episodes.
-            self._rng = np.random.default_rng(
-                [config.seed, now.steps, self.index, self.incarnation]
-            )
-            self._arena, self._number = self._new_arena(self.plan.trained), self.index
-        with self._arena.acting(True, self._draw()):
-            for table in tables if is_fresh else ():
-                self._begin(table, self._draw())
-            for _ in range(config.rollout_length):
-                self._arena.step(tables)
-                for table in tables:
-                    if not table.waiting:
-                        episodes.append(table.episode())
-                        self._begin(table, None)
-        rollouts = self._arena.collect([] if self.plan.recipe.whole_episodes else tables)
+            key = [config.seed, now.steps, self.index, self.incarnation]
+            self._rng = np.random.default_rng(key)
+        with self._acting(True, self._new_seed()):
+            if is_fresh:
+                self._collector.reset(self._new_seed())
+            rollouts, episodes, steps = self._collector.collect(config.rollout_length)
         for name, rollout in rollouts.items():
-            self._check_finite(self.nets[name], rollout)
-            reward = np.sign(rollout.reward) if self.plan.env.is_atari else rollout.reward
-            reward = reward * self.nets[name].config.reward_scale
+            _check_finite(self.nets[name], rollout)
+            reward = np.sign(rollout.reward) if self.spec.env.is_atari else rollout.reward
+            reward = reward * self.recipes[name].config.reward_scale
             rollouts[name] = rollout._replace(reward=reward.astype(np.float32))
-        self._restores, steps = now.restores, config.rollout_length * len(tables)
-        return Sample(steps, episodes, self._moments(rollouts), rollouts, self.incarnation)
+        self._restores = now.restores
+        return Sample(steps, episodes, self._obs_stats(rollouts), rollouts, self.incarnation)
 
     def evaluate(
         self, weights: Weights, steps: int, seeds: dict[int, int], explore: bool
     ) -> dict[int, Episode]:
         """Play an episode from each seed to its end, so that short ones are not favoured."""
         self._prepare(weights, steps)
-        limit = self.plan.config.max_episode_len or MAX_EPISODE_STEPS
-        tables = self._open("evaluation", min(len(seeds), self._width), self.plan.eval_env, limit)
-        return self._play(self._new_arena([]), tables, seeds, explore)
+        maker = self.spec.eval_env
+        if maker.instance is not None and maker.instance is self.spec.env.instance:
+            self._restores = None  # there is only the one vector env, so training starts afresh
+        if maker.info.num_envs:
+            self._evaluator = self._evaluator or VectorCollector(maker, 0, self._limit, self.nets)
+        else:
+            self._evaluator = self._evaluator or MultiAgentCollector(self.spec, self.nets, [])
+            self._add_envs(self._evaluator, maker, min(len(seeds), self._num_envs), self._limit)
+        with self._acting(explore, seed_from(*seeds.values())):
+            return self._evaluator.play(seeds, explore)
 
     def close(self) -> None:
-        for tables in self._tables.values():
-            while tables:
-                tables.pop().game.env.close()
+        try:
+            self._collector.close()
+        finally:
+            if self._evaluator:
+                self._evaluator.close()
 
-    def _play(
-        self, arena: RolloutCollector, tables: list[EnvSlot], seeds: dict[int, int], explore: bool
-    ) -> dict[int, Episode]:
-        queue, free, played = deque(seeds.items()), list(tables), {}
-        busy: list[EnvSlot] = []
-        with arena.acting(explore, seed_from(*seeds.values())):
-            while queue or busy:
-                while queue and free:
-                    number, seed = queue.popleft()
-                    busy.append(free.pop())
-                    arena.begin(busy[-1], seed, number)
-                arena.step(busy)
-                for table in [table for table in busy if not table.waiting]:
-                    played[table.number] = table.episode()
-                    busy.remove(table)
-                    free.append(table)
-        return played
+    def _make_collector(self) -> RolloutCollector:
+        spec, whole_episodes = self.spec, self.spec.recipe.whole_episodes
+        limit = self._limit if whole_episodes else spec.config.max_episode_len
+        if spec.is_vectorized:
+            return VectorCollector(
+                spec.env, self._num_envs, limit, self.nets, whole_episodes, self._chooser
+            )
+        collector = MultiAgentCollector(spec, self.nets, spec.trained, self.index)
+        self._add_envs(collector, spec.env, self._num_envs, limit)
+        return collector
+
+    def _add_envs(
+        self, collector: RolloutCollector, maker: EnvMaker, count: int, limit: int | None
+    ) -> None:
+        assert isinstance(collector, MultiAgentCollector)
+        while len(collector.slots) < count:
+            collector.slots.append(EnvSlot(maker.single(limit)))
+
+    @contextmanager
+    def _acting(self, explore: bool, seed: int) -> Iterator[None]:
+        with ExitStack() as stack, seeded(seed):
+            for net in self.nets.values():
+                stack.enter_context(net.acting(explore))
+            yield
 
     def _prepare(self, weights: Weights, steps: int) -> None:
-        for name, net in self.nets.items():
+        for name, recipe in self.recipes.items():
             if weights:
-                net.set_weights(weights[name])
-            net.schedule(steps)
+                recipe.net.set_weights(weights[name])
+            set_progress(recipe, steps, self.index / max(self._peers - 1, 1))
 
-    def _open(
-        self, use: str, count: int, make: Callable[[int | None], EnvAdapter], limit: int | None
-    ) -> list[EnvSlot]:
-        tables = self._tables[use]
-        while len(tables) < count:
-            tables.append(EnvSlot(make(limit)))
-        return tables[:count]
-
-    def _new_arena(self, recorded: list[str]) -> RolloutCollector:
-        return RolloutCollector(
-            self.nets, self.plan.policy_for, recorded, self.plan.config.step_timeout
-        )
-
-    def _begin(self, table: EnvSlot, seed: int | None) -> None:
-        self._arena.begin(table, seed, self._number)
-        self._number += self.peers
-
-    def _check_finite(self, net: Net, rollout: Rollout) -> None:
-        """Here, since a NaN in a replay memory would be saved long before it was drawn."""
-        seen = [net.layout.float_part(torch.from_numpy(x)) for x in (rollout.obs, rollout.next_obs)]
-        if not (np.isfinite(rollout.reward).all() and all(each.isfinite().all() for each in seen)):
-            raise FloatingPointError("the env gave a reward or an observation that is nan or inf")
-
-    def _draw(self) -> int:
+    def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _moments(self, rollouts: dict[str, Any]) -> dict[str, ObsStats]:
-        nets = self.nets
+    def _obs_stats(self, rollouts: dict[str, Rollout]) -> dict[str, ObsStats]:
         return {
-            n: nets[n].moments(r.obs) for n, r in rollouts.items() if nets[n].config.normalize_obs
+            name: self.nets[name]._measure(rollout.obs)
+            for name, rollout in rollouts.items()
+            if self.recipes[name].config.normalize_obs
         }
+
+
+def _check_finite(net: Net, rollout: Rollout) -> None:
+    """Here, since a NaN in a replay memory would be saved long before it was drawn."""
+    seen = [net.layout.float_part(torch.from_numpy(x)) for x in (rollout.obs, rollout.next_obs)]
+    if not all(np.isfinite(x).all() for x in (rollout.reward, *(each.numpy() for each in seen))):
+        raise FloatingPointError("the env gave a reward or an observation that is nan or inf")

@@ -1,1 +1,0 @@
-"""A learner feeds one policy's experience to a learning rule from `xrl.algorithms`."""

@@ -1,0 +1,119 @@
+"""Deep Q-learning (Mnih et al., 2015), with double targets and a dueling head."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from xrl.train.parts import (
+    Adam,
+    Batch,
+    Count,
+    Envs,
+    Exploration,
+    Fraction,
+    ModelConfig,
+    OffPolicy,
+    Positive,
+    QNet,
+    QNetwork,
+    Schedule,
+    Stats,
+    make_target,
+    update_target,
+    value_at,
+)
+
+
+class QLearning(OffPolicy):
+    """What DQN, Rainbow and Ape-X share: random actions, and a target that is copied at times."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(OffPolicy.Config):
+        num_envs: Envs = 4
+        model_config: ModelConfig = ModelConfig(hidden=(128, 128), activation="relu")
+        normalize_obs: bool = True
+        updates_per_step: Positive = 0.125
+        epsilon: Schedule = ((0, 1.0), (10_000, 0.05))
+        target_update_every: Count = 128  # env steps
+        max_grad_norm: Positive | None = 10.0
+        n_step: Count = 5  # a return also ends with its rollout
+        priority_alpha: Fraction = 0.6
+        priority_beta: Fraction = 0.5
+
+    config: Config
+    Net: ClassVar[type[QNet]] = QNet
+
+    @property
+    def n_step(self) -> int:
+        return self.config.n_step
+
+    @property
+    def priority_exponents(self) -> tuple[float, float] | None:
+        return self.config.priority_alpha, self.config.priority_beta
+
+    def exploration(self, steps: int, rank: float) -> Exploration:
+        return Exploration(epsilon=value_at(self.config.epsilon, steps))
+
+    def setup(self) -> None:
+        self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"])
+        self.max_grad_norm = self.config.max_grad_norm
+        self.target = make_target(self.net)
+
+    def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each sample's loss, and its new priority."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        each, priority = self.errors(batch)
+        if not self.priority_exponents:
+            return each.mean(), {"loss": each.mean()}
+        loss = (batch.weight * each).mean()
+        return loss, {"loss": loss, "priority": priority}
+
+    def after_update(self, batch: Batch, stats: Stats) -> None:
+        super().after_update(batch, stats)
+        config = self.config
+        if self.every(max(round(config.target_update_every * config.updates_per_step), 1)):
+            update_target(self.target, self.net)
+
+
+class DQN(QLearning):
+    """Regresses Q(s, a) on r + gamma * Q'(s', a'), for the best action a'."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(QLearning.Config):
+        """Deep Q-learning."""
+
+        lr: Schedule = 2.5e-3
+        normalize_obs: bool = False  # with it, exploration often never finds Acrobot's goal
+        n_step: Count = 10
+        double: bool = True  # the net picks a', and the target values it
+        dueling: bool = True
+        prioritized: bool = False
+
+    config: Config
+    memory_settings = ("prioritized",)
+
+    @property
+    def priority_exponents(self) -> tuple[float, float] | None:
+        return super().priority_exponents if self.config.prioritized else None
+
+    def make_model(self) -> nn.Module:
+        config = self.config
+        return QNetwork(
+            self.observation_space, self.action_space, config.model_config, config.dueling
+        )
+
+    def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        error = td_error(batch, self.net, self.target, self.config.double)
+        return error.square(), error.abs()
+
+
+def td_error(batch: Batch, net: nn.Module, target: nn.Module, double: bool) -> Tensor:
+    with torch.no_grad():
+        next_q = target(batch.next_obs)
+        best = (net(batch.next_obs) if double else next_q).argmax(1, keepdim=True)
+        goal = batch.reward + batch.discount * next_q.gather(1, best).squeeze(1)
+    return torch.gather(net(batch.obs), 1, batch.action[:, None]).squeeze(1) - goal

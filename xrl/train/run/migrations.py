@@ -1,0 +1,19 @@
+"""Brings what earlier releases saved to the present format, as it is read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def learner_state(state: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    """One policy's entry of `learners.pt`.
+
+    Version 1 held an `xrl.Algorithm`'s state. Its "model" repeated what `policies.pt` has.
+    """
+    if version > 1:
+        return state
+    parts = {
+        "target" if name == "target_model" else name: part
+        for name, part in state["parts"].items()
+        if name != "model"
+    }
+    return {**state, "parts": parts}
