@@ -83,4 +83,4 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 bench-learning:
-	$(MAKE) bench ARGS="learning ppo"
+	$(MAKE) bench ARGS="training learning"

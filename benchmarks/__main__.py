@@ -11,7 +11,7 @@ from importlib import metadata
 from benchmarks.isolation import ROOT
 
 USUAL = ("actors", "envs", "scale", "dashboard")
-SUITES = (*USUAL, "learning", "ppo")
+SUITES = (*USUAL, "training", "learning")
 
 
 def main() -> None:
