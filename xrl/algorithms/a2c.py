@@ -47,7 +47,8 @@ class A2C(Algorithm):
     def prob_and_value(self, obs: Any) -> tuple[Tensor, Tensor]:
         """The probability of each action, and the states' values."""
         output, values = self.model.policy_and_value(*to_device(self.model, obs))
-        return action_distribution(output).probs, values
+        distribution: Any = action_distribution(output)
+        return distribution.probs, values
 
     @torch.no_grad()
     def predict(self, obs: Any) -> Tensor:

@@ -86,7 +86,7 @@ class SAC(DDPG):
         q = torch.minimum(*self.model.value(obs, action))
         loss = (self.alpha * log_prob.flatten() - q.flatten()).mean()
         optimizer_step(self.actor_optimizer, loss)
-        if self.log_alpha is not None:
+        if self.log_alpha is not None and self.alpha_optimizer is not None:
             goal = -action.shape[-1] if self.target_entropy is None else self.target_entropy
             surplus = -log_prob.mean().item() - goal
             optimizer_step(self.alpha_optimizer, self.log_alpha * surplus)

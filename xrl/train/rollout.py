@@ -66,6 +66,6 @@ class Rollout(NamedTuple):
 
     def follows(self, grid: Array) -> Array:
         """For row numbers [..., length, sequences]: whether each continues the row above it."""
-        follows = ~self.last[grid - 1]
+        follows: Array = ~self.last[grid - 1]
         follows[..., 0, :] = False
         return follows

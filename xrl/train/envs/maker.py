@@ -84,7 +84,7 @@ class EnvMaker:
         return make_factories(env, 1, kwargs)[0]
 
     def _build(self) -> Any:
-        env = self._factory() if self.instance is None else self.instance
+        env: Any = self._factory() if self.instance is None else self.instance
         if self.is_atari:
             return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
         return env

@@ -1,6 +1,6 @@
 """Samplers play with perturbed weights. A perturbation is named by its place in a noise table."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ class Evolution(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         ((self._name, self._learner),) = self.learners.items()
-        self._recipe: Any = self._learner.recipe  # with `settings` and `methods`
+        self._recipe = cast(Any, self._learner.recipe)  # with `settings` and `methods`
         self._size = sum(weight.numel() for weight in _trainable(self._recipe.net))
         length = self._recipe.config.noise_size + self._size
         self._noise = np.random.default_rng(self.config.seed).standard_normal(length, np.float32)

@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Sharded(Asynchronous):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         ((self._name, self._learner),) = self.learners.items()
-        self._recipe: Any = self._learner.recipe  # with `settings` and `methods`
+        self._recipe = cast(Any, self._learner.recipe)  # with `settings` and `methods`
         self._count, self._turn = self._recipe.config.num_shards, 0
         self._shards: list[ActorGroup] = []
         try:

@@ -24,7 +24,7 @@ class OffPolicy(Recipe):
     """
 
     @dataclass(frozen=True, kw_only=True)
-    class Config(fields.Config):
+    class Config(Recipe.Config):
         batch_size: fields.Count = 128
         memory_size: fields.Count = 100_000  # transitions
         learning_starts: fields.Whole = 1000

@@ -24,7 +24,7 @@ class OnPolicy(Recipe):
     """A batch has `obs`, `action`, and whatever `columns` gives."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Config(fields.Config):
+    class Config(Recipe.Config):
         sequence_length: fields.Count = 16  # steps that an LSTM's gradient, or V-trace, spans
 
     config: Config

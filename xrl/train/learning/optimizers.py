@@ -86,10 +86,10 @@ class Adam(Optimizer):
     def _step(self, gradient: Tensor) -> Tensor:
         (first, second), state = self._betas, self.state[self._key]
         self._count.add_(1)
-        mean = state["mean"].lerp_(gradient, 1 - first)
-        square = state["square"].lerp_(gradient * gradient, 1 - second)
-        root = (1 - second**self._count).sqrt()
-        rate = self._lr * root / (1 - first**self._count)
+        mean: Tensor = state["mean"].lerp_(gradient, 1 - first)
+        square: Tensor = state["square"].lerp_(gradient * gradient, 1 - second)
+        root: Tensor = (1 - second**self._count).sqrt()
+        rate: Tensor = self._lr * root / (1 - first**self._count)
         return mean / (square.sqrt() + (self._eps * root).to(mean)) * rate.to(mean)
 
 

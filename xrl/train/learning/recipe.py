@@ -1,6 +1,7 @@
 """The base of every algorithm that the trainer runs, built in or a user's own."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_type_hints
 
 import torch
@@ -38,8 +39,10 @@ class Recipe:
     is saved in checkpoints, under its name.
     """
 
-    #: The settings, as a frozen dataclass.
-    Config: ClassVar[type[fields.Config]] = fields.Config
+    @dataclass(frozen=True, kw_only=True)
+    class Config(fields.Config):
+        """The settings. A recipe with more of them has a subclass of this, under the same name."""
+
     #: How the model's outputs become actions.
     Net: ClassVar[type[base.Net]]
     #: How the work is shared between the samplers and the learner.

@@ -146,7 +146,8 @@ def _has_unknown_shape(value: object) -> bool:
 def _with_tensors_as_inputs(
     module: fx.GraphModule, batch_inputs: int
 ) -> tuple[fx.GraphModule, list[Tensor]]:
-    graph, captured = module.graph, []
+    graph = module.graph
+    captured: list[Tensor] = []
     inputs: dict[object, fx.Node] = {}
     last = [*graph.nodes][batch_inputs - 1]
     for node in reversed([*graph.nodes]):

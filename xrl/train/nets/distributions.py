@@ -1,6 +1,7 @@
 """Distributions over actions. With small networks, torch's own cost as much as the network."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -20,8 +21,9 @@ class Choices(Distribution):
     def mode(self) -> Tensor:
         return self.logits.argmax(-1)
 
-    def sample(self) -> Tensor:
-        return (self.logits.exp() / torch.empty_like(self.logits).exponential_()).argmax(-1)
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        noise = self.logits.new_empty((*sample_shape, *self.logits.shape)).exponential_()
+        return (self.logits.exp() / noise).argmax(-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
         each = self.logits.gather(-1, action.unsqueeze(-1))
@@ -44,8 +46,9 @@ class Gaussian(Distribution):
     def mode(self) -> Tensor:
         return self._mean
 
-    def sample(self) -> Tensor:
-        return torch.addcmul(self._mean, self._std, torch.randn_like(self._mean))
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        mean = self._mean.expand(*sample_shape, -1, -1) if sample_shape else self._mean
+        return torch.addcmul(mean, self._std, torch.randn_like(mean))
 
     def log_prob(self, action: Tensor) -> Tensor:
         distance = (action - self._mean) / self._std

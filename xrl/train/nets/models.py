@@ -61,9 +61,10 @@ class Encoder(nn.Module):
         self._image_paths = [path for path, leaf in leaves(space) if is_image(leaf)]
         is_float = isinstance(space, spaces.Box) and space.dtype != "uint8"
         self._is_vector = is_float and len(space.shape or ()) == 1
-        self.cnns = nn.ModuleList(_CNN(get_at(space, path)) for path in self._image_paths)
+        cnns = [_CNN(get_at(space, path)) for path in self._image_paths]
+        self.cnns = nn.ModuleList(cnns)
         self.width = sum(spaces.flatdim(get_at(space, path)) for path in self._paths)
-        self.width += sum(cnn.width for cnn in self.cnns)
+        self.width += sum(cnn.width for cnn in cnns)
 
     def forward(self, obs: Any) -> Tensor:
         if self._is_vector:
@@ -88,9 +89,10 @@ def mlp(inputs: int, config: ModelConfig, outputs: int, gain: float | None = Non
     """
     layers, width = hidden_layers(inputs, config)
     layers.append(nn.Linear(width, outputs))
-    for layer in layers[::2] if gain else ():
-        nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else math.sqrt(2))
-        nn.init.zeros_(layer.bias)
+    for layer in layers:
+        if gain and isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else math.sqrt(2))
+            nn.init.zeros_(layer.bias)
     return nn.Sequential(*layers)
 
 
