@@ -104,7 +104,7 @@ class ActorHost:
             return error_reply(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
-            page[slot] += 1.0
+            page[slot] += 1.0  # this method's count of calls; the next cell has their seconds
             page[slot + 1] += monotonic() - since
 
     def decode(self, call: Call) -> None:

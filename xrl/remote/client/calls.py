@@ -74,8 +74,9 @@ class Calls:
         self, link: Connector, loop: EventLoop, callbacks: SerialExecutor, is_self: bool
     ) -> None:
         self._link, self._loop, self._callbacks = link, loop, callbacks
+        #: Whether this process is the actor itself; whether it is a fork of the one that made this.
         self.is_self, self.is_inherited = is_self, False
-        self.refusal: Failure | None = None
+        self.refusal: Failure | None = None  # once set, what every new call fails with
         self.channel: Channel | None = None
         self.unsent: deque[Unsent] = deque()
         self.sent: dict[int, Future[Any]] = {}
@@ -99,10 +100,10 @@ class Calls:
     # Sending.
 
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
-        """Submit, and wait for the result. A quick call then needs one hold of signals, not two."""
+        """Submit, and wait for the result."""
         if self.is_self:
             self.refuse_to_wait_for_self()
-        held = hold()
+        held = hold()  # signals, or Ctrl-C could lose a message. One hold serves both steps.
         try:
             future = self.submit(kind, name, request, handle)
             self._loop.wait(future._is_done)
@@ -176,7 +177,7 @@ class Calls:
     ) -> None:
         if self._cancelling and kind != kinds.STATE:
             self._cancelling.discard(number)
-        if kind >= kinds.STARTED:
+        if kind >= kinds.STARTED:  # STARTED, SHADOWED or STATE: notices, which settle no call
             self._link.on_notice(kind, number, body, buffers)
             return
         future = self.sent[number]

@@ -108,7 +108,7 @@ class Future(Generic[T]):
         if (pickled := self._pickled) is not None:
             try:
                 self._value = pickle.loads(pickled[0], buffers=pickled[1])
-            except TimeoutError:  # a watchdog's signal handler raised it
+            except TimeoutError:  # from the program's own signal handler, not from pickle
                 raise
             except Exception as error:
                 is_missing = isinstance(error, ModuleNotFoundError)

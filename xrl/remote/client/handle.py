@@ -28,7 +28,7 @@ class Method:
         """Start the call, and return at once."""
         handle, name = self._handle, self._name
         calls = handle._xrl_link.calls
-        if calls.is_inherited:
+        if calls.is_inherited:  # this process is a fork, and that link is its parent's
             calls = _own_link(handle).calls
         return calls.submit(CALL, name, pack(name, args, kwargs, self._parameters), handle)
 
@@ -71,7 +71,7 @@ def _method_property(name: str, info: ClassInfo) -> property:
     parameters = info.methods[name]
 
     def look_up(handle: Handle) -> Any:
-        if name in handle._xrl_link.shadowed:
+        if name in handle._xrl_link.shadowed:  # an instance attribute may hide the method, so ask
             return handle.__getattr__(name)
         return kind(handle, name, parameters)
 

@@ -30,12 +30,15 @@ def pack(
     names: Sequence[str],
     dumps: Callable[[Any], codec.Pickled] = codec.dumps,
 ) -> Request:
-    """Pickle a call. `names` are the parameters' names, for an error to point at."""
+    """Pickle a call. `names` are the parameters' names, for an error to point at.
+
+    `target` is a method's or an attribute's name, or for a constructor (class, its methods' names).
+    """
     for arg in args:
         if type(arg) not in SCALARS:
             break
     else:
-        if not kwargs and type(target) is str:
+        if not kwargs and type(target) is str:  # only scalars, so `ref_positions` is None
             return Request(pickle.dumps((target, args, kwargs, None), 5))
     ref_positions: list[int | str] = []  # where each blob's value goes: an index, or a keyword
     blobs: list[Descriptor] = []
@@ -54,7 +57,7 @@ def pack(
         kwargs = {key: swap(key, value) for key, value in kwargs.items()}
     try:
         return Request(*dumps((target, args, kwargs, ref_positions)), blobs)
-    except TimeoutError:  # a watchdog's signal handler raised it
+    except TimeoutError:  # from the program's own signal handler, as for SIGALRM, not from pickle
         raise
     except Exception as error:
         roots = [(names[i] if i < len(names) else f"args[{i}]", v) for i, v in enumerate(args)]

@@ -62,11 +62,11 @@ class Server:
                 self._count_queue(call)
         elif call.kind == kinds.CANCEL:
             self._cancel(call.caller, call.number)
-        elif call.kind == kinds.OWNER:
+        elif call.kind == kinds.OWNER:  # the owner says which saved state it holds
             self._checkpointer.on_ack(call.caller, call.number)
-        elif not self._has_had_creation:
+        elif not self._has_had_creation:  # CREATE is the only kind left
             self._creation, self._has_had_creation = call, True
-        else:  # the owner's channel broke, and it cannot know that the first CREATE arrived
+        else:  # CREATE again, after the owner's channel broke. A BARRIER replies and runs nothing.
             self._queue.appendleft(Call(call.caller, kinds.BARRIER, call.number))
 
     def _count_queue(self, newest: Call) -> None:
@@ -108,6 +108,7 @@ class Server:
                     if call.kind == kinds.HAND_OVER:
                         self._only_save(must_quit)
                     continue
+                # The kinds for lanes have the highest numbers, from OPEN_LANE on.
                 reply = lanes.handle(call) if call.kind >= kinds.OPEN_LANE else host.handle(call)
                 self._checkpointer.stale = True
                 with lock:

@@ -17,7 +17,7 @@ SAVE: Final = 16
 HAND_OVER: Final = 17  # save, and then run nothing more
 OWNER: Final = 18  # the owner is on this channel, and holds the state with this number
 
-# For lanes.
+# For lanes. A job tells them from other calls by `kind >= OPEN_LANE`.
 OPEN_LANE: Final = 40
 LANE_RESULT: Final = 41  # asks for the outcome of a lane's latest call
 LANE_READY: Final = 42  # only within a job: a lane has a call waiting
@@ -27,7 +27,7 @@ RESULT: Final = 20
 ERROR: Final = 21
 METHOD: Final = 22  # answers GET: the attribute is a method
 CANCELLED: Final = 23
-# These are not the outcome of a call.
+# These are not the outcome of a call. A caller tells them by `kind >= STARTED`.
 STARTED: Final = 24  # answers CANCEL: the call has begun
 SHADOWED: Final = 25  # instance attributes now hide these methods
 STATE: Final = 26  # to the owner: a CREATE request that would bring this instance back; numbered
