@@ -25,7 +25,10 @@ MODULES = [
     "xrl.launch",
     "xrl.env",
     "xrl.train",
+    "xrl.train.recipes",
+    "xrl.train.parts",
     "xrl.algorithms",
+    "xrl.algorithms.losses",
     "xrl.utils",
     "xrl.utils.logger",
     "xrl.utils.summary",
@@ -41,6 +44,23 @@ MODULES = [
 FACTORIES = [xrl.connect, xrl.context, xrl.lane, xrl.utils.ReplayMemory.sample]
 #: Classes that users get from xrl and never call, so their constructors are private.
 NOT_CALLED = [xrl.Future, xrl.Ref, xrl.launch.Cluster, xrl.env.ActorVectorEnv, xrl.train.Policy]
+#: The trainer makes the instances of these, and of their subclasses.
+MADE_BY_TRAINER = xrl.train.parts.Recipe, xrl.train.parts.Net
+#: Here a method that overrides another is listed only if it has a docstring of its own.
+COMPACT = ("xrl.train.recipes.", "xrl.train.parts.")
+#: Type aliases cannot have docstrings.
+TYPES = {
+    "Amount": "the type of a setting that is a float of 0 or more",
+    "Array": "a numpy array",
+    "Count": "the type of a setting that is an int of 1 or more",
+    "Envs": "the type of `num_envs`",
+    "Fraction": "the type of a setting that is a float from 0 to 1",
+    "Positive": "the type of a setting that is a float above 0",
+    "Schedule": "the type of a setting that is an `Amount`, or (step, value) points",
+    "Stats": "a dict of tensors by name. The mean of each is logged, as `learner/<name>`",
+    "Whole": "the type of a setting that is an int of 0 or more",
+    "Workers": "the type of `num_workers`",
+}
 CONFIGS = [
     getattr(xrl.train, name)
     for name in xrl.train.__all__
@@ -146,7 +166,7 @@ def code_block(name, items):
 
 def attributes(cls):
     """The attributes that a `#:` comment describes, in the class's body or in its methods."""
-    pattern = r"((?:^ *#: .*\n)+) *(?:self\.)?([a-z]\w*)(?::| =)"
+    pattern = r"((?:^ *#: .*\n)+) *(?:self\.)?([A-Za-z]\w*)(?::| =)"
     for comment, name in re.findall(pattern, inspect.getsource(cls), re.MULTILINE):
         yield name, " ".join(line.strip().removeprefix("#: ") for line in comment.splitlines())
 
@@ -186,7 +206,9 @@ class Reference:
             aliases.append("- `__version__` is the release, as a string.")
         for name, value in exports(module).items():
             path = f"{module_name}.{name}"
-            if not is_ours(value):  # such as `logging`'s levels, which the module describes
+            if module is xrl.train.parts and name in TYPES:
+                aliases.append(f"- `{name}` is {TYPES[name]}.")
+            elif not is_ours(value):  # such as `logging`'s levels, which the module describes
                 if f"`{name}`" not in (module.__doc__ or ""):
                     self.undocumented.append(path)
             elif self._paths[value] != path:
@@ -222,7 +244,9 @@ class Reference:
             shared = shared_settings()
             own = [item for item in arguments(cls.__init__, cls) if item not in shared]
             blocks.append(code_block(name, [*own, "**shared"]))
-        elif is_ours(cls.__init__) and cls not in NOT_CALLED:
+        elif issubclass(cls, tuple):
+            blocks.append(code_block(name, arguments(cls)))
+        elif is_ours(cls.__init__) and not (cls in NOT_CALLED or issubclass(cls, MADE_BY_TRAINER)):
             blocks.append(code_block(name, arguments(cls.__init__, cls)))
         docstring = vars(cls).get("__doc__") or ""
         is_generated = docstring.startswith(f"{cls.__name__}(")  # as a dataclass makes up
@@ -258,7 +282,10 @@ class Reference:
             for name, member in vars(owner).items():
                 if name in items or (name.startswith("_") and name not in UNDERSCORED):
                     continue
-                if isinstance(member, property):
+                is_override = any(name in vars(base) for base in cls.__mro__ if base not in owners)
+                if path.startswith(COMPACT) and is_override and not member.__doc__:
+                    continue
+                if isinstance(member, property) or (name == "Config" and not is_override):
                     items[name] = name, self._member_doc(path, cls, name)
                 elif isinstance(member, classmethod | staticmethod) or inspect.isfunction(member):
                     prefix = "" if inspect.isfunction(member) else f"{cls.__name__}."

@@ -9,20 +9,26 @@ from xrl.utils._returns import discounted_sums, n_step_return
 
 
 class Rollout(NamedTuple):
-    """Arrays with one row for each action. The rows of a trajectory are consecutive."""
+    """Arrays with one row for each action. The rows of a trajectory are consecutive.
+
+    `state` and `next_state` are a recurrent net's, before `obs` and `next_obs`. At an episode's
+    end, `next_obs` is its last observation. `terminal` means that no value follows, so it is false
+    at a time limit. `last` marks the end of a trajectory, for whatever reason.
+    """
 
     obs: Array
-    state: Array  # a recurrent net's, before `obs`
+    state: Array
     action: Array
     log_prob: Array
     reward: Array
-    next_obs: Array  # at an episode's end, its last observation
+    next_obs: Array
     next_state: Array
-    terminal: Array  # no value follows; false at a time limit
-    last: Array  # of its trajectory, for whatever reason
+    terminal: Array
+    last: Array
 
     @classmethod
     def of(cls, trajectories: list[list[tuple[Any, ...]]]) -> "Rollout":
+        """From trajectories, whose rows hold each field but `last`."""
         columns = zip(*(row for trajectory in trajectories for row in trajectory), strict=True)
         ends = np.cumsum([len(trajectory) for trajectory in trajectories])
         last = np.zeros(ends[-1], bool)
@@ -31,6 +37,7 @@ class Rollout(NamedTuple):
 
     @classmethod
     def join(cls, rollouts: list["Rollout"]) -> "Rollout":
+        """The rows of several rollouts, one after the other."""
         if len(rollouts) == 1:
             return rollouts[0]
         return cls._make(map(np.concatenate, zip(*rollouts, strict=True)))

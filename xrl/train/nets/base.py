@@ -30,16 +30,20 @@ class ObsStats(NamedTuple):
 class Exploration(NamedTuple):
     """How a net departs from its own choices while it samples for training."""
 
-    epsilon: float = 0.0  # the share of actions that are uniformly random
-    noise: float = 0.0  # the deviation of noise on a deterministic policy's actions
+    #: The share of actions that are uniformly random.
+    epsilon: float = 0.0
+    #: The deviation of noise on a deterministic policy's actions.
+    noise: float = 0.0
 
 
 class Choice(NamedTuple):
     """What a net chose for a batch of observations."""
 
-    action: Tensor  # for Box, on a scale where [-1, 1] spans the bounds
+    #: For Box, on a scale where [-1, 1] spans the bounds.
+    action: Tensor
     log_prob: Tensor | None = None
-    state: Tensor | None = None  # a recurrent net's next
+    #: A recurrent net's next state.
+    state: Tensor | None = None
 
 
 Chooser = Callable[[Tensor, Tensor, bool], Choice]
@@ -60,7 +64,7 @@ class Net(Model):
     state_size = 0
     _takes_lstm: ClassVar[bool] = False
     _plays_team: ClassVar[bool] = False
-    #: The present `Exploration`, as tensors.
+    #: This and `noise` are the present `Exploration`, as tensors.
     epsilon: Tensor
     noise: Tensor
     seen: Tensor

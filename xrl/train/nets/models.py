@@ -83,7 +83,7 @@ def hidden_layers(inputs: int, config: ModelConfig) -> tuple[list[nn.Module], in
 
 
 def mlp(inputs: int, config: ModelConfig, outputs: int, gain: float | None = None) -> nn.Module:
-    """Those layers, and a linear one to `outputs`.
+    """The layers that `config` describes, and a linear one to `outputs`.
 
     With `gain`, the last layer's scale, weights start orthogonal, as policy gradients need.
     """
@@ -119,12 +119,15 @@ class ActorCritic(Model):
         return output, torch.cat([output, cell], 1)
 
     def policy(self, obs: Any) -> Any:
+        """Logits, or (mean, std) for Box actions."""
         return self._policy(self._features(obs))
 
     def value(self, obs: Any) -> Tensor:
+        """Each observation's value [B]."""
         return self._value(self._features(obs))
 
     def policy_and_value(self, obs: Any) -> tuple[Any, Tensor]:
+        """Both, from one pass through the encoder."""
         features = self._features(obs)
         return self._policy(features), self._value(features)
 
@@ -180,21 +183,26 @@ class ActorAndCritics(Model):
         self.critics = nn.ModuleList(mlp(encoder.width + size, config, 1) for _ in range(critics))
 
     def policy(self, obs: Any) -> Any:
+        """Actions in [-1, 1], or with `gaussian` (mean, log_std) before a tanh."""
         if not self._gaussian:
             return self.actor(obs).tanh()
         mean, log_std = self.actor(obs).chunk(2, 1)
         return mean, log_std.clamp(-20, 2)
 
     def value(self, obs: Any, action: Tensor) -> Any:
+        """The critic's values [B, 1], or a tuple of them if there are several critics."""
         both = torch.cat([self.encoder(obs), action], 1)
         values = tuple(critic(both) for critic in self.critics)
         return values if len(values) > 1 else values[0]
 
     def Q1(self, obs: Any, action: Tensor) -> Tensor:
+        """The first critic's values."""
         return self.critics[0](torch.cat([self.encoder(obs), action], 1))
 
     def get_actor_params(self) -> list[Tensor]:
+        """The weights that `policy` uses."""
         return [*self.actor.parameters()]
 
     def get_critic_params(self) -> list[Tensor]:
+        """The weights that `value` uses."""
         return [*self.encoder.parameters(), *self.critics.parameters()]
