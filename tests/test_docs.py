@@ -22,6 +22,15 @@ def test_samples_run(box, page):
     assert "Traceback" not in box.script("\n".join(samples(page))).stderr
 
 
+@pytest.mark.slow
+def test_commands_find_the_guides_recipe(box):
+    page = ROOT / "docs/your-own-algorithm.md"
+    box.write("my_ppo.py", samples(page)[0])
+    train, evaluate = re.findall(r"^xrl (.*)", page.read_text(), re.MULTILINE)
+    box.xrl(*train.split())
+    assert "episode_reward_mean" in box.xrl(*evaluate.split()).stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
