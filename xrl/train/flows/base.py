@@ -31,7 +31,7 @@ class Flow:
         options = {**self.config.worker_options, "max_restarts": self.config.max_restarts}
         own = None if count else recipes
         self.samplers = ActorGroup(self.sampler_class, count, spec, own, **options)
-        self._incarnations: dict[int, int] = {}
+        self._restarts: dict[int, int] = {}  # by sampler
 
     @classmethod
     def check(cls, spec: RunSpec) -> None:
@@ -89,8 +89,8 @@ class Flow:
         """End a round. Only now does normalisation move, so learning saw what sampling saw."""
         restarts = 0
         for index, sample in samples.items():
-            restarts += sample.incarnation - self._incarnations.get(index, 0)
-            self._incarnations[index] = sample.incarnation
+            restarts += sample.restarts - self._restarts.get(index, 0)
+            self._restarts[index] = sample.restarts
             for name, obs_stats in sample.obs_stats.items():
                 self.nets[name]._add_obs_stats(obs_stats)
         deaths, self.samplers.deaths = self.samplers.deaths, []

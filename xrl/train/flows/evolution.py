@@ -40,7 +40,7 @@ class EvolutionSampler(Sampler):
             rollouts = collector.take_rollouts()
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
         steps = sum(episode.length for episode in episodes)
-        return Sample(steps, episodes, self._obs_stats(rollouts), returns, self.incarnation)
+        return Sample(steps, episodes, self._obs_stats(rollouts), returns, self.restarts)
 
     def _make_collector(self) -> MultiAgentCollector:
         """One env, since each episode has other weights. It records only for normalisation."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import xrl
+from xrl.remote import job_context
 from xrl.train.envs.maker import EnvMaker
 from xrl.train.learning.compiled import CompiledChooser
 from xrl.train.learning.recipe import Recipe, set_progress
@@ -36,7 +37,7 @@ class Sample(NamedTuple):
     episodes: list[Episode]
     obs_stats: dict[str, ObsStats]
     data: Any  # for the learners; by default, each policy's rollout
-    incarnation: int
+    restarts: int  # of its sampler, so far
 
 
 class Sampler:
@@ -47,6 +48,9 @@ class Sampler:
         self.nets = {name: recipe.net for name, recipe in self.recipes.items()}
         context = None if recipes else xrl.context()
         self.index, self.incarnation = (context.index, context.incarnation) if context else (0, 0)
+        job = job_context.job if context else None
+        #: A move to another worker begins an incarnation too, but is no restart.
+        self.restarts = job.setup.assignment.restarts if job else 0
         self._peers = max(spec.config.num_workers, 1)
         self._num_envs = len(range(self.index, spec.config.num_envs, self._peers))
         self._limit = spec.config.max_episode_len or MAX_EPISODE_STEPS
@@ -86,7 +90,7 @@ class Sampler:
             reward = reward * self.recipes[name].config.reward_scale
             rollouts[name] = rollout._replace(reward=reward.astype(np.float32))
         self._restores = now.restores
-        return Sample(steps, episodes, self._obs_stats(rollouts), rollouts, self.incarnation)
+        return Sample(steps, episodes, self._obs_stats(rollouts), rollouts, self.restarts)
 
     def evaluate(
         self, weights: Weights, steps: int, seeds: dict[int, int], explore: bool
