@@ -47,6 +47,17 @@ def compile_graph(job: bytes, scratch: Path) -> Path:
     return next((scratch / "package").rglob("*.so")).parent
 
 
+def enter_without_spaces(scratch: Path) -> Path:
+    """torch writes paths unquoted into the compiler's commands, so give it other names for them."""
+    os.chdir(scratch)
+    alias = Path(f"/proc/{os.getpid()}/cwd")
+    for index, entry in enumerate(sys.path):
+        sys.path[index] = str(alias / f"path-{index}")
+        os.symlink(entry or os.devnull, sys.path[index])
+    (alias / "build").mkdir()
+    return alias / "build"
+
+
 def stop_with_parent(scratch: Path) -> None:
     os.read(0, 1)
     for child in psutil.Process().children(recursive=True):
@@ -64,7 +75,7 @@ def main() -> None:
     os.nice(10)  # training goes on meanwhile
     try:
         with open(int(sys.argv[2]), "rb") as file:
-            compile_graph(file.read(), scratch).rename(folder)
+            compile_graph(file.read(), enter_without_spaces(scratch)).rename(folder)
     except Exception as error:
         if not folder.exists():  # or else another run has compiled the same graph
             lines = [line for line in str(error).splitlines() if "error" in line.lower()]
