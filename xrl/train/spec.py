@@ -54,7 +54,7 @@ class RunSpec:
         agents, self.team, vector_size = self.env.info
         #: Whether training steps all of a sampler's envs as one array.
         self.is_vectorized = [*agents] == [None] and not self.team and len(self._policies) == 1
-        self._check_vector_envs()
+        self._check_env_settings()
         if vector_size:
             total = vector_size * max(self.config.num_workers, 1)
             self.config = dataclasses.replace(self.config, num_envs=total)
@@ -96,7 +96,7 @@ class RunSpec:
         with seeded(self.config.seed), torch_threads(1):  # orthogonal weights depend on the count
             return {name: self.recipe(*each, device) for name, each in self.policies.items()}
 
-    def _check_vector_envs(self) -> None:
+    def _check_env_settings(self) -> None:
         config, makers = self.config, (self.env, self.eval_env)
         if not self.is_vectorized and (config.env_actors or any(m.info.num_envs for m in makers)):
             raise ValueError(
@@ -111,6 +111,10 @@ class RunSpec:
         for key in ("max_episode_len", "env_actors", "step_timeout"):
             if self.env.info.num_envs and getattr(config, key):
                 raise ValueError(f"{key} does not apply to a vector env. Set it as you make that.")
+        if config.step_timeout and not (config.num_workers or config.env_actors):
+            raise ValueError(
+                "step_timeout needs num_workers of 1 or more: only an actor can be ended."
+            )
 
     def _config_of(self, name: str) -> Config:
         changes = self._policies[name]

@@ -75,8 +75,6 @@ def make_config(kind: type[C], given: Any) -> C:
             f"num_envs ({config.num_envs}) is the total, so it must be at least num_workers "
             f"({config.num_workers})."
         )
-    if config.step_timeout and not (config.num_workers or config.env_actors):
-        raise ValueError("step_timeout needs num_workers of 1 or more: only an actor can be ended.")
     return config
 
 
