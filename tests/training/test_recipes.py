@@ -29,6 +29,7 @@ def test_subclass_has_its_own_setting_loss_and_stat(make):
         make(ShrunkPPO, envs.Cue, {"penalti": 1})
 
 
+@pytest.mark.slow
 def test_it_runs_with_workers_and_resumes_with_its_own_state(make, tmp_path):
     trainer = make(ShrunkPPO, envs.Cue, {**ONE_UPDATE, "num_workers": 2, "penalty": 0.5})
     assert trainer.fit(96)["learner/updates"] == 3
@@ -40,6 +41,7 @@ def test_it_runs_with_workers_and_resumes_with_its_own_state(make, tmp_path):
         make("ppo", envs.Cue).restore(path)
 
 
+@pytest.mark.slow
 def test_it_is_swept_over_its_own_setting(shared_box, tmp_path):
     config, grid = {**SMALL, "eval_every": None}, {"penalty": [0, 1]}
     rows = sweep(ShrunkPPO, envs.Cue, config, grid=grid, steps=96, run_dir=tmp_path)
@@ -50,7 +52,9 @@ def test_it_is_swept_over_its_own_setting(shared_box, tmp_path):
 
 def test_recipe_that_cannot_be_imported_is_passed_again(make, tmp_path):
     class Local(ShrunkPPO):
-        pass
+        @dataclass(frozen=True, kw_only=True)
+        class Config(ShrunkPPO.Config):
+            warm_up: parts.Schedule = 0.5
 
     trainer = make(Local, envs.Cue, {**SMALL, "num_workers": 1}, run_dir=tmp_path)
     trainer.fit(32)

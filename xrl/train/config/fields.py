@@ -3,11 +3,16 @@
 Steps are env steps, summed over all envs.
 """
 
+import copyreg
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
+
+# A recipe in a script or a notebook reaches its samplers by value, with its settings' types.
+copyreg.pickle(Meta, lambda meta: (partial(Meta, **dict(meta.__rich_repr__())), ()))
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
