@@ -72,7 +72,6 @@ def main() -> None:
     scratch = folder.with_name(f".{folder.name}-{os.urandom(4).hex()}")
     scratch.mkdir()
     threading.Thread(target=stop_with_parent, args=[scratch], daemon=True).start()
-    os.nice(10)  # training goes on meanwhile
     try:
         with open(int(sys.argv[2]), "rb") as file:
             compile_graph(file.read(), enter_without_spaces(scratch)).rename(folder)
