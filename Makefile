@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo conda test test-slow test-conda test-gpu matrix chaos lint api bench bench-learning
+.PHONY: demo conda test test-slow test-conda test-compiler test-gpu matrix chaos lint api bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
@@ -36,30 +36,35 @@ demo: .venv-demo/installed
 
 # The tests that import torch have a process of their own: with torch loaded, every cluster would load it too.
 TORCH = tests/learning tests/training
+PYTEST = .venv/bin/python -m pytest -q --dist loadfile
 define pytest
-	.venv/bin/python -m pytest -q -m "$(1)" $(TORCH) $(ARGS) & learning=$$!; \
-	.venv/bin/python -m pytest -q -m "$(1)" -n $(2) --dist loadfile $(TORCH:%=--ignore=%) $(ARGS); \
+	$(PYTEST) -m "$(1) and not compiler" -n $(3) $(TORCH) $(ARGS) & learning=$$!; \
+	$(PYTEST) -m "$(1) and not matrix" -n $(2) $(TORCH:%=--ignore=%) $(ARGS); \
 	rest=$$?; wait $$learning && exit $$rest
 endef
 
 test: .venv/installed
-	$(call pytest,not slow and not matrix,4)
+	$(call pytest,not slow,4,0)
 
 test-slow: .venv/installed
-	$(call pytest,slow and not matrix,3)
+	$(call pytest,slow,3,2)
 
-CONDA_TESTS = tests/actors tests/envs tests/test_examples.py tests/cluster/test_platforms.py \
-	tests/cluster/test_processes.py tests/test_training_command.py
+test-compiler: .venv/installed
+	.venv/bin/python -m pytest -q -n auto -m compiler tests/training $(ARGS)
+
+CONDA_TESTS = tests/actors tests/envs tests/cluster/test_platforms.py tests/cluster/test_processes.py
+CONDA_EXAMPLES = tests/test_examples.py tests/test_training_command.py tests/learning/test_policy_examples.py
 test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
-		$$python --version && $$python -m pytest -q -n 4 --dist loadfile $(CONDA_TESTS) $(ARGS) && \
-		$$python -m pytest -q -n 2 tests/learning/test_policy_examples.py $(ARGS) || exit; \
+		$$python --version && \
+		$$python -m pytest -q -n 4 --dist loadfile -m "not slow" $(CONDA_TESTS) $(ARGS) && \
+		$$python -m pytest -q -n 2 $(CONDA_EXAMPLES) $(ARGS) || exit; \
 	done
 
 # Needs a CUDA GPU to itself.
 test-gpu: .venv/installed
 	TEST_DEVICE=cuda .venv/bin/python -m pytest -q tests/gpu $(ARGS)
-	TEST_DEVICE=cuda .venv/bin/python -m pytest -q -n 4 --dist loadfile tests/training $(ARGS)
+	TEST_DEVICE=cuda .venv/bin/python -m pytest -q -n 4 --dist loadfile -m "" tests/training $(ARGS)
 
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed

@@ -326,6 +326,7 @@ def test_optimizer_takes_torchs_steps_also_after_its_state_is_loaded(name, setti
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac"])
+@pytest.mark.slow
 def test_continuous_control_gives_up_a_reward_for_a_larger_one_later(make, algo):
     config = {"gamma": 0.9, "tau": 0.2, "batch_size": 32, "learning_starts": 200}
     config |= {"lr": [(400, 0.01), (500, 0.001)], "model_config": {"hidden": [32]}}

@@ -1,4 +1,7 @@
-"""Compiled code gives what eager code gives, or is refused with the reason."""
+"""Compiled code gives what eager code gives, or is refused with the reason.
+
+Each graph takes a C++ compiler up to half a minute, so most of them wait for `make test-compiler`.
+"""
 
 import os
 import random
@@ -16,6 +19,7 @@ from tests.training.helpers import SMALL, same
 from xrl.train import catalog, parts, recipes
 from xrl.train.learning import compiled
 
+pytestmark = pytest.mark.timeout(600)  # a compiler on a busy machine
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="only a CPU needs a C++ compiler")
 TINY = {**SMALL, "num_workers": 0, "model_config.hidden": [8]}
 REPLAY = {"learning_starts": 0, "updates_per_step": 0.25}
@@ -53,6 +57,24 @@ def short_counts(monkeypatch):
     monkeypatch.setitem(compiled.UPDATE_COUNTS, ("auto", DEVICE), (1, 5))
 
 
+@pytest.fixture
+def without_compiler(monkeypatch):
+    """Run the graph that xrl would give to the compiler, one operation at a time."""
+
+    class Interpreted:
+        def __init__(self, trace, batch):
+            self.close = lambda: None
+
+        def load(self, trace, batch):
+            self.trace = trace
+
+        @torch.no_grad()
+        def __call__(self, batch):
+            return self.trace.graph(*batch, *self.trace.captured)
+
+    monkeypatch.setattr(compiled, "CpuProgram", Interpreted)
+
+
 def weights(trainer):
     return torch.cat([w.detach().flatten() for w in trainer.get_policy().model.parameters()])
 
@@ -67,14 +89,23 @@ def assert_agree(make, algo, env, config, steps=160):
         assert result[key] == pytest.approx(expected[key], rel=1e-3, abs=1e-5), key
 
 
-@pytest.mark.slow
+@pytest.mark.compiler
 @pytest.mark.parametrize("algo", catalog.RECIPES)
 def test_compiled_and_eager_updates_agree(make, algo):
     assert_agree(make, algo, *RUNS[algo])
 
 
+@on_cpu
 @pytest.mark.slow
-def test_compiled_acting_explores_as_eager_acting_does(make, monkeypatch):
+@pytest.mark.parametrize("algo", catalog.RECIPES)
+def test_traced_and_eager_updates_agree(make, without_compiler, algo):
+    assert_agree(make, algo, *RUNS[algo])
+
+
+@pytest.mark.parametrize("how", ["traced", pytest.param("compiled", marks=pytest.mark.compiler)])
+def test_acting_explores_as_eager_acting_does(make, monkeypatch, request, how):
+    if how == "traced":
+        request.getfixturevalue("without_compiler")
     monkeypatch.delitem(compiled.UPDATE_COUNTS, (True, DEVICE))
     config = {**TINY, **REPLAY, "epsilon": [[0, 1], [1000, 0]], "normalize_obs": True}
     eager, fast = (make("dqn", envs.Cue, {**config, "compile": each}) for each in (False, True))
@@ -123,7 +154,7 @@ def test_short_run_starts_no_compiler(make, monkeypatch, tmp_path):
     ("compiler", "reason"),
     [
         ("no-such-c++", "there is no C++ compiler (no-such-c++). Install g++"),
-        pytest.param("false", "the compiler failed", marks=pytest.mark.slow),
+        pytest.param("false", "the compiler failed", marks=pytest.mark.compiler),
     ],
 )
 def test_without_a_working_compiler_it_says_so_once_and_trains(
@@ -245,12 +276,8 @@ class FollowsTheAdvice(Changed):
 
 
 @pytest.mark.slow
-def test_update_that_follows_the_advice_is_compiled(make):
+def test_update_that_follows_the_advice_is_compiled_and_a_nan_in_it_is_not_saved(make, tmp_path):
     assert_agree(make, FollowsTheAdvice, envs.Cue, {})
-
-
-@pytest.mark.slow
-def test_nan_from_compiled_code_stops_the_run_before_it_is_saved(make, tmp_path):
     config = {**TINY, "compile": True, "checkpoint_every_s": 0}
     trainer = make(FollowsTheAdvice, envs.Cue, config, run_dir=tmp_path)
     assert trainer.fit(64)["learner/compiled"] == 1
