@@ -1,6 +1,7 @@
 """Starts xrl's long-lived processes, and is the body of those that run a master or a worker."""
 
 import errno
+import gc
 import json
 import os
 import select
@@ -148,6 +149,7 @@ def main() -> None:
 
 def _serve(daemon: DaemonConfig, reaper_pipe: int | None) -> None:
     # Imports wait until here, so that the reaper stays small and the fork server starts early.
+    gc.disable()
     from xrl.remote.transport.event_loop import EventLoop
     from xrl.remote.worker.spawner import Spawner
 
@@ -176,6 +178,9 @@ def _serve(daemon: DaemonConfig, reaper_pipe: int | None) -> None:
         reaper.remove_stale()
         worker = Worker(loop, config, spawner)
         loop.watch(reaper_pipe, lambda: stop_causes.append("lost its reaper process"))
+
+    gc.freeze()
+    gc.enable()
 
     def on_signal() -> None:
         os.read(signals, 4096)

@@ -18,6 +18,8 @@ from xrl.remote.transport import unix_channel
 def main() -> None:
     requests = socket.socket(fileno=3)
     loaded: set[str] = set()
+    # A remote class refers to this module, so each job would import it to unpickle its own.
+    importlib.import_module("xrl.remote.client.decorator")
     while (request := unix_channel.receive_blocking(requests)) is not None:
         names, files = request
         for name in names.decode().split():

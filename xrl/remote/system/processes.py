@@ -26,12 +26,13 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
     It gets this very copy of xrl, and no working directory on its import path.
     """
     # It closes only what is open. Some builds' `closerange` tries each number, up to 2**30.
+    # What imports make stays for good, so searching it for garbage only slows the start.
     code = (
-        "import os, sys; os.setsid(); "
+        "import gc, os, sys; os.setsid(); gc.disable(); "
         "[os.closerange(n, n + 1) for n in map(int, os.listdir('/proc/self/fd')) "
         f"if n >= {len(files)}]; "
         "sys.path[: not sys.path[0]] = [sys.argv.pop()]; import xrl; del sys.path[0]; "
-        f"from {module} import main; main()"
+        f"from {module} import main; gc.freeze(); gc.enable(); main()"
     )
     # Move the files out of the way first, so that placing one cannot overwrite another.
     spare = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(files)) for fd in files]
