@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_equal
 from tests.utils.test_memories import episode, fill
 from xrl.utils import EpisodeMemory, PrioritizedMemory, ReplayMemory
 from xrl.utils._atomic_write import atomic_write
+from xrl.utils._frame_memory import FrameMemory
 
 SAVED = Path(__file__).parent / "saved"
 EMPTY = {
@@ -141,7 +142,7 @@ def test_mismatch_is_named():
 
 def test_newer_or_senseless_file_is_refused(tmp_path):
     memory, path = used("prioritized"), tmp_path / "memory.npz"
-    refused(memory, rewrite("prioritized", path, {"version": 2}), "version is 2.*Upgrade")
+    refused(memory, rewrite("prioritized", path, {"version": 3}), "version is 3.*Upgrade")
     refused(memory, rewrite("prioritized", path, {"next": 5}), "next index")
     refused(memory, rewrite("prioritized", path, priority=np.full(4, np.nan)), "priorities")
 
@@ -168,3 +169,11 @@ def test_atomic_write_replaces_only_on_success(tmp_path):
         file.write(b"new")
     assert (os.listdir(tmp_path), path.read_bytes()) == (["file"], b"new")
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_version_2_of_frames_still_loads():
+    memory = FrameMemory(4, 4, 0, obs_dtype="uint8", frames=2)
+    memory.load(SAVED / "frames-v2.npz")
+    obs, action, _, next_obs, _ = memory.sample_batch_by_index(range(4))
+    assert action.tolist() == [4, 5, 2, 3]
+    assert obs.tolist() == [[i, i, i + 1, i + 1] for i in action] == (next_obs - 1).tolist()

@@ -18,7 +18,8 @@ from numpy.typing import DTypeLike
 from xrl.utils._arrays import Array
 from xrl.utils._atomic_write import atomic_write
 
-FORMAT, VERSION = "xrl.memory", 1
+#: Only a memory of frames needs version 2, so the others still write 1.
+FORMAT, VERSION = "xrl.memory", 2
 PathLike = str | os.PathLike[str]
 
 
@@ -57,7 +58,7 @@ def new_generator(seed: int | None) -> np.random.Generator:
 
 def write(path: PathLike, kind: str, rng: np.random.Generator, saved: SavedMemory) -> None:
     """Save a memory and its generator, atomically. `kind` is checked by `read`."""
-    header = {"format": FORMAT, "version": VERSION, "kind": kind, "rng": rng.bit_generator.state}
+    header = {"format": FORMAT, "version": 1, "kind": kind, "rng": rng.bit_generator.state}
     text = json.dumps(header | saved.header).encode()
     arrays: dict[str, Any] = {"header": np.frombuffer(text, np.uint8), **saved.arrays}
     with atomic_write(path) as file:
@@ -82,7 +83,7 @@ def read(path: PathLike, kind: str) -> Iterator[SavedMemory]:
                 f"{prefix}: it is damaged, or is not a saved xrl memory ({error!r})."
             ) from error
     try:
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise ValueError(
                 f"its format version is {header['version']!r}, and this release reads up to "
                 f"{VERSION}. Upgrade xrl"

@@ -131,9 +131,12 @@ class EpisodeMemory:
 
     def load(self, pathname: PathLike) -> None:
         """Replace the contents with a saved memory's. On any error, nothing changes."""
+        self._load_newest(pathname, all_of_it=True)
+
+    def _load_newest(self, pathname: PathLike, all_of_it: bool = False) -> None:
         with _memory_file.read(pathname, "episodes") as saved:
             size = count("its size", saved.header["size"], 0)
-            if size > self.max_size:
+            if all_of_it and size > self.max_size:
                 raise ValueError(f"it has {size} episodes, and max_size is {self.max_size}")
             lengths, template, pieces = saved.array("lengths", (size,), np.int64), self._first(), {}
             for name, extra in _EXTRA_ROWS.items() if size else ():
@@ -142,7 +145,7 @@ class EpisodeMemory:
                 pieces[name] = np.split(joined, ends[:-1])
             episodes = [
                 _checked_episode({n: p[i] for n, p in pieces.items()}, template)
-                for i in range(size)
+                for i in range(size)[-self.max_size :]
             ]
             rng = saved.generator()
         self._episodes, self._rng = episodes, rng

@@ -117,6 +117,17 @@ class ReplayMemory:
             attributes = self._attributes_from(saved)
         vars(self).update(attributes)
 
+    def _load_newest(self, pathname: PathLike) -> None:
+        """As `load`, but of a file that holds too many, it keeps the newest."""
+        with _memory_file.read(pathname, self._KIND) as saved:
+            if saved.header["size"] > self.max_size:
+                for name in saved.arrays.keys() & {*Batch._fields, "priority"}:
+                    oldest_first = np.roll(saved.arrays[name], -saved.header["next"], axis=0)
+                    saved.arrays[name] = oldest_first[-self.max_size :]
+                saved.header |= {"size": self.max_size, "max_size": self.max_size, "next": 0}
+            attributes = self._attributes_from(saved)
+        vars(self).update(attributes)
+
     def _column_types(self, obs_dtype: DTypeLike) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
         return {
             "obs": (self._obs_shape, obs_dtype),
@@ -190,11 +201,7 @@ class ReplayMemory:
         obs_dtype = saved.arrays["obs"].dtype
         if size and self._obs_dtype is not None:
             obs_dtype = self._obs_dtype
-        columns = self._allocate(obs_dtype)
-        for name, (shape, dtype) in self._column_types(obs_dtype).items():
-            columns[name][:size] = self._in_ring_order(
-                saved, saved.array(name, (size, *shape), dtype)
-            )
+        columns = self._columns_from(saved, size, obs_dtype)
         return {
             "_columns": columns if size else {},
             "_obs_dtype": obs_dtype if size else self._obs_dtype,
@@ -202,6 +209,14 @@ class ReplayMemory:
             "_next": (following if self._same_max_size(saved) else size) % self.max_size,
             "_rng": saved.generator(),
         }
+
+    def _columns_from(self, saved: SavedMemory, size: int, obs_dtype: DTypeLike) -> dict[str, Any]:
+        columns = self._allocate(obs_dtype)
+        for name, (shape, dtype) in self._column_types(obs_dtype).items():
+            rows = saved.array(name, (size, *shape), dtype)
+            if size:
+                columns[name][:size] = self._in_ring_order(saved, rows)
+        return columns
 
     def _same_max_size(self, saved: SavedMemory) -> bool:
         return bool(saved.header["max_size"] == self.max_size)
