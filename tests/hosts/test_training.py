@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.hosts.cluster import ADDRESS
+from tests.support import eventually
 
 SCRIPT = """
 import json
@@ -20,12 +21,14 @@ with Trainer("impala", "CartPole-v1", config) as trainer:
         result = trainer.train()
         if result["restarts"] and result["episode_reward_mean"] > 80:
             break
-    print(json.dumps(result))
+    print(json.dumps(result), flush=True)
+    input()
+    print(json.dumps(trainer.train()))
 """
 
 
 @pytest.mark.slow
-def test_impala_learns_although_a_sampler_on_another_host_is_killed(hosts):
+def test_impala_learns_despite_a_killed_sampler_and_then_a_break_of_its_own_link(hosts):
     hosts.laptop.write("project/train.py", SCRIPT)
     env = {"XRL_ADDRESS": ADDRESS, "TORCHINDUCTOR_CACHE_DIR": "."}  # torch would make one in /tmp
     with hosts.laptop.popen(sys.executable, "train.py", env=env) as run:
@@ -33,7 +36,12 @@ def test_impala_learns_although_a_sampler_on_another_host_is_killed(hosts):
         (host, pid), (other_host, _) = hosts.jobs()
         assert host == other_host == "b" and first["episode_reward_mean"] < 40
         hosts.b.signal(signal.SIGKILL, pid)
+        print(file=run.stdin, flush=True)
+        learned = json.loads(run.stdout.readline() or pytest.fail(run.stderr.read()))
+        assert learned["restarts"] == 1 and learned["episode_reward_mean"] > 80
+        hosts.lab.cut(hosts.laptop)
+        eventually(lambda: not hosts.jobs())
+        hosts.repair()
         stdout, stderr = run.communicate("\n", timeout=100)
     assert run.returncode == 0, stderr
-    last = json.loads(stdout)
-    assert last["restarts"] == 1 and last["episode_reward_mean"] > 80
+    assert json.loads(stdout)["restarts"] == 3 and "ended with its owner" in stderr

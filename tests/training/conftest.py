@@ -23,6 +23,7 @@ def make(shared_box):
 
     def make(algo, env, config=(), **parts):
         quiet = {"seed": int(os.environ.get("TEST_SEED", 0)), "eval_every": None, "threads": 1}
+        quiet |= {"preset": "plain", "compile": False}  # a compiler would only slow short runs
         trainers.append(Trainer(algo, env, {**quiet, "device": DEVICE, **dict(config)}, **parts))
         return trainers[-1]
 

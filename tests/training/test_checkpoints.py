@@ -238,8 +238,8 @@ def test_resuming_as_something_else_is_refused_and_a_branch_has_its_own_best(mak
         first.fit(64)
     with pytest.raises(ValueError, match="a run with the env"):
         make("dqn", envs.Recall, config, run_dir=run, resume=True)
-    with pytest.raises(ValueError, match=r"step_64.*memory_size of at least"):
-        make("dqn", envs.Cue, {**config, "memory_size": 40}, run_dir=run, resume=True)
+    with pytest.raises(ValueError, match=r"step_64.*needs prioritized=True"):
+        make("dqn", envs.Cue, {**config, "prioritized": False}, run_dir=run, resume=True)
     with Trainer.load(run, run_dir=tmp_path / "new", eval_env=Unpaid) as branch:
         branch.fit(96)
     assert os.readlink(tmp_path / "new/checkpoints/best") == "step_96"

@@ -1,11 +1,13 @@
-"""`xrl train` and `xrl eval`."""
+"""`xrl train`, `eval`, `export` and `compare`."""
 
 import json
 import os
 import sys
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from PIL import Image
 
@@ -13,10 +15,13 @@ from tests.support import ROOT
 from tests.training.helpers import metrics
 from xrl.cli import main
 
+SCORE = "evaluation/episode_reward_mean"
+
 
 @pytest.fixture
 def xrl(shared_box, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DISPLAY", "")  # or a video would set MUJOCO_GL for the later tests
     monkeypatch.setattr(sys, "path", list(sys.path))
     return lambda line, **options: CliRunner().invoke(main, line, catch_exceptions=False, **options)
 
@@ -29,12 +34,64 @@ def test_train_then_eval_with_a_video(xrl, tmp_path):
     assert trained.exit_code == 0 and "step 256" in trained.stdout and "━" in trained.stderr
     config = json.loads((tmp_path / "é run/config.json").read_text())["config"]
     assert config["lr"] == 3e-4
-    assert config["model_config"] == {"hidden": [8], "activation": "relu", "lstm": 0}
+    assert config["model_config"].items() >= {"hidden": [8], "activation": "relu"}.items()
     assert "already holds a run" in xrl(line).stderr and xrl(line + " --resume").exit_code == 0
     shown = xrl("eval 'é run' --checkpoint best --episodes 3 --video out.gif --json")
     assert json.loads(shown.stdout)["episodes"] == 3
     with Image.open(tmp_path / "out.gif") as film:
         assert 1 < film.n_frames <= 12
+    assert xrl("eval 'é run' --episodes 1 --video 'é film.mp4'").exit_code == 0
+    about, *frames = imageio_ffmpeg.read_frames(tmp_path / "é film.mp4")
+    captions = {frame[-30 * 600 * 3 :] for frame in frames}
+    assert about["size"] == (600, 430) and 1 < len(frames) == len(captions) <= 12
+
+
+@pytest.mark.slow
+def test_wrap_fine_tune_and_export(xrl, tmp_path):
+    line = "train a2c CartPole-v1 --steps 1 --wrapper gymnasium.wrappers:TimeAwareObservation"
+    assert "The preset is classic" in xrl(f"{line} --run-dir first").stderr
+    assert "has other shapes" in xrl("train a2c CartPole-v1 --steps 1 --init-from first").stderr
+    assert xrl(f"{line} --init-from first --run-dir second").exit_code == 0
+    assert xrl("eval second --episodes 1").exit_code == 0
+    assert xrl("export second policy.pt2 --checkpoint best").exit_code == 0
+    obs = torch.zeros(3, 5, dtype=torch.float64)
+    assert torch.export.load(tmp_path / "policy.pt2").module()(obs).shape == (3,)
+
+
+def write_run(path, seed, scores, every=100, env="Maze-v0", **config):
+    path.mkdir(parents=True)
+    about = {"algo": "ppo", "env": env, "config": {"seed": seed, "device": str(seed), **config}}
+    (path / "config.json").write_text(json.dumps(about))
+    rows = [{"timesteps_total": every * i, SCORE: x} for i, x in enumerate(scores, 1)]
+    (path / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def test_compare_groups_seeds_and_ends_at_the_steps_that_all_have(xrl, tmp_path):
+    for seed, last in enumerate([0, 10, 20, 1000]):
+        write_run(tmp_path / f"a/{seed}", seed, [0, last, -5][: 2 + seed % 2], note="$x|$", lr=1)
+    write_run(tmp_path / "b", 0, [1, 2], note="b", lr=1)
+    write_run(tmp_path / "c", 0, [3], env="Other-v0")
+    result = xrl("compare a b c a/0 --out 'é plot.pdf'")
+    rows = [[cell.strip() for cell in line.split(" | ")] for line in result.stdout.split("\n")[2:5]]
+    assert [row[1:4] for row in rows] == [
+        ["ppo note=$x\\|$", "4", "200"],
+        ["ppo note=b", "1", "200"],
+        ["ppo", "1", "100"],
+    ]
+    assert rows[0][4].startswith("15.0 (0 to 1,000.0)") and rows[0][5].startswith("257.5 (5 to 7")
+    assert (tmp_path / "é plot.pdf").read_bytes().startswith(b"%PDF")
+
+    write_run(tmp_path / "late", 1, [1], every=500, note="b", lr=1)
+    write_run(tmp_path / "copy", 0, [1], note="b", lr=1)
+    for line, message in [
+        ("compare b late", "b ends at step 200"),
+        ("compare b copy", "the same seed"),
+        ("compare b --metric evaluation/episode_reward", f"Did you mean '{SCORE}'"),
+        ("compare b absent", "There is no run in absent"),
+        ("compare b --out plot.doc", ".pdf, .svg or .png"),
+    ]:
+        result = xrl(line)
+        assert result.exit_code and message in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from xrl.train.learning import compiled
 
 pytestmark = pytest.mark.timeout(600)  # a compiler on a busy machine
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="only a CPU needs a C++ compiler")
-TINY = {**SMALL, "num_workers": 0, "model_config.hidden": [8]}
+TINY = {**SMALL, "num_workers": 0, "model_config.hidden": [8], "compile": "auto"}
 REPLAY = {"learning_starts": 0, "updates_per_step": 0.25}
 COPIES = {**REPLAY, "target_update_every": 16}
 FALLING = {"lr": [[0, 0.01], [100, 0.001]]}
@@ -102,10 +102,13 @@ def test_traced_and_eager_updates_agree(make, without_compiler, algo):
     assert_agree(make, algo, *RUNS[algo])
 
 
-@pytest.mark.parametrize("how", ["traced", pytest.param("compiled", marks=pytest.mark.compiler)])
-def test_acting_explores_as_eager_acting_does(make, monkeypatch, request, how):
-    if how == "traced":
+@pytest.fixture(params=["traced", pytest.param("compiled", marks=pytest.mark.compiler)])
+def traced_and_compiled(request):
+    if request.param == "traced":
         request.getfixturevalue("without_compiler")
+
+
+def test_acting_explores_as_eager_acting_does(make, monkeypatch, traced_and_compiled):
     monkeypatch.delitem(compiled.UPDATE_COUNTS, (True, DEVICE))
     config = {**TINY, **REPLAY, "epsilon": [[0, 1], [1000, 0]], "normalize_obs": True}
     eager, fast = (make("dqn", envs.Cue, {**config, "compile": each}) for each in (False, True))
@@ -276,7 +279,9 @@ class FollowsTheAdvice(Changed):
 
 
 @pytest.mark.slow
-def test_update_that_follows_the_advice_is_compiled_and_a_nan_in_it_is_not_saved(make, tmp_path):
+def test_update_that_follows_the_advice_is_compiled_and_a_nan_in_it_is_not_saved(
+    make, tmp_path, traced_and_compiled
+):
     assert_agree(make, FollowsTheAdvice, envs.Cue, {})
     config = {**TINY, "compile": True, "checkpoint_every_s": 0}
     trainer = make(FollowsTheAdvice, envs.Cue, config, run_dir=tmp_path)

@@ -165,6 +165,7 @@ def test_built_in_recipes_use_only_what_is_public():
 @pytest.mark.timeout(300)
 def test_crossq_learns_pendulum_with_workers_and_resumes_after_a_kill(box):
     example = box.write("crossq.py", (ROOT / "examples/crossq.py").read_text())
+    box.env["CXX"] = "none"  # it learns before a compiler would have finished
     first, run = box.popen(example), box.project / "runs" / "crossq"
     eventually(lambda: (run / "checkpoints" / "latest").exists(), timeout=100)
     first.kill()

@@ -24,7 +24,9 @@ def test_file_works_as_it_was_saved(tmp_path, text, encoding):
     path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
     with Trainer(" DQN", envs.Cue, read_config(path)) as trainer:
         wanted = DQNConfig(lr=3e-4, memory_size=10**6, learning_starts=10**5, dueling=False)
-        assert trainer.config == wanted and type(trainer.config.memory_size) is int
+        with Trainer("dqn", envs.Cue, wanted) as other:
+            assert trainer.config == other.config
+        assert trainer.config.lr == 3e-4 and type(trainer.config.memory_size) is int
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def test_file_works_as_it_was_saved(tmp_path, text, encoding):
         ("lr: [1", "line 1"),
         ("- lr", "must hold settings"),
         ("a: !!python/object/apply:print [1]", "constructor"),
-        ("a: &a [*a, *a]", "over 50,000 values"),
+        ("a: &a [*a, *a]", "expand to over 500 KB"),
         ("[" * 5000, "nested too deeply"),
         ("#" * 200_000, "over 100 KB"),
     ],

@@ -38,10 +38,11 @@ def value_loss(values: Tensor, targets: Tensor) -> Tensor:
     return 0.5 * (values - targets.detach()).square()
 
 
-def clipped_surrogate_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+def clipped_surrogate_loss(log_ratios: Tensor, advantages: Tensor, clip: float | Tensor) -> Tensor:
     """Minus PPO's L^CLIP, for each sample."""
     ratios = log_ratios.exp()
-    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+    clipped = ratios.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]  # both are of one type
+    return -torch.minimum(ratios * advantages, clipped * advantages)
 
 
 def normalized(advantages: Tensor) -> Tensor:

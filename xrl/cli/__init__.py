@@ -10,7 +10,7 @@ from xrl.cli.doctor import doctor
 from xrl.cli.launch import launch
 from xrl.cli.logs import logs, stack
 from xrl.cli.status import status
-from xrl.cli.train import evaluate, train
+from xrl.cli.train import compare, evaluate, export, train
 from xrl.remote import settings
 from xrl.remote.system import shortage
 
@@ -30,7 +30,10 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[start, connect, launch, status, logs, stack, doctor, stop, train, evaluate],
+    commands=[
+        *(start, connect, launch, status, logs, stack, doctor, stop),
+        *(train, evaluate, export, compare),
+    ],
     context_settings={
         "token_normalize_func": lambda flag: flag.replace("_", "-"),
         "help_option_names": ["-h", "--help"],

@@ -1,4 +1,4 @@
-"""What `xrl train` shows while it runs, and after a sweep."""
+"""What `xrl train` shows while it runs, and the tables of a sweep and of `xrl compare`."""
 
 import time
 from datetime import timedelta
@@ -87,3 +87,20 @@ def print_table(rows: list[dict[str, Any]]) -> None:
             *(Text(_number(row[key]) if key in titles else str(row[key])) for key in keys)
         )
     Console().print(table)
+
+
+def print_groups(groups: list[Any], metric: str) -> None:
+    """As a Markdown table, whose rows are never folded."""
+    from xrl.train.run.groups import estimate, interquartile_mean, mean
+
+    rows = [["Env", "Settings", "Seeds", "Steps", "Interquartile mean", "Mean"]]
+    for env, label, steps, values in groups:
+        rows.append([env, label, str(len(values)), f"{steps[-1]:,.0f}"])
+        for statistic in (interquartile_mean, mean):
+            middle, low, high = (_number(float(x)) for x in estimate(statistic, values[:, -1]))
+            rows[-1].append(middle + f" ({low} to {high})" * (len(values) > 1))
+    rows = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+    print(f"\nThe last {metric}, with 95% bootstrap intervals over the seeds.")

@@ -1,4 +1,4 @@
-"""`xrl train` and `xrl eval`. They import torch only once they run."""
+"""`xrl train`, `eval`, `export` and `compare`. They import torch only once they run."""
 
 import json
 import os
@@ -20,6 +20,17 @@ _set = click.option(
     "--set", "changes", metavar="KEY=VALUE", multiple=True, help="One setting, such as lr=3e-4."
 )
 _model = click.option("--model", metavar="MODULE:NAME", help="Your own network.")
+_algo = click.option(
+    "--algo", metavar="MODULE:NAME", help="The run's recipe, if it was in a script."
+)
+_wrapper = click.option(
+    "--wrapper", "wrappers", metavar="MODULE:NAME", multiple=True, help="Wrap each env in this."
+)
+_checkpoint = click.option(
+    "--checkpoint", metavar="NAME", help="best, latest or step_N. [default: latest]"
+)
+_run = click.argument("path", type=click.Path(exists=True, path_type=Path))
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _address = click.option(
     "--address", metavar="HOST:PORT", callback=params.address, help="A cluster for the actors."
 )
@@ -34,6 +45,8 @@ _address = click.option(
 @click.option("--config", type=click.Path(dir_okay=False), help="Settings, in YAML or JSON.")
 @_set
 @_model
+@_wrapper
+@click.option("--init-from", type=click.Path(), help="Start with the weights of this run.")
 @click.option("--run-dir", type=click.Path(), help="[default: runs/ALGO-ENV-TIME]")
 @click.option("--resume", is_flag=True, help="Go on from the run folder's latest checkpoint.")
 @_address
@@ -45,6 +58,8 @@ def train(
     config: str | None,
     changes: tuple[str, ...],
     model: str | None,
+    wrappers: tuple[str, ...],
+    init_from: str | None,
     run_dir: str | None,
     resume: bool,
     address: str | None,
@@ -70,8 +85,10 @@ def train(
 
         values = settings.merged({}, config_file.read_config(config) if config else {})
         values = settings.merged(values, _pairs("--set", changes, "{}"))
+        values |= {"wrappers": wrappers} if wrappers else {}
         run.checked_limits(**limits, config=RunConfig())
         options: dict[str, Any] = {"model": model, "run_dir": run_dir, "resume": resume}
+        options["init_from"] = init_from
         if seeds or grid:
             options |= {"grid": _pairs("--grid", grid, "[{}]"), "seeds": seeds or 1, **limits}
             with progress.Bars(limits["steps"], limits["seconds"]) as bars:
@@ -81,18 +98,22 @@ def train(
             sys.exit(any(row["error"] for row in rows))
         bars = progress.Bars(limits["steps"], limits["seconds"])
         with Trainer(algo, env, values, hooks=[bars], **options) as trainer, bars:
+            used = trainer.config
+            rollouts = f"{used.num_envs} envs and rollouts of {used.rollout_length} steps each"
+            click.echo(f"The preset is {used.preset}, with {rollouts}.", err=True)
             result = trainer.fit(**limits)
         click.echo(f"{progress.describe(result)}\nThe run is in {run_dir}")
 
 
 @click.command("eval")
-@click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--checkpoint", metavar="NAME", help="best, latest or step_N. [default: latest]")
+@_run
+@_checkpoint
 @click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
-@click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Write a GIF here.")
+@click.option("--video", type=_FILE, help="Record an episode in this .gif or .mp4.")
 @click.option("--env", metavar="ENV", help="In place of the run's own.")
-@click.option("--algo", metavar="MODULE:NAME", help="The run's recipe, if it was in a script.")
+@_algo
 @_model
+@_wrapper
 @click.option("--policy-for", metavar="MODULE:NAME", help="The run's function, if it had one.")
 @_set
 @_address
@@ -105,20 +126,25 @@ def evaluate(
     env: str | None,
     algo: str | None,
     model: str | None,
+    wrappers: tuple[str, ...],
     policy_for: str | None,
     changes: tuple[str, ...],
     address: str | None,
     as_json: bool,
 ) -> None:
     """Evaluate the policy in PATH, a run folder or a checkpoint. The run is left as it is."""
-    if video and video.suffix.lower() != ".gif":
-        raise click.UsageError("--video writes a GIF, so give a name that ends in .gif.")
+    if video and video.suffix.lower() not in (".gif", ".mp4"):
+        raise click.UsageError("Give --video a name that ends in .gif or .mp4.")
+    if video and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("MUJOCO_GL", "egl")  # by default it draws in a hidden window
     with _training(address):
         from xrl.train import Trainer
         from xrl.train.config import names
         from xrl.train.sampling.video import record_video
 
         overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
+        overrides["checkpoint_memory"] = False  # so that it is not read
+        overrides |= {"wrappers": wrappers} if wrappers else {}
         if not address:  # the run may have had a cluster's worth of samplers
             overrides |= {"num_workers": 0, "env_actors": 0, "step_timeout": None}
         overrides |= {"env": env, "eval_env": None} if env else {}
@@ -126,14 +152,51 @@ def evaluate(
         overrides |= {"model": model} if model else {}
         overrides |= {"policy_for": names.resolve(policy_for)} if policy_for else {}
         overrides |= _pairs("--set", changes, "{}")
-        if checkpoint and checkpoint != "latest":
-            path = path / "checkpoints" / checkpoint
-        with Trainer.load(path, **overrides) as trainer:
+        with Trainer.load(_checkpoint_in(path, checkpoint), **overrides) as trainer:
             result = trainer.evaluate(episodes)
+            lines = [f"{key}: {'-' if x is None else f'{x:g}'}" for key, x in result.items()]
+            click.echo(json.dumps(result) if as_json else "\n".join(lines))
             if video:
+                click.echo(f"Recording an episode in {video}", err=True)
                 record_video(video, trainer._training.spec, trainer._training.nets)
-    lines = [f"{key}: {'-' if value is None else f'{value:g}'}" for key, value in result.items()]
-    click.echo(json.dumps(result) if as_json else "\n".join(lines))
+
+
+@click.command()
+@_run
+@click.argument("file", type=_FILE)
+@_checkpoint
+@click.option("--policy", metavar="NAME", help="Which policy, if the run trained several.")
+@_algo
+@_model
+def export(path: Path, file: Path, checkpoint: str | None, policy: str | None, **own: Any) -> None:
+    """Write the policy in PATH, a run folder or a checkpoint, to FILE: .onnx or .pt2."""
+    with _training(None):
+        from xrl.train import load_policy
+
+        load_policy(_checkpoint_in(path, checkpoint), policy, **own).export(file)
+    click.echo(f"The policy is in {file}")
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--metric", metavar="KEY", help="A result. [default: the evaluations' mean return]")
+@click.option("--out", type=_FILE, help="Draw the curves in this .pdf, .svg or .png.")
+def compare(runs: tuple[Path, ...], metric: str | None, out: Path | None) -> None:
+    """Compare RUNS, which are run folders or folders of them, with their seeds grouped."""
+    if out and out.suffix.lower() not in (".pdf", ".svg", ".png"):
+        raise click.UsageError("Give --out a name that ends in .pdf, .svg or .png.")
+    with _training(None):
+        from xrl.cli import progress
+        from xrl.train.run import compare, plots
+
+        groups, metric = compare.compare(runs, metric)
+        progress.print_groups(groups, metric)
+        if out:
+            plots.draw_groups(out, groups, metric)
+
+
+def _checkpoint_in(path: Path, name: str | None) -> Path:
+    return path if name in (None, "latest") else path / "checkpoints" / str(name)
 
 
 @contextmanager

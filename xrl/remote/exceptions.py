@@ -18,6 +18,8 @@ class RemoteError(Exception):
 class ActorDiedError(RemoteError):
     """The actor has ended, or cannot be reached. The message says why, and what to do."""
 
+    _has_ended = False  # on request or with its owner, so that no restart follows
+
 
 class RemoteAttributeError(RemoteError, AttributeError):
     """The actor has no such attribute."""

@@ -8,20 +8,24 @@ import numpy as np
 import torch
 
 from xrl.core import files
+from xrl.env.spaces import get_at, leaves
 from xrl.train import catalog
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, is_plain, make_config, nearest
+from xrl.train.envs import atari
 from xrl.train.envs.team import Team
+from xrl.train.export import export_net
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.base import Net
-from xrl.train.nets.spaces import describe, rebuild
-from xrl.train.run import checkpoints
+from xrl.train.nets.spaces import MASK, describe, rebuild
+from xrl.train.run import checkpoints, migrations
+from xrl.utils._arrays import Array
 
 FILE = "policies.pt"
 
 
 class Policy:
-    """Gives actions for one observation at a time, with the run's normalisation and masks."""
+    """Gives the env's actions for its observations, with the run's normalisation and masks."""
 
     def __init__(self, net: Net, team: Team | None) -> None:
         self._net, self._team = net, team
@@ -34,18 +38,42 @@ class Policy:
     def act(self, obs: Any, state: Any = None, explore: bool = False) -> tuple[Any, Any]:
         """(action, state). Pass the state back in, and None at the start of each episode.
 
-        For qmix, `obs` and the action are dicts by agent.
+        For qmix, `obs` and the action are dicts by agent. An Atari policy also takes the game's raw
+        screen, and then keeps the earlier frames in the state.
         """
         net = self._net
+        if net.layout.space.shape == atari.STACK and atari.is_screen(obs):
+            stack, state = state or (None, None)
+            action, state = self.act(stack := atari.stacked(obs, stack), state, explore)
+            return action, (stack, state)
         row = net.layout.pack(self._team.join(obs) if self._team else obs)
-        memory = np.zeros(net.state_size) if state is None else np.asarray(state)
-        if memory.shape != (net.state_size,):
-            raise ValueError("state must be what this policy's last act() gave, or None.")
-        with net.acting(explore):
-            actions, _, states = net._act(row[None], memory[None].astype(np.float32), explore)
-        (action,) = net._env_action_list(actions)
+        states = None if state is None else np.asarray(state)[None]
+        actions, states = self._act(row[None], states, explore)
+        (action,) = net._actions.each(actions)
         action = self._team.split(action, obs) if self._team else action
-        return action, states[0] if net.state_size else None
+        return action, None if states is None else states[0]
+
+    def act_batch(self, obs: Any, state: Any = None, explore: bool = False) -> tuple[Any, Any]:
+        """As `act`, for a batch of observations as a vector env gives them.
+
+        To start one row's episode afresh, set its row of the state to 0.
+        """
+        net, space = self._net, self._net.layout.model_space
+        if self._team:
+            raise ValueError("A team's policy takes one observation at a time. Use act.")
+        path, leaf = next(leaves(space))
+        inner = obs["observation"] if space is not net.layout.space and _has_mask(obs) else obs
+        shape = np.shape(get_at(inner, path))
+        if not shape or shape[1:] != leaf.shape:
+            raise ValueError(f"A batch of {leaf} cannot have the shape {shape}. For one, use act.")
+        actions, state = self._act(net.layout.pack_batch(obs, shape[0]), state, explore)
+        return net._actions.batch(actions), state
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.onnx` or `.pt2` file that gives `act_batch`'s actions without xrl."""
+        if self._team:
+            raise ValueError("A team's policy cannot be exported. Its agents' network is in model.")
+        export_net(self._net, Path(path).expanduser())
 
     def get_weights(self) -> dict[str, Any]:
         """The model's weights and the normalisation, as numpy arrays by name."""
@@ -54,6 +82,20 @@ class Policy:
     def set_weights(self, weights: dict[str, Any]) -> None:
         """Take what `get_weights` gave. For a trainer's policy, training goes on from these."""
         self._net.set_weights(weights)
+
+    def _act(self, rows: Array, state: Any, explore: bool) -> tuple[Array, Array | None]:
+        net = self._net
+        shape = len(rows), net.state_size
+        memory = np.zeros(shape) if state is None else np.asarray(state)
+        if memory.shape != shape:
+            raise ValueError("state must be what this policy's last act() gave, or None.")
+        with net.acting(explore):
+            actions, _, states = net._act(rows, memory.astype(np.float32), explore)
+        return actions, states if net.state_size else None
+
+
+def _has_mask(obs: Any) -> bool:
+    return isinstance(obs, dict) and MASK in obs
 
 
 def choose(name: str | None, trained: list[str], known: Any) -> str:
@@ -68,11 +110,12 @@ def write(folder: Path, recipes: dict[str, Recipe], trained: list[str], team: Te
     members = team and {agent: [*map(describe, each)] for agent, each in team.members.items()}
     policies = {
         name: {
-            "spaces": [describe(recipe.observation_space), describe(recipe.action_space)],
+            "spaces": [describe(recipe.net.layout.space), describe(recipe.net._actions.space)],
             "config": {
                 **{key: value for key, value in as_dict(recipe.config).items() if is_plain(value)},
                 "env_config": {},
                 "worker_options": {},
+                "wrappers": (),
             },
             "weights": recipe.net.state_dict(),
         }
@@ -100,7 +143,7 @@ def load_policy(
             maker = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
         policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
         with torch.random.fork_rng([]):
-            config = make_config(kind.Config, policy["config"])
+            config = make_config(kind.Config, migrations.settings(policy["config"]))
             obs, actions = map(rebuild, policy["spaces"])
             recipe = kind(config, obs, actions, maker, "cpu")
         net = recipe.net

@@ -11,7 +11,9 @@ from xrl.train.config.checks import as_dict, checked, make_config, merged, neare
 from xrl.train.config.fields import Config, RunConfig
 from xrl.train.envs.maker import EnvMaker
 from xrl.train.learning.on_policy import OnPolicy
-from xrl.train.learning.recipe import ModelMaker, Recipe
+from xrl.train.learning.recipe import ModelMaker, Recipe, preset_of
+from xrl.train.nets.actions import ActionLayout
+from xrl.train.nets.base import Net
 from xrl.train.nets.spaces import Space
 from xrl.train.run.results import DEFAULT_POLICY
 from xrl.train.torch_state import seeded, torch_threads
@@ -28,6 +30,23 @@ class PolicySpec(NamedTuple):
     model: ModelMaker | None
 
 
+class Rival(NamedTuple):
+    """In each episode one trained agent plays, in turn, and the rival plays all the others."""
+
+    spec: "RunSpec"
+    stand_ins: dict[str, str]  # for each policy, the name of what plays in its place
+    nets: dict[str, Net]  # of the stand-ins that are not the run's own policies
+
+    def seat(self, episode: int) -> Any:
+        spec, agents = self.spec, [*self.spec.env.info.agents]
+        trained = [each for each in agents if spec.policy_for(each, episode) in spec.trained]
+        return (trained or agents)[episode % len(trained or agents)]
+
+    def policy_for(self, agent: Any, episode: int) -> str:
+        own = self.spec.policy_for(agent, episode)
+        return own if agent == self.seat(episode) else self.stand_ins[own]
+
+
 class RunSpec:
     """Owns the checked arguments of `Trainer`. Each sampler gets a copy, and builds from it."""
 
@@ -42,16 +61,24 @@ class RunSpec:
         policy_for: Callable[[Any, int], str] | None = None,
         eval_env: Any = None,
     ) -> None:
-        self.recipe, self.name, self.config = recipe, name, make_config(recipe.Config, config)
-        as_team = recipe.Net._plays_team
-        self.env = EnvMaker(env, self.config, as_team)
-        self.eval_env = self.env if eval_env is None else EnvMaker(eval_env, self.config, as_team)
+        self.recipe, self.name = recipe, name
+        own, as_team = make_config(recipe.Config, config), recipe.Net._plays_team
+        self.env = self.eval_env = EnvMaker(env, own, as_team)
+        if eval_env is not None:
+            self.eval_env = EnvMaker(eval_env, own, as_team, like=self.env)
+        preset = self.env.info.family if own.preset == "auto" else own.preset
+        config = make_config(recipe.Config, config, preset_of(recipe, preset))
+        self.config = dataclasses.replace(config, preset=preset)
+        #: Who the trained policies play in evaluations, with `eval_against`.
+        self.rival: Rival | None = None
+        #: With `init_from`: each policy's weights, and where they are from.
+        self.first_weights: tuple[dict[str, Any], str] | None = None
         self._chooser = policy_for
         self._policies = _checked_policies({DEFAULT_POLICY: {}} if policies is None else policies)
         self.trained = [name for name, each in self._policies.items() if each.pop("train")]
         if not self.trained:
             raise ValueError(f"{name} trains at least one policy, not 0.")
-        agents, self.team, vector_size = self.env.info
+        agents, self.team, vector_size, *_ = self.env.info
         #: Whether training steps all of a sampler's envs as one array.
         self.is_vectorized = [*agents] == [None] and not self.team and len(self._policies) == 1
         self._check_env_settings()
@@ -140,11 +167,11 @@ class RunSpec:
 
     def _check_fit(self, policy: PolicySpec) -> None:
         name, config, net = self.name, policy.config, self.recipe.Net
-        if not isinstance(policy.actions, net.action_spaces):
+        if not isinstance(ActionLayout(policy.actions).flat, net.action_spaces):
             kinds = " or ".join(kind.__name__ for kind in net.action_spaces)
             raise ValueError(
                 f"{name} needs {kinds} actions, and this env's are {policy.actions}. "
-                "ppo takes Discrete, MultiDiscrete and Box."
+                "ppo takes any kind."
             )
         if config.model_config.lstm and not (net._takes_lstm and issubclass(self.recipe, OnPolicy)):
             raise ValueError(f"{name} has no LSTM. Use pg, a2c, a3c, ppo, impala or appo.")

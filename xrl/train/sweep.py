@@ -16,21 +16,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import xrl
-from xrl.train.config.checks import as_dict, checked, merged, nearest
-from xrl.train.config.fields import Count, RunConfig, Whole
+from xrl.train import catalog
+from xrl.train.config.checks import checked, chosen, merged, nearest
+from xrl.train.config.fields import SCORE, Count, RunConfig, Whole
 from xrl.train.learning.recipe import Recipe
 from xrl.train.run import checkpoints, plots
 from xrl.train.run.checkpoints import Checkpoint, log
 from xrl.train.run.folder import RunFolder, checked_path, read_metrics
-from xrl.train.run.loop import SCORE, Run, checked_limits
+from xrl.train.run.loop import Run, checked_limits
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.signals import Signals
 from xrl.train.spec import RunSpec
-from xrl.train.training import Training, prepare
+from xrl.train.training import Training, prepare_in
 from xrl.utils import CSVLogger
 from xrl.utils._atomic_write import atomic_write
 
-_PARTS = {"model", "policies", "policy_for", "eval_env"}
+_PARTS = {"model", "policies", "policy_for", "eval_env", "init_from"}
 _MOST_TRIALS = 10_000
 _SHOWN = ("timesteps_total", "time_total_s", "episode_reward_mean", SCORE)
 _SAVE_TIMEOUT = 20.0  # seconds for all trials to save, after a signal
@@ -46,8 +47,8 @@ class _Trial(NamedTuple):
 
 @xrl.remote_class
 class Trial(Training):
-    def pack(self) -> bytes:
-        return checkpoints.packed(self.write)
+    def pack(self, memories: bool) -> bytes:
+        return checkpoints.packed(lambda folder: self.write(folder, memories))
 
     def unpack(self, data: bytes) -> None:
         with checkpoints.unpacked(data) as folder:
@@ -65,11 +66,13 @@ class _RemoteTrial:
         done: Round = self.actor.round(steps).get()
         return done
 
-    def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
-        return list(self.actor.evaluate(steps, seeds, explore).get())
+    def evaluate(
+        self, steps: int, seeds: list[int], explore: bool, seconds: float
+    ) -> list[Episode]:
+        return list(self.actor.evaluate(steps, seeds, explore, seconds).get())
 
-    def write(self, folder: Path) -> None:
-        with checkpoints.unpacked(self.actor.pack().get()) as files:
+    def write(self, folder: Path, memories: bool) -> None:
+        with checkpoints.unpacked(self.actor.pack(memories).get()) as files:
             shutil.copytree(files, folder, copy_function=_copy, dirs_exist_ok=True)
 
     def read(self, checkpoint: Checkpoint) -> None:
@@ -109,8 +112,8 @@ def sweep(
     """Train each combination in `grid` with each seed, as many at once as the cluster has room for.
 
     `seeds` is a list, or how many from the config's own. `on_result(trial, result)` hears of each
-    iteration, on the trial's thread. `parts` are `Trainer`'s `model`, `policies`, `policy_for`
-    and `eval_env`. Gives a row for each trial; one that failed says why under "error".
+    iteration, on the trial's thread. `parts` are `Trainer`'s `model`, `policies`, `policy_for`,
+    `eval_env` and `init_from`. Gives a row for each trial; one that failed says why under "error".
     """
     home = checked_path(run_dir, resume)
     if unknown := parts.keys() - _PARTS:
@@ -122,13 +125,13 @@ def sweep(
             f"{home} already holds a sweep. Go on with it by --resume or resume=True, "
             "or choose another folder."
         )
-    trials = []
-    for name, settings in _combinations(grid or {}, seeds, as_dict(config).get("seed", 0)).items():
-        spec, about = prepare(algo, env, merged(as_dict(config), settings), **parts)
+    trials, given = [], chosen(catalog.find(algo).Config, config)
+    for name, settings in _combinations(grid or {}, seeds, given.get("seed", 0)).items():
+        folder = RunFolder(home / name, resume) if home else None
+        spec, about = prepare_in(folder, algo, env, merged(given, settings), **parts)
         checked_limits(steps, seconds, reward, spec.config)
         if spec.env.instance is not None or spec.eval_env.instance is not None:
             raise ValueError("Trials cannot share a vector env. Give a function that makes one.")
-        folder = RunFolder(home / name, resume) if home else None
         trials.append(_Trial(name, settings, spec, about, folder))
     slots, options = _capacity([trial.spec.config for trial in trials])
     running: set[_RemoteTrial] = set()

@@ -186,7 +186,9 @@ class _Loop:
             self._reported, stats = after // config.steps_per_iteration, self._statistics()
         return Round(after - steps, [] if cut else episodes, {DEFAULT_POLICY: stats})
 
-    def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
+    def evaluate(
+        self, steps: int, seeds: list[int], explore: bool, seconds: float
+    ) -> list[Episode]:
         """Each env owes a fixed number of episodes, so that short ones are not favoured."""
         if self._eval_env is self._env:
             self._stepper = None
@@ -201,7 +203,7 @@ class _Loop:
                         episodes.append(episode)
         return episodes
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, memories: bool = True) -> None:
         if part := _saved_part(self._agent):
             state = part.state_dict()
             _check_numbers(state)

@@ -1,24 +1,22 @@
 """The public face of a training run."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-import torch
-
 from xrl.core.files import StrPath
-from xrl.train import catalog
-from xrl.train.config import names
-from xrl.train.config.checks import as_dict, merged
+from xrl.train import catalog, stored
+from xrl.train.config.checks import as_dict, chosen
 from xrl.train.learning.recipe import Recipe
 from xrl.train.policy import Policy, choose
 from xrl.train.run import checkpoints
-from xrl.train.run.folder import RunFolder, checked_path
+from xrl.train.run.checkpoints import Checkpoint
+from xrl.train.run.folder import RunFolder, check_subject, checked_path
 from xrl.train.run.loop import EVENTS, Run
 from xrl.train.run.results import Result
-from xrl.train.training import Training, prepare
+from xrl.train.training import Training, prepare, prepare_in
 
 _PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")
 
@@ -39,7 +37,10 @@ class Trainer:
         hooks: Objects with any of `on_episode`, `on_iteration`, `on_evaluation` and
             `on_checkpoint`, which are called with `(trainer, result)`.
         run_dir: A folder for metrics and checkpoints. Without one, nothing is written.
-        resume: Go on from the latest checkpoint in `run_dir`, if there is one.
+        resume: Go on from the latest checkpoint in `run_dir`, if there is one. Settings that you
+            do not give are then the run's own.
+        init_from: A checkpoint or a run folder, whose weights and normalisers a new run starts
+            with. It is only read.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Trainer:
         hooks: Iterable[Any] = (),
         run_dir: StrPath | None = None,
         resume: bool = False,
+        init_from: StrPath | None = None,
     ) -> None:
         self._hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
         for hook in self._hooks:
@@ -62,15 +64,11 @@ class Trainer:
                 raise TypeError(f"The hook {hook!r:.80} has none of {', '.join(EVENTS)}.")
         home = checked_path(run_dir, resume)
         folder = RunFolder(home, resume) if home else None
-        spec, about = prepare(
-            algo,
-            env,
-            config,
-            model=model,
-            policies=policies,
-            policy_for=policy_for,
-            eval_env=eval_env,
-        )
+        parts: dict[str, Any] = {"model": model, "policies": policies, "policy_for": policy_for}
+        parts["eval_env"] = eval_env
+        spec, about = prepare_in(folder, algo, env, config, init_from, **parts)
+        self._prepare = partial(prepare, spec.recipe, env, **parts)
+        self._given, self._policies = chosen(type(spec.config), config), dict[str, Policy]()
         #: The settings in force, as the algorithm's config dataclass.
         self.config = spec.config
         self._training, self._is_closed = Training(spec, about), False
@@ -85,8 +83,9 @@ class Trainer:
     def load(cls, path: StrPath, **overrides: Any) -> "Trainer":
         """A trainer as it was at a checkpoint, or at a run folder's latest.
 
-        Given a run folder, it goes on in that folder. `overrides` are settings, or arguments of
-        `Trainer`. Functions, and classes that cannot be imported, have to be passed again.
+        Given a run folder, it goes on in that folder, unless it is given another env. `overrides`
+        are settings, or arguments of `Trainer`. Functions, and classes that cannot be imported,
+        have to be passed again.
         """
         checkpoint = checkpoints.load(path, lambda found: found)
         about = checkpoint.trainer_about()
@@ -98,17 +97,24 @@ class Trainer:
                 raise ValueError(f"{key} held objects, which are not stored. Pass it again.")
         for key in ("env", "eval_env", "model", "policy_for"):
             if key not in parts:
-                parts[key] = about[key] and _recall(key, about[key], checkpoint.path)
+                parts[key] = about[key] and stored.recall(key, about[key], checkpoint.path)
         parts.setdefault("policies", about["policies"])
         run_dir = parts.pop("run_dir", None)
-        trainer = cls(algo, config=merged(about["config"], changes), **parts)
+        config = stored.resumed(checkpoint, catalog.find(algo).Config, changes, keeps_device=True)
+        trainer = cls(algo, config=config, **parts)
         try:
-            home = Path(path).expanduser()
-            if run_dir is None and checkpoint.path != home:
-                run_dir = home
+            home, now = Path(path).expanduser(), trainer._training.about
+            if run_dir is None and checkpoint.path in checkpoints.in_run(home):
+                if difference := checkpoints.other_subject(about, now):
+                    trainer._run.warning = (
+                        f"{home} holds a run with {difference}, so nothing is saved in it. To keep "
+                        "what this trainer learns, give Trainer.load a run_dir."
+                    )
+                run_dir = None if difference else home
             if run_dir is not None:
                 is_own = checkpoint.path.resolve().is_relative_to(Path(run_dir).resolve())
                 trainer._run.folder = RunFolder(run_dir, resume=is_own)
+                check_subject(trainer._run.folder.path, now)
             trainer.restore(path)
         except BaseException:
             trainer.close()
@@ -129,32 +135,54 @@ class Trainer:
         """
         return self._open_run().fit(steps, seconds, reward)
 
+    def log(self, key: str, value: float) -> None:
+        """Add a number to the results, `metrics.jsonl` and TensorBoard.
+
+        From `on_iteration` or `on_evaluation` it joins that result, and otherwise the next.
+        """
+        self._open_run().log(key, value)
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """Set an attribute of every training env, also of those that are rebuilt later."""
+        self._open_run()
+        self._training.flow.set_env_attr(name, value)
+
+    def call_envs(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every training env, or read an attribute. Gives each env's result."""
+        self._open_run()
+        return self._training.flow.call_envs(name, args, kwargs)
+
     def evaluate(self, episodes: int = 10, explore: bool = False) -> Result:
         """Play whole episodes in envs of their own. Training is not affected."""
         return self._open_run().evaluate(episodes, explore)
 
     def compute_action(self, obs: Any, *, policy: str | None = None, explore: bool = False) -> Any:
         """The action for one observation."""
-        chosen = self.get_policy(policy)
-        if chosen._net.state_size:
+        found = self.get_policy(policy)
+        if found._net.state_size:
             raise ValueError(
                 "This policy is recurrent, so its state has to be carried along. Use Policy.act: "
                 "action, state = trainer.get_policy().act(obs, state)."
             )
-        return chosen.act(obs, explore=explore)[0]
+        return found.act(obs, explore=explore)[0]
 
     def get_policy(self, name: str | None = None) -> Policy:
         """The policy itself, not a copy: it changes as training goes on."""
         spec, nets = self._training.spec, self._training.nets
-        return Policy(nets[choose(name, spec.trained, nets)], spec.team)
+        name = choose(name, spec.trained, nets)
+        return self._policies.setdefault(name, Policy(nets[name], spec.team))
 
     def save(self, path: StrPath | None = None) -> str:
         """Write a checkpoint, as the folder `path` or in the run's own. Gives its path."""
         return str(self._open_run().save(None if path is None else Path(path).expanduser()))
 
     def restore(self, path: StrPath) -> None:
-        """Go back to a checkpoint, or to a run folder's latest. On an error nothing changes."""
-        checkpoints.load(path, self._open_run().restore)
+        """Go back to a checkpoint, or to a run folder's latest. On an error nothing changes.
+
+        The settings of learning that you did not give become the checkpoint's.
+        """
+        self._open_run()
+        checkpoints.load(path, self._restore)
 
     def save_to_object(self) -> bytes:
         """A checkpoint as bytes."""
@@ -180,6 +208,25 @@ class Trainer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        run, old = self._run, self._training
+        is_same_algo = checkpoint.trainer_about()["algo"] == old.about["algo"]
+        if not (is_same_algo and (config := stored.restored(checkpoint, self.config, self._given))):
+            return run.restore(checkpoint)
+        with ExitStack() as undo:
+            old.flow.samplers.close()  # first, since a cluster may have no room for both
+            undo.callback(old.flow.restart_samplers)
+            new = Training(*self._prepare(config=config))
+            undo.callback(new.close)
+            new.flow.env_attributes, run.trainable = old.flow.env_attributes, new
+            undo.callback(setattr, run, "trainable", old)
+            run.restore(checkpoint)
+            undo.pop_all()
+        self._training, self.config, run.config = new, new.spec.config, new.spec.config
+        for name, policy in self._policies.items():
+            policy._net = new.nets[name]
+        return old.close()
+
     def _open_run(self) -> Run:
         if self._is_closed:
             raise RuntimeError("This trainer is closed. Trainer.load(run_dir) makes another.")
@@ -189,19 +236,3 @@ class Trainer:
         for hook in self._hooks:
             if method := getattr(hook, event, None):
                 method(self, result)
-
-
-def _recall(key: str, name: str, checkpoint: Path) -> Any:
-    if key == "policy_for":
-        raise ValueError(
-            f"The run used the function {name}. Pass it again, with policy_for= or --policy-for."
-        )
-    if key == "model":
-        return names.recall(name, (torch.nn.Module,), key, checkpoint)
-    if ":" not in name and not name.startswith("<"):
-        return name  # a Gymnasium id
-    kinds: tuple[type, ...] = (gym.Env,)
-    with suppress(ImportError):
-        zoo = __import__("pettingzoo")
-        kinds += (zoo.AECEnv, zoo.ParallelEnv)
-    return names.recall(name, kinds, key, checkpoint)

@@ -1,15 +1,18 @@
 """One algorithm on one env: its recipes, learners and flow, as what a run trains."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+import xrl
 from xrl.core import files
 from xrl.core import state as states
+from xrl.core.files import StrPath
 from xrl.env.spaces import leaves
-from xrl.train import catalog, policy
+from xrl.train import catalog, policy, stored
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, is_plain
 from xrl.train.flows import FLOWS
@@ -17,33 +20,71 @@ from xrl.train.learning.learner import Learner
 from xrl.train.learning.off_policy import OffPolicy
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.models import is_image
-from xrl.train.run import migrations
+from xrl.train.rivals import make_rival
+from xrl.train.run import checkpoints, migrations
 from xrl.train.run.checkpoints import Checkpoint, reading
+from xrl.train.run.folder import RunFolder
 from xrl.train.run.results import Episode, Round
 from xrl.train.sampling.sampler import Progress
+from xrl.train.sizes import check_sizes
 from xrl.train.spec import RunSpec
 from xrl.train.torch_state import seeded, torch_threads
 
 _LEARNERS = "learners.pt"
+T = TypeVar("T")
 
 
-def prepare(algo: Any, env: Any, config: Any, **parts: Any) -> tuple[RunSpec, dict[str, Any]]:
+def prepare(
+    algo: Any, env: Any, config: Any, init_from: StrPath | None = None, **parts: Any
+) -> tuple[RunSpec, dict[str, Any]]:
     """The checked arguments of `Trainer`, and a description of them in plain values."""
     recipe = catalog.find(algo)
+    source = None if init_from is None else checkpoints.load(init_from, _with_weights)
+    if source:
+        config = stored.for_fine_tuning(source[0], recipe.Config, config)
     spec = RunSpec(recipe, catalog.short_name(recipe), env, config, **parts)
     FLOWS[recipe.flow].check(spec)
+    spec.rival = make_rival(spec)
+    spec.first_weights = source and (source[1], f"init_from={source[0].path}")
     settings, policies = as_dict(spec.config), parts.get("policies")
+    settings["wrappers"] = tuple(map(names.name_of, spec.config.wrappers))
     lost = [key for key, value in settings.items() if not is_plain(value)]
     about = {
         "algo": spec.name,
         "recipe": catalog.import_name(recipe),
         "env": names.name_of(env),
+        "env_id": spec.env.info.id,
+        "packages": spec.env.info.packages,
         **{key: names.name_of(parts.get(key)) for key in ("eval_env", "model", "policy_for")},
+        "init_from": source and str(source[0].path),
         "config": {key: repr(value) if key in lost else value for key, value in settings.items()},
         "not_stored": lost,
         "policies": policies and {name: _differences(spec, name) for name in policies},
     }
     return spec, about
+
+
+def prepare_in(
+    folder: RunFolder | None, algo: Any, env: Any, config: Any, init_from: Any = None, **parts: Any
+) -> tuple[RunSpec, dict[str, Any]]:
+    """As `prepare`. If the folder holds this run, its settings stand where the user gave none."""
+    if folder and init_from is not None:
+        source, home = Path(init_from).expanduser().resolve(), folder.path.resolve()
+        if source.is_relative_to(home):
+            raise ValueError(f"init_from is in the run_dir {home}. Choose another run_dir.")
+    if not (folder and checkpoints.in_run(folder.path)):
+        return prepare(algo, env, config, init_from, **parts)
+    recipe, checkpoint = catalog.find(algo), checkpoints.load(folder.path, lambda found: found)
+    checkpoint.check_same_run({"algo": catalog.short_name(recipe), "env": names.name_of(env)})
+    config = stored.resumed(checkpoint, recipe.Config, config, keeps_device=False)
+    spec, about = prepare(algo, env, config, **parts)
+    return spec, {**about, "init_from": checkpoint.about.get("init_from")}
+
+
+def _with_weights(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+    checkpoint.trainer_about()
+    policies = checkpoint.read(policy.FILE)["policies"]
+    return checkpoint, {name: each["weights"] for name, each in policies.items()}
 
 
 def _differences(spec: RunSpec, name: str) -> dict[str, Any]:
@@ -56,8 +97,6 @@ def _memory_mismatch(saved: dict[str, Any], recipe: Recipe) -> str | None:
     """Found here, or it would pass for damage, and an older checkpoint would be taken."""
     if not isinstance(recipe, OffPolicy):
         return None
-    if saved["memory_size"] > recipe.config.memory_size:
-        return f"memory_size of at least {saved['memory_size']}"
     changed = [key for key in recipe.memory_settings if saved[key] != getattr(recipe.config, key)]
     return ", ".join(f"{key}={saved[key]}" for key in changed)
 
@@ -67,8 +106,12 @@ class Training:
 
     def __init__(self, spec: RunSpec, about: dict[str, Any]) -> None:
         self.spec, self.about = spec, about
+        check_sizes(spec)
         self.recipes = spec.build_recipes(spec.config.device)
         self.nets = {name: recipe.net for name, recipe in self.recipes.items()}
+        if spec.first_weights:  # before the learners copy their targets from them
+            stored.load_weights(self.nets, *spec.first_weights)
+            spec.first_weights = None  # samplers need no copy
         with seeded(spec.config.seed, 0), torch_threads(1):
             self.learners = {name: Learner(self.recipes[name]) for name in spec.trained}
         self._tensors = [t for net in self.nets.values() for t in (*net.parameters(), net.var)]
@@ -81,20 +124,24 @@ class Training:
 
     def round(self, steps: int) -> Round:
         with torch_threads(self._threads):
-            done = self.flow.round(Progress(steps, self._restores))
+            now = Progress(steps, self._restores, self.flow.env_attributes)
+            done = self._despite_outages(self.flow.round, now)
             self._check_finite()
         self._set_progress(steps + done.steps)
         return done
 
-    def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
+    def evaluate(
+        self, steps: int, seeds: list[int], explore: bool, seconds: float
+    ) -> list[Episode]:
         with torch_threads(self._threads):
-            return self.flow.evaluate(steps, seeds, explore)
+            return self._despite_outages(self.flow.evaluate, steps, seeds, explore, seconds)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, memories: bool) -> None:
         self._check_finite()
         policy.write(folder, self.recipes, self.spec.trained, self.spec.team)
         files.write(folder / _LEARNERS, {n: each.state_dict() for n, each in self.learners.items()})
-        self.flow.save_memories(folder)
+        if memories:
+            self.flow.save_memories(folder)
 
     def read(self, checkpoint: Checkpoint) -> None:
         """All of it or none."""
@@ -102,6 +149,7 @@ class Training:
         if (algo := checkpoint.trainer_about()["algo"]) != self.about["algo"]:
             raise ValueError(f"{problem}: it is from {algo}, and this is {self.about['algo']}.")
         policies = checkpoint.read(policy.FILE)["policies"]
+        memories = checkpoint.memories if self.spec.config.checkpoint_memory else None
         saved = {
             name: migrations.learner_state(state, checkpoint.version)
             for name, state in checkpoint.read(_LEARNERS).items()
@@ -113,12 +161,12 @@ class Training:
         for name, recipe in self.recipes.items():
             if difference := states.mismatch(recipe.net, policies[name]["weights"]):
                 raise ValueError(f"{problem}: {difference}. Use the same env and model.")
-            if difference := _memory_mismatch(policies[name]["config"], recipe):
+            if memories and (difference := _memory_mismatch(policies[name]["config"], recipe)):
                 raise ValueError(f"{problem}: its replay memory needs {difference}.")
             if name in saved and (difference := self.learners[name].mismatch(saved[name])):
                 raise ValueError(f"{problem}: {difference}. Use the same recipe and settings.")
         with reading(checkpoint.path):
-            use_memories = self.flow.read_memories(checkpoint.data)
+            use_memories = self.flow.read_memories(memories)
         with states.all_or_nothing(*self.nets.values(), *self.learners.values()):
             for name, net in self.nets.items():
                 net.load_state_dict(policies[name]["weights"])
@@ -127,6 +175,8 @@ class Training:
             use_memories()
         for learner in self.learners.values():
             learner.updated_until = checkpoint.counters["steps"]
+            if not memories and isinstance(learner.recipe, OffPolicy):  # it has to fill again
+                learner.updated_until += learner.recipe.config.learning_starts
         self._restores += 1
         self._set_progress(checkpoint.counters["steps"])
 
@@ -135,6 +185,17 @@ class Training:
             for learner in self.learners.values():
                 stack.callback(learner.close)
             self.flow.close()
+
+    def _despite_outages(self, work: Callable[..., T], *args: Any) -> T:
+        """Actors end for good when their owner is cut off from the cluster, so make new ones."""
+        for _ in range(self.spec.config.max_restarts):
+            try:
+                return work(*args)
+            except xrl.ActorDiedError as error:
+                if not error._has_ended:
+                    raise
+                self.flow.replace_actors(str(error).partition("\n")[0])
+        return work(*args)
 
     def _set_progress(self, steps: int) -> None:
         for recipe in self.recipes.values():

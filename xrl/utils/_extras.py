@@ -18,6 +18,9 @@ EXTRAS["train"] = [
     "pillow>=10",
     "ruamel.yaml>=0.18",
 ]
+EXTRAS["atari"] = ["ale-py>=0.10", "opencv-python-headless"]
+EXTRAS["onnx"] = ["onnx>=1.17", "onnxscript>=0.5"]
+EXTRAS["video"] = ["imageio-ffmpeg>=0.5"]
 
 
 def install_command(extra: str) -> str:

@@ -33,6 +33,7 @@ class Failure:
     """Why one or more calls failed. Unless `quiet`, it is logged if it is dropped unread."""
 
     progress: int | None = None
+    has_ended = False
 
     def __init__(self, kind: Callable[[str], Exception], message: str, quiet: bool = False) -> None:
         self.kind, self.message, self.read = kind, message, quiet
@@ -44,6 +45,8 @@ class Failure:
         error = self.kind(self.message)
         if self.progress is not None:
             vars(error)["progress"] = self.progress
+        if self.has_ended:
+            vars(error)["_has_ended"] = True
         return error
 
     def log_if_unread(self, getpid: Callable[[], int] = os.getpid) -> None:
@@ -93,7 +96,7 @@ def explain_death(
     lines += [_advice(death, restarted)]
     quiet = death.cause in (Cause.ENDED, Cause.WORKER_STOPPED)
     failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), quiet)
-    failure.progress = death.progress
+    failure.progress, failure.has_ended = death.progress, death.cause is Cause.ENDED
     return failure
 
 

@@ -3,8 +3,9 @@
 import dataclasses
 import difflib
 import math
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar, get_type_hints
 
@@ -12,10 +13,12 @@ import msgspec
 
 from xrl._checks import typed
 from xrl.train.config.fields import Config, RunConfig, Schedule
+from xrl.train.config.other_names import OTHER_NAMES
 
 C = TypeVar("C", bound=RunConfig)
 _WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_TEXT, _TEXT_LISTS = (str, str | None), (tuple[str, ...], tuple[Any, ...])
 
 
 def nearest(what: str, name: Any, known: Iterable[Any]) -> str:
@@ -29,13 +32,35 @@ def nearest(what: str, name: Any, known: Iterable[Any]) -> str:
 def as_dict(config: Any) -> dict[str, Any]:
     """Unlike `dataclasses.asdict`, it copies none of the user's objects."""
     if dataclasses.is_dataclass(config) and not isinstance(config, type):
-        config = vars(config)
+        config = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     if not isinstance(config, Mapping | None):
         raise TypeError(f"A config is a dict or one of xrl.train's configs, not {config!r:.80}.")
     return {
         key: as_dict(value) if key == "model_config" and dataclasses.is_dataclass(value) else value
         for key, value in (config or {}).items()
     }
+
+
+def chosen(kind: type[RunConfig], given: Any) -> dict[str, Any]:
+    """The settings that the user chose, from a dict, a Hydra config or a config dataclass."""
+    if isinstance(given, Config) and not issubclass(kind, type(given)):
+        raise TypeError(
+            f"This algorithm takes a {kind.__qualname__}, not a {type(given).__qualname__}."
+        )
+    values = as_dict(given)
+    if isinstance(given, RunConfig):
+        named, defaults = vars(given)["_named"], as_dict(kind())
+        values = {k: v for k, v in values.items() if k in named or v != defaults.get(k)}
+    return merged({}, {key: _builtin(value) for key, value in values.items()})
+
+
+def _builtin(value: Any) -> Any:
+    """Dicts and lists in place of other containers, such as OmegaConf's."""
+    if isinstance(value, dict | list | tuple | str | bytes | range):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _builtin(inner) for key, inner in value.items()}
+    return [*map(_builtin, value)] if isinstance(value, Sequence) else value
 
 
 def is_plain(value: Any) -> bool:
@@ -61,13 +86,10 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def make_config(kind: type[C], given: Any) -> C:
-    if isinstance(given, Config) and not issubclass(kind, type(given)):
-        raise TypeError(
-            f"This algorithm takes a {kind.__qualname__}, not a {type(given).__qualname__}."
-        )
-    values = merged({}, as_dict(given))
-    config: C = _changed(kind(), values, "")
+def make_config(kind: type[C], given: Any, defaults: Mapping[str, Any] | None = None) -> C:
+    """`defaults`, such as a preset or a stored run's settings, stand in for the class's own."""
+    values = chosen(kind, given)
+    config: C = _changed(kind(), merged(merged({}, defaults or {}), values), "")
     if "num_envs" not in values:
         config = dataclasses.replace(config, num_envs=max(config.num_envs, config.num_workers))
     if config.num_envs < config.num_workers:
@@ -89,11 +111,17 @@ def checked(name: str, value: Any, hint: Any) -> Any:
 
 
 def _read(value: Any, hint: Any) -> Any:
+    if hint == str | None and str(value).lower() == "none":
+        return None
+    if hint in _TEXT:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if hint in _TEXT_LISTS:
+        return [value] if isinstance(value, str) or callable(value) else value or []
     if hasattr(value, "tolist"):  # numpy's
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [_read(item, hint) for item in value]
-    if isinstance(value, str) and hint is not str:
+    if isinstance(value, str):
         value = value.strip().lower()
         value = float(value) if _NUMBER.fullmatch(value) else _WORDS.get(value, value)
         value = None if value == "none" else value
@@ -106,7 +134,7 @@ def _changed(defaults: Any, values: Mapping[str, Any], prefix: str) -> Any:
     hints, changes = get_type_hints(type(defaults), include_extras=True), {}
     for key, value in values.items():
         if key not in hints:
-            raise ValueError(nearest(f"{prefix.replace('.', ' ')}setting", key, hints))
+            raise ValueError(_unknown(key, hints, prefix))
         default = getattr(defaults, key)
         if dataclasses.is_dataclass(default):
             inner = checked(key, {} if value is None else value, dict[str, Any])
@@ -116,3 +144,10 @@ def _changed(defaults: Any, values: Mapping[str, Any], prefix: str) -> Any:
         else:
             changes[key] = checked(prefix + key, value, hints[key])
     return dataclasses.replace(defaults, **changes)
+
+
+def _unknown(key: Any, known: Iterable[str], prefix: str) -> str:
+    for name, note in OTHER_NAMES.get(key, ()):
+        if name.partition(".")[0] in known:
+            return f"There is no setting {key!r}. Use {name}{note and f': {note}'}."
+    return nearest(f"{prefix.replace('.', ' ')}setting", key, known)

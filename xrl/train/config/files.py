@@ -8,7 +8,7 @@ from typing import Any
 from xrl._text import decode_text
 from xrl.train.extras import need
 
-_MOST_BYTES, _MOST_VALUES = 100_000, 50_000
+_MOST_BYTES, _MOST_EXPANDED = 100_000, 500_000
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -33,7 +33,8 @@ def parse(text: str, source: str) -> Any:
     try:
         with suppress(json.JSONDecodeError):
             return json.loads(text, object_pairs_hook=_without_duplicates)
-        value = yaml.YAML(typ="safe", pure=True).load(text)
+        _check_expansion(yaml.YAML(typ="safe", pure=True).compose(text))
+        return yaml.YAML(typ="safe", pure=True).load(text)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
@@ -42,14 +43,20 @@ def parse(text: str, source: str) -> Any:
         raise ValueError(f"{source} is nested too deeply.") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{source}: {error}.") from None
-    # Aliases let a few lines stand for a huge or endless value.
-    pending = [value]
-    for item in pending:
-        if isinstance(item, dict | list | tuple):
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        if len(pending) > _MOST_VALUES:
-            raise ValueError(f"{source} has over {_MOST_VALUES:,} values, which is the limit.")
-    return value
+
+
+def _check_expansion(root: Any) -> None:
+    """Aliases and merge keys let a few lines stand for a huge or endless value."""
+    pending, size = [root] if root else [], 0
+    while pending:
+        content = pending.pop().value
+        if isinstance(content, str):
+            size += len(content)
+        else:  # a list of nodes, or of pairs of them
+            size += 5 * len(content)
+            pending += [n for item in content for n in (item if type(item) is tuple else [item])]
+        if size > _MOST_EXPANDED:
+            raise ValueError(f"its aliases expand to over {_MOST_EXPANDED // 1000} KB, the limit")
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

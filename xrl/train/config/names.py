@@ -46,7 +46,7 @@ def recall(name: str, kinds: tuple[type, ...], what: str, checkpoint: Path) -> t
         for place in (places if is_name(name) else ())
         for part in [place, *place.parents][: module.count(".") + 1]
     )
-    flag = what.removeprefix("eval_")
+    flag = what.removeprefix("eval_").removesuffix("s")
     advice = f"The run used the {what} {name}. Pass it again, with {what}= or --{flag}."
     if is_name(name) and not module.endswith(".__main__") and not shipped:
         try:

@@ -7,8 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from xrl.train.nets.layout import MASK
-from xrl.train.nets.spaces import Space
+from xrl.train.nets.spaces import MASK, Space
 
 #: One agent's outcome: (agent, obs, reward since its last action, terminated, truncated).
 #: It acts next unless one of those flags is set. A list in which nobody acts ends the episode.
@@ -20,6 +19,7 @@ class EnvAdapter:
 
     def __init__(self, env: Any, limit: int | None) -> None:
         self.env, self.limit, self.length = env, limit or math.inf, 0
+        self.info: dict[Any, Any] = {}  # the latest; with several agents, each one's by its name
 
     def spaces(self) -> dict[Any, tuple[Space, Space]]:
         """Each agent's observation and action spaces."""
@@ -30,7 +30,7 @@ class EnvAdapter:
         return [(None, self.env.reset(seed=seed)[0], 0.0, False, False)]
 
     def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
-        obs, reward, terminated, truncated, _ = self.env.step(actions[None])
+        obs, reward, terminated, truncated, self.info = checked_step(self.env, actions[None])
         self.length += 1
         return [(None, obs, reward, terminated, truncated or self.length >= self.limit)]
 
@@ -40,8 +40,8 @@ class ParallelAdapter(EnvAdapter):
 
     def spaces(self) -> dict[Any, tuple[Space, Space]]:
         self.reset(0)
-        in_info, found = any(MASK in info for info in self._infos.values()), {}
-        for agent in self.env.possible_agents:
+        in_info, found = any(MASK in info for info in self.info.values()), {}
+        for agent in getattr(self.env, "possible_agents", self.env.agents):
             obs, actions = self.env.observation_space(agent), self.env.action_space(agent)
             if in_info and not (isinstance(obs, spaces.Dict) and MASK in obs.keys()):  # noqa: SIM118
                 mask = spaces.MultiBinary(spaces.flatdim(actions))
@@ -58,7 +58,7 @@ class ParallelAdapter(EnvAdapter):
         ]
 
     def step(self, actions: dict[Any, Any]) -> list[AgentStep]:
-        obs, rewards, terminated, truncated, self._infos = self.env.step(actions)
+        obs, rewards, terminated, truncated, self.info = self.env.step(actions)
         self.length += 1
         playing = self.env.agents if self.length < self.limit else ()
         return [
@@ -73,13 +73,13 @@ class ParallelAdapter(EnvAdapter):
         ]
 
     def _begin(self, infos: dict[Any, Any]) -> None:
-        self.length, self._infos = 0, infos
+        self.length, self.info = 0, infos
         self._mask_in_info = any(MASK in info for info in infos.values())
 
     def _with_mask(self, agent: Any, obs: Any) -> Any:
         if not self._mask_in_info or obs is None or (isinstance(obs, Mapping) and MASK in obs):
             return obs
-        mask = self._infos.get(agent, {}).get(MASK)
+        mask = self.info.get(agent, {}).get(MASK)
         if mask is None:
             mask = [1] * spaces.flatdim(self.env.action_space(agent))
         return {"observation": obs, MASK: mask}
@@ -111,7 +111,8 @@ class TurnBasedAdapter(ParallelAdapter):
         return steps
 
     def _agent_step(self, agent: Any) -> AgentStep:
-        env, self._infos = self.env, self.env.infos
+        env = self.env
+        self.info = {**self.info, **env.infos}  # an agent that leaves takes its info with it
         obs, reward = self._with_mask(agent, env.observe(agent)), env._cumulative_rewards[agent]
         return agent, obs, reward, env.terminations[agent], env.truncations[agent]
 
@@ -119,6 +120,19 @@ class TurnBasedAdapter(ParallelAdapter):
 def adapt(env: Any, limit: int | None) -> EnvAdapter:
     if isinstance(env, gym.Env):
         return EnvAdapter(env, limit)
-    if hasattr(env, "possible_agents"):
+    if callable(getattr(env, "observation_space", None)):  # PettingZoo's takes an agent
         return (TurnBasedAdapter if hasattr(env, "agent_iter") else ParallelAdapter)(env, limit)
-    raise TypeError(f"The env is {env!r:.80}, which is not one Gymnasium or PettingZoo env.")
+    raise TypeError(
+        f"The env is {env!r:.80}, which is not one Gymnasium or PettingZoo env. For an env of the "
+        "old gym package, use Shimmy. For Stable-Baselines3's VecEnv, give one of the envs in it."
+    )
+
+
+def checked_step(env: gym.Env[Any, Any], action: Any) -> tuple[Any, Any, bool, bool, Any]:
+    result = env.step(action)
+    if len(result) != 5:
+        raise TypeError(
+            "The env's step must return (observation, reward, terminated, truncated, info), and "
+            f"gave {len(result)} values. If it is written for gym before 0.26, split its `done`."
+        )
+    return result

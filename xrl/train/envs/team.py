@@ -80,6 +80,7 @@ class TeamAdapter(EnvAdapter):
         return self._joined(self._adapter.step(self.team.split(actions[None], self._playing)))
 
     def _joined(self, steps: list[AgentStep]) -> list[AgentStep]:
+        self.info = self._adapter.info
         self._playing = {agent for agent, _, _, *ends in steps if not any(ends)}
         seen = {agent: obs for agent, obs, *_ in steps if agent in (self._playing or [agent])}
         obs = self.team.join(seen, self.env.state() if self.team.state_size else None)

@@ -15,10 +15,16 @@ class ActorGroup:
         self.is_local, self.max_restarts = not count, options["max_restarts"]
         self.deaths: list[str] = []
         self.unread: set[Any] = set()
+        self._kind, self._count, self._args, self._options = kind, count, args, options
+        self.start()
+
+    def start(self) -> None:
+        """Make the members, at first or after `close`."""
         if self.is_local:
-            self.members = [kind(*args)]
+            self.members = [self._kind(*self._args)]
         else:
-            self.members = xrl.spawn(xrl.options(xrl.remote_class(kind), **options), count, *args)
+            remote = xrl.options(xrl.remote_class(self._kind), **self._options)
+            self.members = xrl.spawn(remote, self._count, *self._args)
 
     def __len__(self) -> int:
         return len(self.members)
@@ -75,7 +81,7 @@ class Call:
             self.future.get()
         except xrl.ActorDiedError as error:
             self._deaths += 1
-            if self._deaths > self._group.max_restarts:
+            if error._has_ended or self._deaths > self._group.max_restarts:
                 raise
             self._group.deaths.append(str(error))
             self._send()

@@ -41,6 +41,10 @@ class Asynchronous(Flow):
         self._version += 1
         return self._report({call.index: sample}, stats, lag)
 
+    def restart_samplers(self) -> None:
+        super().restart_samplers()
+        self._calls = {}
+
     def _call_idle_samplers(self, now: Progress) -> None:
         idle = sorted(set(range(len(self.samplers))) - {call.index for call in self._calls})
         weights = self.weights() if idle else None

@@ -1,5 +1,6 @@
 """What every flow has: samplers, learners, and the means to evaluate and to save."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from xrl.train.flows.actor_group import ActorGroup
 from xrl.train.learning.learner import Learner
 from xrl.train.learning.recipe import Recipe, missing
 from xrl.train.run.results import Episode, Means, Round
-from xrl.train.sampling.sampler import Progress, Sample, Sampler
+from xrl.train.sampling.sampler import EnvAttributes, Progress, Sample, Sampler
 from xrl.train.spec import RunSpec
 
 
@@ -32,6 +33,7 @@ class Flow:
         own = None if count else recipes
         self.samplers = ActorGroup(self.sampler_class, count, spec, own, **options)
         self._restarts: dict[int, int] = {}  # by sampler
+        self.env_attributes = EnvAttributes(0, {})
 
     @classmethod
     def check(cls, spec: RunSpec) -> None:
@@ -48,16 +50,31 @@ class Flow:
         """Sample once, and learn from it."""
         raise NotImplementedError
 
-    def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]:
+    def evaluate(
+        self, steps: int, seeds: list[int], explore: bool, seconds: float
+    ) -> list[Episode]:
         weights, numbered = self.weights(), list(enumerate(seeds))
         # Each sampler's seeds are consecutive, as a vector env's are.
-        share = -(-len(seeds) // len(self.samplers))
+        size = -(-len(seeds) // len(self.samplers))
+        shares = [dict(numbered[start : start + size]) for start in range(0, len(seeds), size)]
         calls = [
-            self.samplers.call(i, "evaluate", weights, steps, dict(numbered[at:][:share]), explore)
-            for i, at in enumerate(range(0, len(seeds), share))
+            self.samplers.call(index, "evaluate", weights, steps, share, explore, seconds)
+            for index, share in enumerate(shares)
         ]
         played = {number: episode for call in calls for number, episode in call.get().items()}
-        return [played[number] for number, _ in numbered]
+        return [played[number] for number in sorted(played)]
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """If the envs refuse it, it is not tried again."""
+        version, values = self.env_attributes
+        attributes = EnvAttributes(version + 1, {**values, name: copy.deepcopy(value)})
+        self.env_attributes = EnvAttributes(attributes.version, values)
+        self.samplers.each("set_env_attributes", attributes)
+        self.env_attributes = attributes
+
+    def call_envs(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        shares = self.samplers.each("call_envs", self.env_attributes, name, args, kwargs)
+        return [result for share in shares for result in share]
 
     def weights(self) -> Any:
         if self.samplers.is_local:
@@ -69,18 +86,32 @@ class Flow:
             if learner.recipe.memory is not None:
                 learner.recipe.memory.save(folder / f"memory-{index}.npz")
 
-    def read_memories(self, folder: Path) -> Callable[[], None]:
-        """Check the saved memories, and give a function that puts them to use."""
+    def read_memories(self, folder: Path | None) -> Callable[[], None]:
+        """Check the saved memories, and give a function that puts them to use.
+
+        Without a folder they are empty.
+        """
         memories = [learner.recipe.make_memory() for learner in self.learners.values()]
         for index, memory in enumerate(memories):
-            if memory is not None:
-                memory.load(folder / f"memory-{index}.npz")
+            if folder and memory is not None:
+                memory._load_newest(folder / f"memory-{index}.npz")
 
         def use() -> None:
             for learner, memory in zip(self.learners.values(), memories, strict=True):
                 learner.recipe.memory = memory
 
         return use
+
+    def restart_samplers(self) -> None:
+        self.samplers.close()
+        self.samplers.start()
+        self._restarts.clear()
+
+    def replace_actors(self, reason: str) -> None:
+        """For when they have all ended, as they do if this process is cut off from the cluster."""
+        self.restart_samplers()
+        self._restarts = dict.fromkeys(range(len(self.samplers)), -1)  # so that each counts as one
+        self.samplers.deaths.append(reason)
 
     def close(self) -> None:
         self.samplers.close()
@@ -91,8 +122,10 @@ class Flow:
         for index, sample in samples.items():
             restarts += sample.restarts - self._restarts.get(index, 0)
             self._restarts[index] = sample.restarts
-            for name, obs_stats in sample.obs_stats.items():
-                self.nets[name]._add_obs_stats(obs_stats)
+            for name, moments in sample.obs_stats.items():
+                moments.add_to(self.nets[name].seen, self.nets[name].mean, self.nets[name].var)
+            for name, moments in sample.return_stats.items():
+                moments.add_to(*self.nets[name].returns)
         deaths, self.samplers.deaths = self.samplers.deaths, []
         episodes = [episode for sample in samples.values() for episode in sample.episodes]
         return Round(sum(s.steps for s in samples.values()), episodes, stats, lag, restarts, deaths)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from xrl.train.flows.base import Flow
 from xrl.train.learning.batch import Batch
+from xrl.train.run.checkpoints import log
 from xrl.train.run.results import Episode, Round
 from xrl.train.sampling.multi_agent import MultiAgentCollector
 from xrl.train.sampling.sampler import Progress, Sample, Sampler, Weights
@@ -20,10 +21,16 @@ class EvolutionSampler(Sampler):
     _collector: MultiAgentCollector
 
     def try_perturbations(
-        self, weights: Weights, noise: Array, sigma: float, trials: list[tuple[int, int]]
+        self,
+        weights: Weights,
+        now: Progress,
+        noise: Array,
+        sigma: float,
+        trials: list[tuple[int, int]],
     ) -> Sample:
         """For each (place, seed), the returns with that noise added and subtracted."""
         self._prepare(weights, 0)
+        self.set_env_attributes(now.env_attributes)
         (name,) = self.spec.trained
         net, collector = self.nets[name], self._collector
         episodes: list[Episode] = []
@@ -40,7 +47,7 @@ class EvolutionSampler(Sampler):
             rollouts = collector.take_rollouts()
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
         steps = sum(episode.length for episode in episodes)
-        return Sample(steps, episodes, self._obs_stats(rollouts), returns, self.restarts)
+        return Sample(steps, episodes, self._obs_stats(rollouts), {}, returns, self.restarts)
 
     def _make_collector(self) -> MultiAgentCollector:
         """One env, since each episode has other weights. It records only for normalisation."""
@@ -75,13 +82,17 @@ class Evolution(Flow):
                 f"{spec.name} plays each episode with other weights, so it takes neither a vector "
                 "env nor env_actors. Give a single env, and use num_workers."
             )
+        config, defaults = spec.policies[spec.trained[0]].config, spec.recipe.Config()
+        for key in ("gamma", "reward_scale", "normalize_reward"):
+            if getattr(config, key) != getattr(defaults, key):
+                log.warning("%s compares whole episodes' returns, and ignores %s.", spec.name, key)
 
     def round(self, now: Progress) -> Round:
         config, weights = self._recipe.config, self.weights()
         rng = np.random.default_rng([config.seed, now.steps, 1])
         trials = rng.integers([config.noise_size, 2**31], size=(config.batch_size, 2))
         shares = np.array_split(trials, min(len(self.samplers), len(trials)))
-        arguments = weights, self._shared, config.sigma
+        arguments = weights, now, self._shared, config.sigma
         calls = [
             self.samplers.call(index, "try_perturbations", *arguments, share.tolist())
             for index, share in enumerate(shares)

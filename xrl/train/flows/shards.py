@@ -94,16 +94,23 @@ class Sharded(Asynchronous):
             with atomic_write(folder / f"shard-{index}.npz") as file:
                 file.write(shard.call(0, "dump").get())
 
-    def read_memories(self, folder: Path) -> Callable[[], None]:
+    def read_memories(self, folder: Path | None) -> Callable[[], None]:
         memories = [self._empty(index) for index in range(self._count)]
         for index, memory in enumerate(memories):
-            memory.load(folder / f"shard-{index}.npz")
+            if folder:
+                memory._load_newest(folder / f"shard-{index}.npz")
 
         def use() -> None:
             for shard, memory in zip(self._shards, memories, strict=True):
                 shard.each("replace", memory)
 
         return use
+
+    def replace_actors(self, reason: str) -> None:
+        super().replace_actors(reason)
+        for shard in self._shards:
+            shard.close()
+            shard.start()
 
     def close(self) -> None:
         super().close()

@@ -1,7 +1,6 @@
 """The tensors that one update learns from."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -26,9 +25,8 @@ class Batch:
     def __init__(self, **tensors: Tensor) -> None:
         self.__dict__ = tensors
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Tensor: ...
+    def __getattr__(self, name: str) -> Tensor:
+        raise AttributeError(f"This batch has no {name!r}. It has {', '.join(vars(self))}.")
 
 
 def split_batches(stacked: Mapping[str, Array], device: torch.device) -> Iterator[Batch]:

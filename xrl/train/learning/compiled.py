@@ -22,17 +22,16 @@ from xrl.train.run.checkpoints import log
 
 #: By `compile` and device: the eager calls before compiling starts in the background, and before
 #: its result is used. A C++ compiler takes about as long as the calls between the two. The first
-#: call is always eager, because it makes optimizers' states, and fails most clearly.
+#: call is always eager, because it makes optimizers' states, and fails most clearly. On CUDA,
+#: "auto" stays eager, since graphs have not been run on a GPU.
 Counts = dict[tuple[object, str], tuple[int, int]]
 UPDATE_COUNTS: Counts = {
     ("auto", "cpu"): (1000, 10_000),
-    ("auto", "cuda"): (200, 200),
     (True, "cpu"): (1, 1),
     (True, "cuda"): (1, 1),
 }
 ACTING_COUNTS: Counts = {
     ("auto", "cpu"): (20_000, 100_000),
-    ("auto", "cuda"): (500, 500),
     (True, "cpu"): (100, 100),
     (True, "cuda"): (100, 100),
 }

@@ -44,13 +44,14 @@ class Learner:
     def learn_batches(self, batches: Iterable[Batch]) -> Means:
         with self.round():
             for batch in batches:
-                self.update(batch)
+                if self.recipe.stops_early(self.update(batch)):
+                    break
         return self.means()
 
     def advance(self, steps: int) -> range:
         """The env steps since the last rollout. A round can bring this policy none."""
-        since, self.updated_until = self.updated_until, steps
-        return range(since, steps)
+        since, self.updated_until = self.updated_until, max(self.updated_until, steps)
+        return range(min(since, steps), steps)
 
     @contextmanager
     def round(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -14,6 +14,7 @@ from xrl.train.nets.base import Exploration
 from xrl.train.rollout import Rollout
 from xrl.utils import PrioritizedMemory, ReplayMemory, replay_memory
 from xrl.utils._arrays import Array
+from xrl.utils._frame_memory import FrameMemory, PrioritizedFrameMemory
 
 
 class OffPolicy(Recipe):
@@ -76,10 +77,12 @@ class OffPolicy(Recipe):
         layout, actions = self.net.layout, self.action_space
         width = 0 if isinstance(actions, spaces.Discrete) else int(np.prod(actions.shape or ()))
         shape = size, layout.size, width
+        options: dict[str, Any] = {"obs_dtype": layout.dtype, "seed": seed}
+        options |= {"frames": layout.frames} if layout.bytes else {}
         if not self.priority_exponents:
-            return ReplayMemory(*shape, obs_dtype=layout.dtype, seed=seed)
-        alpha = self.priority_exponents[0]
-        return PrioritizedMemory(*shape, alpha=alpha, obs_dtype=layout.dtype, seed=seed)
+            return (FrameMemory if layout.bytes else ReplayMemory)(*shape, **options)
+        kind = PrioritizedFrameMemory if layout.bytes else PrioritizedMemory
+        return kind(*shape, alpha=self.priority_exponents[0], **options)
 
     def _split(self, sample: replay_memory.Batch, count: int) -> Iterator[Batch]:
         discount = (self.config.gamma**sample.steps * ~sample.terminal).astype(np.float32)

@@ -26,10 +26,15 @@ class OnPolicy(Recipe):
     @dataclass(frozen=True, kw_only=True)
     class Config(Recipe.Config):
         sequence_length: fields.Count = 16  # steps that an LSTM's gradient, or V-trace, spans
+        log_std_init: float = 0.0  # the log of the first deviation of Box actions
 
     config: Config
     net: PolicyNet
     Net: ClassVar[type[PolicyNet]] = ActorCriticNet
+    presets: ClassVar = {
+        "mujoco": {"normalize_obs": True, "normalize_reward": True},
+        "atari": {"model_config.hidden": ()},  # the CNN ends in a layer of 512
+    }
     #: Whether batches hold sequences, and `follows`, even if the net is not recurrent.
     in_sequences: ClassVar[bool] = False
     #: Passes over each rollout.
@@ -37,8 +42,8 @@ class OnPolicy(Recipe):
 
     def make_model(self) -> nn.Module:
         critic = issubclass(self.Net, ActorCriticNet)
-        spaces = self.observation_space, self.action_space
-        return ActorCritic(*spaces, self.config.model_config, critic=critic)
+        spaces, config = (self.observation_space, self.action_space), self.config
+        return ActorCritic(*spaces, config.model_config, critic, config.log_std_init)
 
     def columns(self, rollout: Rollout) -> dict[str, Array]:
         """What else the loss needs for each row of the rollout, such as its advantage."""

@@ -1,5 +1,6 @@
 """The base of every algorithm that the trainer runs, built in or a user's own."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_type_hints
@@ -12,6 +13,8 @@ from xrl.train.config import fields
 from xrl.train.learning.batch import Batch, Stats
 from xrl.train.learning.optimizers import Adam, Optimizer
 from xrl.train.nets import base
+from xrl.train.nets.actions import ActionLayout
+from xrl.train.nets.layout import ObsLayout
 from xrl.train.nets.spaces import Space
 from xrl.train.rollout import Rollout
 from xrl.utils import EpisodeMemory, ReplayMemory
@@ -47,6 +50,11 @@ class Recipe:
     Net: ClassVar[type[base.Net]]
     #: How the work is shared between the samplers and the learner.
     flow: ClassVar[FlowName] = "synchronous"
+    #: Settings for "classic", "box2d", "mujoco" and "atari" envs. A subclass inherits them, except
+    #: for those to which its own `Config` gives a default.
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "atari": {"eval_every": 250_000, "checkpoint_every_s": 1200}
+    }
     #: Whether rollouts hold only episodes that have ended.
     whole_episodes: ClassVar[bool] = False
 
@@ -65,12 +73,19 @@ class Recipe:
     ) -> None:
         #: This policy's settings.
         self.config = config
-        self.observation_space, self.action_space = observation_space, action_space
+        #: The spaces of the model's inputs and of its actions.
+        self.observation_space = ObsLayout(observation_space).model_space
+        self.action_space: Space = ActionLayout(action_space).flat
         self.device = torch.device(device)
         #: The network: the user's `model=`, or else what `make_model` gave.
-        self.model: Any = model(observation_space, action_space) if model else self.make_model()
+        self.model: Any = (
+            model(self.observation_space, self.action_space) if model else self.make_model()
+        )
         #: The model, for batches: it unpacks and normalises observations, and applies masks.
         self.net = self.Net(self.model, observation_space, action_space, config.normalize_obs)
+        self.net._actions.rounds &= config.model_config.version > 1
+        if config.normalize_reward:
+            self.net.register_buffer("returns", torch.tensor([0, 0, 1], dtype=torch.float64))
         self.net.to(device)
         hints = get_type_hints(type(config), include_extras=True)
         #: The present value of each setting that is a `Schedule`, as a tensor.
@@ -117,6 +132,10 @@ class Recipe:
     def after_update(self, batch: Batch, stats: Stats) -> None:
         """Work that follows each update, in plain Python. It is never compiled."""
 
+    def stops_early(self, stats: Stats) -> bool:
+        """Whether to skip this rollout's other batches, after an update that gave these stats."""
+        return False
+
     def minimize(
         self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
     ) -> None:
@@ -160,6 +179,16 @@ class Recipe:
 def missing(recipe: Recipe | type[Recipe], part: str) -> TypeError:
     kind = recipe if isinstance(recipe, type) else type(recipe)
     return TypeError(f"The recipe {kind.__name__} lacks a part. Define {part}.")
+
+
+def preset_of(recipe: type[Recipe], name: str) -> dict[str, Any]:
+    """The settings that a recipe has for a family of envs, its own and those it inherits."""
+    settings: dict[str, Any] = {}
+    for attributes in map(vars, reversed(recipe.__mro__)):
+        own = inspect.get_annotations(attributes.get("Config", object))
+        settings = {key: value for key, value in settings.items() if key.split(".")[0] not in own}
+        settings |= attributes.get("presets", {}).get(name, {})
+    return settings
 
 
 def set_progress(recipe: Recipe, steps: int, rank: float = 0.0) -> None:

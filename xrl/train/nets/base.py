@@ -12,19 +12,13 @@ from torch import Tensor, nn
 from xrl.algorithms import NoisyLinear
 from xrl.algorithms._models import require_attributes
 from xrl.core import Model
+from xrl.train.nets.actions import ActionLayout
 from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.moments import Moments
 from xrl.train.nets.spaces import Space
 from xrl.utils._arrays import Array
 
 FORBIDDEN = -1e9  # finite, so that a probability of 0 times it is still 0
-
-
-class ObsStats(NamedTuple):
-    """What normalising needs to know of some observations."""
-
-    rows: int
-    mean: Array
-    var: Array
 
 
 class Exploration(NamedTuple):
@@ -70,6 +64,8 @@ class Net(Model):
     seen: Tensor
     mean: Tensor
     var: Tensor
+    #: With `normalize_reward`: the count, mean and variance of discounted returns.
+    returns: Tensor
 
     def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
         super().__init__()
@@ -77,14 +73,12 @@ class Net(Model):
             raise TypeError(f"model must give a torch.nn.Module, and gave {model!r:.80}.")
         require_attributes(model, *self.model_methods)
         self.model: Any = model  # its methods are the user's
-        self.layout, self.action_space, self._normalize = ObsLayout(obs), actions, normalize
-        self._mask = mask = None if isinstance(actions, spaces.Box) else self.layout.mask
-        if mask and mask.stop - mask.start != spaces.flatdim(actions):
-            raise ValueError(f"action_mask needs one entry for each option of {actions}.")
-        if isinstance(actions, spaces.Box):  # [-1, 1] is stretched over each bounded dimension
-            bounded = np.maximum(*abs(np.array([actions.low, actions.high], float))) < 1e30
-            low, high = np.where(bounded, actions.low, -1.0), np.where(bounded, actions.high, 1.0)
-            self._centre, self._reach = (high + low) / 2, (high - low) / 2
+        self.layout, self._actions = ObsLayout(obs), ActionLayout(actions)
+        self.action_space: Space = self._actions.flat
+        self._normalize = normalize
+        self._mask = mask = None if self._actions.is_box else self.layout.mask
+        if mask and mask.stop - mask.start != spaces.flatdim(self.action_space):
+            raise ValueError(f"action_mask needs one entry for each option of {self.action_space}.")
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.register_buffer("noise", torch.zeros(()), persistent=False)
         self.register_buffer("seen", torch.zeros((), dtype=torch.long))
@@ -139,28 +133,6 @@ class Net(Model):
             state if choice.state is None else choice.state.cpu().numpy(),
         )
 
-    def _env_actions(self, actions: Array) -> Array:
-        space: Any = self.action_space
-        actions = actions.reshape(-1, *space.shape)
-        if isinstance(space, spaces.Box):
-            actions = np.minimum(self._centre + actions * self._reach, space.high)
-            return np.maximum(actions, space.low).astype(space.dtype)
-        return np.asarray(actions + space.start, space.dtype)
-
-    def _env_action_list(self, actions: Array) -> list[Any]:
-        """For single envs, some of which take only Python's own ints."""
-        batch = self._env_actions(actions)
-        return batch.tolist() if isinstance(self.action_space, spaces.Discrete) else list(batch)
-
-    def _measure(self, obs: Array) -> ObsStats:
-        floats = self.layout.float_part(torch.from_numpy(obs)).numpy()[:, : self.layout.features]
-        return ObsStats(len(obs), floats.mean(0, np.float64), floats.var(0, np.float64))
-
-    def _add_obs_stats(self, new: ObsStats) -> None:
-        """Let normalisation take account of more observations."""
-        share = new.rows / (int(self.seen) + new.rows)
-        shift = torch.tensor(new.mean).to(self.mean) - self.mean
-        self.var.lerp_(torch.tensor(new.var).to(self.var), share)
-        self.var.add_(shift.square() * share * (1 - share))
-        self.mean.add_(shift * share)
-        self.seen.add_(new.rows)
+    def _measure(self, obs: Array) -> Moments:
+        floats = self.layout.float_part(torch.from_numpy(obs)).numpy()
+        return Moments.of(floats[:, : self.layout.features])

@@ -18,7 +18,7 @@ class DeterministicNet(Net):
 
     def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
         super().__init__(model, obs, actions, normalize)
-        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+        if not self._actions.flat.is_bounded():
             raise ValueError(f"This algorithm needs bounded actions, not {actions}.")
 
     def policy(self, obs: Tensor) -> Any:

@@ -1,5 +1,6 @@
 """Any observation as one flat row, so that rollouts and memories need know no spaces."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from xrl.env.spaces import KeyPath, get_at, leaves, unflatten
-from xrl.train.nets.spaces import Space, describe
+from xrl.train.nets.spaces import MASK, Space, WithInfoMask, describe
 from xrl.utils._arrays import Array
-
-MASK = "action_mask"
 
 
 class _Part(NamedTuple):
@@ -43,12 +42,18 @@ class ObsLayout:
         self.dtype = np.uint8 if self.bytes else np.float32
         self._is_box = isinstance(space, spaces.Box)
         self._shape = space.shape
+        #: How many stacked frames a row seems to be, for a memory that stores each frame once.
+        shape = self._shape or ()
+        self.frames = shape[0] if len(shape) > 2 and shape[0] < min(shape[1:3]) else 1
+        self._hides_mask = isinstance(space, WithInfoMask)
+        #: What the model is given.
+        self.model_space: Space = get_at(space, ("observation",) * self._hides_mask)
 
     def pack(self, obs: Any) -> Array:
         """A new row, since an env may reuse its arrays."""
         try:
             if not self._is_box:
-                return self._pack_parts(obs)
+                return self._pack_parts(self._with_mask(obs))
             row = np.array(obs, self.dtype)
             if row.shape != self._shape and row.squeeze().shape != _squeezed(self._shape):
                 raise ValueError(f"it has shape {row.shape}")
@@ -61,7 +66,7 @@ class ObsLayout:
         try:
             if self._is_box:
                 return np.array(obs, self.dtype).reshape(count, self.size)
-            floats = np.zeros((count, self.floats), np.float32)
+            obs, floats = self._with_mask(obs, count), np.zeros((count, self.floats), np.float32)
             images = np.empty((count, self.bytes), np.uint8)
             for path, (space, is_bytes, place) in self.parts.items():
                 values = np.reshape(get_at(obs, path), (count, -1))
@@ -80,19 +85,28 @@ class ObsLayout:
         flat = rows[:, : 4 * self.floats].flatten().clone()  # cloned, to be aligned
         return flat.view(torch.float32).reshape(len(rows), -1)
 
+    def byte_part(self, rows: Tensor) -> Tensor:
+        return rows[:, 4 * self.floats :] if self.floats else rows
+
     def unpack(self, rows: Tensor, floats: Tensor) -> Any:
-        """A batch in the space's own structure. `floats` stands for the rows' float part."""
+        """A batch in the structure of `model_space`. `floats` stands for the rows' float part."""
         if self._is_box:
-            batch, shape = rows if self.bytes else floats, self._shape or (1,)
+            batch, shape = self.byte_part(rows) if self.bytes else floats, self._shape or (1,)
             return batch if len(shape) == 1 else batch.reshape(-1, *shape)
 
         def leaf(path: KeyPath) -> Tensor:
             space, is_bytes, place = self.parts[path]
-            batch = (rows[:, 4 * self.floats :] if is_bytes else floats)[:, place]
+            batch = (self.byte_part(rows) if is_bytes else floats)[:, place]
             has_shape = isinstance(space, spaces.Box | spaces.MultiBinary) and space.shape
             return batch.reshape(-1, *space.shape or ()) if has_shape else batch
 
-        return unflatten(self.space, map(leaf, self._paths))
+        return unflatten(self.model_space, map(leaf, self._paths))  # a hidden mask comes last
+
+    def _with_mask(self, obs: Any, *count: int) -> Any:
+        """An observation that comes without the mask from its info may take any action."""
+        if not (self._hides_mask and self.mask) or (isinstance(obs, Mapping) and MASK in obs):
+            return obs
+        return {"observation": obs, MASK: np.ones((*count, self.mask.stop - self.mask.start))}
 
     def _pack_parts(self, obs: Any) -> Array:
         row = np.empty(self.size, self.dtype)

@@ -24,17 +24,30 @@ def is_image(space: Space) -> bool:
     return isinstance(space, spaces.Box) and is_grid and sorted(shape[-3:])[-2] >= 10
 
 
+def _has_channels_last(frame: list[int], config: ModelConfig) -> bool:
+    """Without being told: two equal neighbours are the sides, or else the channels are fewest."""
+    first, middle, last = frame
+    if config.images != "auto":
+        return config.images == "channels_last"
+    if config.version > 1 and (first == middle) != (middle == last):
+        return first == middle
+    return last < first
+
+
 class _CNN(nn.Module):
     """The network of Mnih et al. (2015), or a smaller one where the image is too small for it."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, config: ModelConfig) -> None:
         super().__init__()
         self._shape = (1, 1, *space.shape)[-4:]  # stacked frames, each with three dimensions
         frames, *frame = self._shape
-        self._channels_last = frame[2] < frame[0]
-        self._scale = 1 / 255 if space.dtype == "uint8" else 1.0
+        self._channels_last = len(space.shape) > 2 and _has_channels_last(frame, config)
+        self._scale = 1.0
+        if space.dtype == "uint8":
+            self._scale /= 255 if config.version == 1 else max(int(space.high.max()), 1)
         channels, layers = frames * frame[2 if self._channels_last else 0], []
-        is_large = sorted(frame)[1] >= 36
+        side = min(frame[:2] if self._channels_last else frame[1:])
+        is_large = (sorted(frame)[1] if config.version == 1 else side) >= 36
         plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large else [(16, 3, 1), (32, 3, 2)]
         for filters, kernel, stride in plan:
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
@@ -52,16 +65,16 @@ class _CNN(nn.Module):
 class Encoder(nn.Module):
     """An observation as one vector: images through CNNs, and the rest as it is.
 
-    `width` is that vector's length.
+    `width` is that vector's length. `config` says how images are laid out.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, config: ModelConfig = ModelConfig()) -> None:
         super().__init__()
         self._paths = [path for path, leaf in leaves(space) if not is_image(leaf)]
         self._image_paths = [path for path, leaf in leaves(space) if is_image(leaf)]
         is_float = isinstance(space, spaces.Box) and space.dtype != "uint8"
         self._is_vector = is_float and len(space.shape or ()) == 1
-        cnns = [_CNN(get_at(space, path)) for path in self._image_paths]
+        cnns = [_CNN(get_at(space, path), config) for path in self._image_paths]
         self.cnns = nn.ModuleList(cnns)
         self.width = sum(spaces.flatdim(get_at(space, path)) for path in self._paths)
         self.width += sum(cnn.width for cnn in cnns)
@@ -89,19 +102,28 @@ def mlp(inputs: int, config: ModelConfig, outputs: int, gain: float | None = Non
     """
     layers, width = hidden_layers(inputs, config)
     layers.append(nn.Linear(width, outputs))
-    for layer in layers:
-        if gain and isinstance(layer, nn.Linear):
-            nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else math.sqrt(2))
-            nn.init.zeros_(layer.bias)
+    if gain:
+        for layer in layers:
+            _make_orthogonal(layer, gain if layer is layers[-1] else math.sqrt(2))
     return nn.Sequential(*layers)
+
+
+def _make_orthogonal(layer: nn.Module, gain: float) -> None:
+    if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+        nn.init.orthogonal_(layer.weight, gain)
+        nn.init.zeros_(layer.bias)
 
 
 class ActorCritic(Model):
     """The policy and the value have layers of their own, after any CNN or LSTM."""
 
-    def __init__(self, obs: Space, actions: Space, config: ModelConfig, critic: bool) -> None:
+    def __init__(
+        self, obs: Space, actions: Space, config: ModelConfig, critic: bool, log_std: float = 0.0
+    ) -> None:
         super().__init__()
-        self.encoder = Encoder(obs)
+        self.encoder = Encoder(obs, config)
+        for layer in self.encoder.modules():
+            _make_orthogonal(layer, math.sqrt(2))
         width, outputs = self.encoder.width, spaces.flatdim(actions)
         self.state_size = 2 * (_LSTM_WIDTH if config.lstm is True else config.lstm)
         if self.state_size:
@@ -111,7 +133,7 @@ class ActorCritic(Model):
         self.actor = mlp(width, config, outputs, gain=0.01)
         self.critic = mlp(width, config, 1, gain=1.0) if critic else None
         is_box = isinstance(actions, spaces.Box)
-        self.log_std = nn.Parameter(torch.zeros(outputs)) if is_box else None
+        self.log_std = nn.Parameter(torch.full((outputs,), log_std)) if is_box else None
 
     def remember(self, obs: Any, state: Tensor) -> tuple[Tensor, Tensor]:
         """With an LSTM: what `policy` and `value` take in place of `obs`, and the next state."""
@@ -156,7 +178,7 @@ class QNetwork(Model):
     ) -> None:
         super().__init__()
         count = spaces.flatdim(actions)
-        encoder = Encoder(obs)
+        encoder = Encoder(obs, config)
         layers, width = hidden_layers(encoder.width, config)
         head: nn.Module
         if dueling or atoms:
@@ -176,10 +198,10 @@ class ActorAndCritics(Model):
         self, obs: Space, actions: Space, config: ModelConfig, critics: int, gaussian: bool
     ) -> None:
         super().__init__()
-        encoder, size = Encoder(obs), spaces.flatdim(actions)
+        encoder, size = Encoder(obs, config), spaces.flatdim(actions)
         self._gaussian = gaussian
         self.actor = nn.Sequential(encoder, mlp(encoder.width, config, size * (1 + gaussian)))
-        self.encoder = Encoder(obs)
+        self.encoder = Encoder(obs, config)
         self.critics = nn.ModuleList(mlp(encoder.width + size, config, 1) for _ in range(critics))
 
     def policy(self, obs: Any) -> Any:

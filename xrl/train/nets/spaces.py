@@ -6,6 +6,14 @@ import torch
 from gymnasium import spaces
 
 Space = spaces.Space[Any]
+MASK = "action_mask"
+
+
+class WithInfoMask(spaces.Dict):
+    """An env's observation, and the action mask from its info. A model sees only the first."""
+
+    def __init__(self, obs: Space, options: int) -> None:
+        super().__init__([("observation", obs), (MASK, spaces.MultiBinary(options))])
 
 
 def describe(space: Space) -> list[Any]:
@@ -17,6 +25,8 @@ def describe(space: Space) -> list[Any]:
         return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist()]
     if isinstance(space, spaces.MultiBinary):
         return ["MultiBinary", list(space.shape)]
+    if isinstance(space, WithInfoMask):
+        return ["WithInfoMask", describe(space["observation"]), spaces.flatdim(space[MASK])]
     if isinstance(space, spaces.Dict):
         return ["Dict", *([key, describe(part)] for key, part in space.items())]
     if isinstance(space, spaces.Tuple):
@@ -37,6 +47,8 @@ def rebuild(description: list[Any]) -> Space:
             return spaces.MultiDiscrete(nvec, start=start)
         case ["MultiBinary", shape]:
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case ["WithInfoMask", obs, options]:
+            return WithInfoMask(rebuild(obs), options)
         case ["Dict", *parts]:
             return spaces.Dict([(key, rebuild(part)) for key, part in parts])
         case ["Tuple", *parts]:

@@ -95,3 +95,15 @@ class ActorCriticNet(PolicyNet):
     """A `PolicyNet` whose model also has `value(obs)`."""
 
     model_methods = ("policy", "value")
+
+
+class RandomNet(PolicyNet):
+    """Takes any allowed action with equal chance."""
+
+    model_methods = ()
+
+    def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
+        shape = len(obs), spaces.flatdim(self.action_space)
+        if self._actions.is_box:
+            return Choice(torch.rand(shape) * 2 - 1)
+        return Choice(self._distribution(torch.zeros(shape), obs).sample())

@@ -1,6 +1,7 @@
 """Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -35,6 +36,10 @@ class A2C(OnPolicy):
 
     config: Config
     optimizer: Adam
+    presets: ClassVar = {
+        "classic": {"normalize_reward": True, "lr": ((0, 1e-3), (500_000, 5e-5))},
+        "atari": {"num_envs": 16, "rollout_length": 5, "lr": 7e-4, "entropy_coeff": 0.01},
+    }
 
     def setup(self) -> None:
         self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"])

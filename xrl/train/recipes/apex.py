@@ -55,4 +55,4 @@ class Apex(QLearning):
 
     def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
         error = td_error(batch, self.net, self.target, self.config.double)
-        return error.square(), error.abs()
+        return self.regression_loss(error), error.abs()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from xrl.algorithms import losses
-from xrl.train.parts import Count, Positive
+from xrl.train.parts import Count, Schedule
 from xrl.train.recipes.impala import IMPALA
 
 
@@ -18,7 +18,7 @@ class APPO(IMPALA):
 
         rollout_length: Count = 32
         epochs: Count = 2
-        clip: Positive = 0.2
+        clip: Schedule = 0.2
 
     config: Config
 
@@ -28,4 +28,4 @@ class APPO(IMPALA):
 
     def policy_loss(self, log_prob: Tensor, log_ratio: Tensor, advantage: Tensor) -> Tensor:
         advantage = losses.normalized(advantage)
-        return losses.clipped_surrogate_loss(log_ratio, advantage, self.config.clip)
+        return losses.clipped_surrogate_loss(log_ratio, advantage, self.scheduled["clip"])

@@ -23,6 +23,16 @@ from xrl.train.parts import (
     update_target,
 )
 
+_CONTROL = {
+    "model_config.hidden": (256, 256),
+    "memory_size": 1_000_000,
+    "learning_starts": 25_000,
+    "batch_size": 256,
+    "lr": 3e-4,
+    "gamma": 0.99,
+    "tau": 0.005,
+}
+
 
 class DDPG(OffPolicy):
     """A critic learns Q, and a deterministic actor learns to maximize it."""
@@ -46,6 +56,7 @@ class DDPG(OffPolicy):
         )
 
     config: Config
+    presets: ClassVar = {"box2d": _CONTROL, "mujoco": _CONTROL}
     net: DeterministicNet
 
     def make_model(self) -> nn.Module:

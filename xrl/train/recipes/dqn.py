@@ -40,9 +40,28 @@ class QLearning(OffPolicy):
         max_grad_norm: Positive | None = 10.0
         n_step: Count = 5  # a return also ends with its rollout
         priority_alpha: Fraction = 0.6
-        priority_beta: Fraction = 0.5
+        priority_beta: Schedule = 0.5  # at most 1
+        huber: bool = False  # the Huber loss, in place of the squared error
+        adam_eps: Positive = 1e-8
 
     config: Config
+    presets: ClassVar = {
+        "atari": {
+            "model_config.hidden": (),  # the CNN ends in a layer of 512
+            "num_envs": 8,
+            "memory_size": 1_000_000,
+            "learning_starts": 20_000,
+            "batch_size": 32,
+            "updates_per_step": 0.25,
+            "target_update_every": 8000,
+            "epsilon": ((20_000, 1.0), (270_000, 0.01)),
+            "lr": 6.25e-5,
+            "adam_eps": 1.5e-4,
+            "n_step": 3,
+            "huber": True,
+            "keep_checkpoints": 1,
+        }
+    }
     Net: ClassVar[type[QNet]] = QNet
 
     @property
@@ -51,13 +70,13 @@ class QLearning(OffPolicy):
 
     @property
     def priority_exponents(self) -> tuple[float, float] | None:
-        return self.config.priority_alpha, self.config.priority_beta
+        return self.config.priority_alpha, min(float(self.scheduled["priority_beta"]), 1)
 
     def exploration(self, steps: int, rank: float) -> Exploration:
         return Exploration(epsilon=value_at(self.config.epsilon, steps))
 
     def setup(self) -> None:
-        self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"])
+        self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"], eps=self.config.adam_eps)
         self.max_grad_norm = self.config.max_grad_norm
         self.target = make_target(self.net)
 
@@ -65,9 +84,15 @@ class QLearning(OffPolicy):
         """Each sample's loss, and its new priority."""
         raise NotImplementedError
 
+    def regression_loss(self, error: Tensor) -> Tensor:
+        """The squared error, or with `huber` half of it up to 1 and linear from there on."""
+        if not self.config.huber:
+            return error.square()
+        return nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none")
+
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         each, priority = self.errors(batch)
-        if not self.priority_exponents:
+        if not hasattr(batch, "weight"):
             return each.mean(), {"loss": each.mean()}
         loss = (batch.weight * each).mean()
         return loss, {"loss": loss, "priority": priority}
@@ -94,6 +119,17 @@ class DQN(QLearning):
         prioritized: bool = False
 
     config: Config
+    presets: ClassVar = {
+        "classic": {"lr": ((0, 2.5e-3), (100_000, 5e-5))},
+        "box2d": {
+            "lr": ((0, 1e-3), (100_000, 2e-4)),
+            "updates_per_step": 0.5,
+            "target_update_every": 250,
+            "epsilon": ((0, 1.0), (12_000, 0.05)),
+            "n_step": 3,
+        },
+        "atari": QLearning.presets["atari"],
+    }
     memory_settings = ("prioritized",)
 
     @property
@@ -108,7 +144,7 @@ class DQN(QLearning):
 
     def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
         error = td_error(batch, self.net, self.target, self.config.double)
-        return error.square(), error.abs()
+        return self.regression_loss(error), error.abs()
 
 
 def td_error(batch: Batch, net: nn.Module, target: nn.Module, double: bool) -> Tensor:

@@ -1,6 +1,7 @@
 """IMPALA: an actor-critic that corrects for stale samplers (Espeholt et al., 2018)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -40,6 +41,10 @@ class IMPALA(OnPolicy):
         max_lag: Whole | None = None  # older rollouts are dropped; by default 4 for each worker
 
     config: Config
+    presets: ClassVar = {
+        "classic": {"normalize_reward": True, "lr": ((0, 1e-3), (500_000, 5e-5))},
+        "atari": {"rollout_length": 20, "sequence_length": 20, "lr": 6e-4, "max_grad_norm": 40},
+    }
     flow = "asynchronous"
     in_sequences = True
 

@@ -7,6 +7,8 @@ from torch import Tensor
 from xrl.algorithms import losses
 from xrl.train.parts import Array, Batch, Count, OnPolicy, PolicyNet, Rollout, Schedule, Stats
 
+_LARGEST_WEIGHT = 2.0
+
 
 class PG(OnPolicy):
     """Makes each action likelier in proportion to the return that followed it."""
@@ -24,9 +26,13 @@ class PG(OnPolicy):
 
     def columns(self, rollout: Rollout) -> dict[str, Array]:
         returns = rollout.discounted(rollout.reward, self.config.gamma)
-        return {"advantage": (returns - returns.mean()) / (returns.std() + 1e-8)}
+        advantages = (returns - returns.mean()) / (returns.std() + 1e-8)
+        return {"advantage": advantages, "log_prob": rollout.log_prob}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         policy = self.net.policy(batch.obs, batch.state, batch.follows)
-        loss = losses.policy_gradient_loss(policy.log_prob(batch.action), batch.advantage).mean()
+        log_prob = policy.log_prob(batch.action)
+        # An episode can begin before an update, so its older steps have importance weights.
+        weight = (log_prob.detach() - batch.log_prob).exp().clamp(max=_LARGEST_WEIGHT)
+        loss = losses.policy_gradient_loss(log_prob, weight * batch.advantage).mean()
         return loss, {"policy_loss": loss}

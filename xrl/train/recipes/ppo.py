@@ -1,7 +1,9 @@
 """Proximal policy optimization (Schulman et al., 2017)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from xrl.algorithms import losses
@@ -34,9 +36,36 @@ class PPO(OnPolicy):
         max_grad_norm: Positive | None = 0.5
         epochs: Count = 10
         gae_lambda: Fraction = 0.95
-        clip: Positive = 0.2
+        clip: Schedule = 0.2
+        target_kl: Positive | None = None  # a rollout's updates end at 1.5 times this `approx_kl`
 
     config: Config
+    presets: ClassVar = {
+        "classic": {"normalize_reward": True, "gamma": 0.98},
+        "box2d": {
+            "num_envs": 16,
+            "rollout_length": 256,
+            "batch_size": 256,
+            "epochs": 8,
+            "lr": ((0, 1e-3), (1_000_000, 5e-5)),
+            "gamma": 0.999,
+            "gae_lambda": 0.98,
+            "entropy_coeff": 0.01,
+            "normalize_reward": True,
+        },
+        "mujoco": {
+            "num_envs": 16,
+            "lr": ((0, 3e-4), (1_000_000, 3e-5)),
+            "log_std_init": -1.0,
+        },
+        "atari": {
+            "batch_size": 256,
+            "epochs": 4,
+            "lr": ((0, 2.5e-4), (10_000_000, 1e-5)),
+            "clip": 0.1,
+            "entropy_coeff": 0.01,
+        },
+    }
 
     def setup(self) -> None:
         self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"], eps=1e-5)
@@ -55,9 +84,25 @@ class PPO(OnPolicy):
         policy, value = self.net.policy_and_value(batch.obs, batch.state, batch.follows)
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         advantage = losses.normalized(batch.advantage)
-        policy_loss = losses.clipped_surrogate_loss(log_ratio, advantage, self.config.clip).mean()
+        clip = self.scheduled["clip"]
+        policy_loss = losses.clipped_surrogate_loss(log_ratio, advantage, clip).mean()
         value_loss = losses.value_loss(value, batch.returns).mean()
         entropy = policy.entropy().mean()
         bonus = self.scheduled["entropy_coeff"] * entropy
         loss = policy_loss + self.config.vf_coeff * value_loss - bonus
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        with torch.no_grad():
+            change = log_ratio.expm1()
+            unexplained = batch.advantage.var(correction=0) / (
+                batch.returns.var(correction=0) + 1e-8
+            )
+            diagnostics = {
+                "approx_kl": (change - log_ratio).mean(),
+                "clip_fraction": (change.abs() > clip).float().mean(),
+                "explained_variance": 1 - unexplained,
+            }
+        terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss, terms | diagnostics
+
+    def stops_early(self, stats: Stats) -> bool:
+        target = self.config.target_kl
+        return bool(target and stats["approx_kl"] > 1.5 * target)

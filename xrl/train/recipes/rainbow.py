@@ -1,7 +1,7 @@
 """Rainbow (Hessel et al., 2018): DQN with six improvements at once."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from msgspec import Meta
@@ -26,6 +26,16 @@ class Rainbow(QLearning):
         v_max: float = 100.0
 
     config: Config
+    presets: ClassVar = {
+        "atari": {
+            "batch_size": 32,
+            "epsilon": ((20_000, 1.0), (20_001, 0.0)),  # its noisy layers explore
+            "v_min": -10,
+            "v_max": 10,
+            "priority_alpha": 0.5,
+            "priority_beta": ((0, 0.4), (50_000_000, 1.0)),
+        }
+    }
     Net = CategoricalQNet
 
     def make_model(self) -> nn.Module:

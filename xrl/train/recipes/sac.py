@@ -23,6 +23,16 @@ from xrl.train.parts import (
     update_target,
 )
 
+_CONTROL = {
+    "model_config.hidden": (256, 256),
+    "memory_size": 1_000_000,
+    "learning_starts": 5000,
+    "batch_size": 256,
+    "lr": 1e-3,
+    "gamma": 0.99,
+    "tau": 0.005,
+}
+
 
 class SAC(OffPolicy):
     """Maximises return plus `alpha` times entropy, with a Gaussian policy squashed to [-1, 1]."""
@@ -47,6 +57,7 @@ class SAC(OffPolicy):
         )
 
     config: Config
+    presets: ClassVar = {"box2d": _CONTROL, "mujoco": _CONTROL}
     net: SquashedNet
 
     def make_model(self) -> nn.Module:

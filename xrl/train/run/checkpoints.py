@@ -14,16 +14,18 @@ import secrets
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from xrl.core import files
+from xrl.train.run import migrations
 from xrl.utils._atomic_write import atomic_write
 
 FORMAT, VERSION = "xrl.checkpoint", 2
 MANIFEST, RUN = "checkpoint.json", "run.pt"
+LARGE_MEMORY = 2**26  # bytes
 _DATA = re.compile(r"data-[0-9a-f]{8}")
 _OURS = re.compile(rf"{_DATA.pattern}|\.{MANIFEST}\.\w+\.tmp")
 T = TypeVar("T")
@@ -49,6 +51,8 @@ class Checkpoint:
         run = self.read(RUN)
         self.about: dict[str, Any] = run["about"]
         self.counters: dict[str, Any] = run["counters"]
+        #: The folder of its replay memories, unless it was saved without them.
+        self.memories = self.data if run.get("has_memories", True) else None
 
     def read(self, name: str) -> Any:
         with reading(self.path):
@@ -56,15 +60,17 @@ class Checkpoint:
 
     def check_same_run(self, about: dict[str, Any]) -> None:
         """For resuming. Settings may change, with a warning."""
-        for key in ("algo", "agent", "env"):
-            if self.about.get(key) != about.get(key):
-                raise ValueError(
-                    f"{self.path} is from a run with the {key} {self.about.get(key)}, not "
-                    f"{about.get(key)}. Repeat that run's arguments, or choose another folder."
-                )
+        if difference := other_subject(self.about, about):
+            raise ValueError(
+                f"{self.path} is from a run with {difference}. Repeat that run's arguments, or "
+                "choose another folder."
+            )
         old, new = self.about.get("config", {}), about.get("config", {})
+        old = old and migrations.settings(old)
         changed = [
-            key for key in old if old[key] != new.get(key) and key not in about["not_stored"]
+            key
+            for key in old
+            if key in new and old[key] != new[key] and key not in about["not_stored"]
         ]
         if changed:
             log.warning("%s had other values of %s.", self.path, ", ".join(changed))
@@ -111,6 +117,52 @@ def writing(path: Path) -> Iterator[Path]:
             shutil.rmtree(old, ignore_errors=True)
 
 
+def other_subject(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """The algorithm or env of the run that `old` is about, if `new` is about another.
+
+    A class or function is the same whether it is in the main script or imported from it.
+    """
+    for key in ("algo", "agent", "env"):
+        before, now = (str(about.get(key)).rpartition(":")[2] for about in (old, new))
+        if before != now:
+            return f"the {key} {old.get(key)}, not {new.get(key)}"
+    ids = old.get("env_id"), new.get("env_id")
+    return f"the env {ids[0]}, not {ids[1]}" if all(ids) and ids[0] != ids[1] else None
+
+
+def link_memories(source: Path, data: Path) -> bool:
+    """Share another checkpoint's memory files, if they are large and the disk has hard links."""
+    memories = [*source.glob("*.npz")]
+    if sum(file.stat().st_size for file in memories) < LARGE_MEMORY:
+        return False
+    try:
+        for file in memories:
+            os.link(file, data / file.name)
+    except OSError:
+        return False
+    return True
+
+
+def point(link: Path, name: str) -> None:
+    """Make `link` stand for the checkpoint of that name beside it."""
+    if link.is_dir() and not link.is_symlink():  # the folder was copied without its links
+        link.rename(link.with_name(f"{link.name}-{secrets.token_hex(4)}"))
+    draft = link.with_name(f".{link.name}")
+    draft.unlink(missing_ok=True)
+    try:
+        draft.symlink_to(name)
+    except OSError:  # such as on exFAT, CIFS or Google Drive
+        draft.write_text(name)
+    draft.replace(link)
+
+
+def target_of(link: Path) -> Path:
+    """What `point` made it stand for. Any other path stands for itself."""
+    if link.name in ("latest", "best") and link.is_file():
+        return link.with_name(Path(link.read_text().strip() or link).name)
+    return link.resolve() if link.is_symlink() else link
+
+
 def step_of(path: Path) -> int:
     return int(path.name.removeprefix("step_"))
 
@@ -122,13 +174,14 @@ def in_run(run: Path) -> list[Path]:
     found.sort(key=step_of, reverse=True)
     # After an older checkpoint was restored, the latest is not the one with the most steps.
     named = [path.name for path in found]
-    latest = (folder / "latest").resolve().name
+    latest = target_of(folder / "latest").name
     return found[named.index(latest) :] if latest in named else found
 
 
 def load(path: str | os.PathLike[str], use: Callable[[Checkpoint], T]) -> T:
     """Use the checkpoint at `path`, or in a run folder the latest that is whole."""
     path = Path(path).expanduser()
+    path = target_of(path) if path.is_file() else path
     found = [path] if (path / MANIFEST).exists() else in_run(path)
     if not found:
         raise FileNotFoundError(f"There is no checkpoint at {path}. Give one, or a run folder.")

@@ -1,18 +1,17 @@
 """The folder in which a run keeps its settings, metrics, log and checkpoints."""
 
 import json
-import platform
-import secrets
+import os
 import shutil
 import time
 from contextlib import ExitStack, suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from xrl.core.files import StrPath
 from xrl.remote.system import files
 from xrl.train.run import checkpoints, plots
+from xrl.train.run.provenance import provenance
 from xrl.train.run.results import Result
 from xrl.utils._atomic_write import atomic_write
 from xrl.utils._event_file import EventFile
@@ -43,6 +42,19 @@ def read_metrics(folder: Path) -> list[Result]:
     return rows
 
 
+def check_subject(folder: Path, about: dict[str, Any]) -> None:
+    """Refuse to write into a run of another algorithm or env."""
+    old = None
+    with suppress(FileNotFoundError, ValueError):
+        old = json.loads((folder / "config.json").read_bytes())
+    difference = isinstance(old, dict) and checkpoints.other_subject(old, about)
+    if difference and (checkpoints.in_run(folder) or read_metrics(folder)):
+        raise FileExistsError(
+            f"{folder} holds a run with {difference}. Choose another folder. To start from that "
+            "run's weights, use init_from or --init-from."
+        )
+
+
 class RunFolder:
     """Nothing is locked or changed until `open`, so a run in progress can be looked at."""
 
@@ -59,8 +71,10 @@ class RunFolder:
         with ExitStack() as stack:
             self._lock(stack)
             self._check()
+            check_subject(self.path, about)
             if not (self.path / "meta.json").exists():
-                write_json(self.path / "meta.json", _meta())
+                meta = provenance(about.get("packages", ()))
+                write_json(self.path / "meta.json", {"format": FORMAT, "version": VERSION, **meta})
             write_json(self.path / "config.json", about)
             with atomic_write(self.path / "metrics.jsonl") as file:
                 for row in read_metrics(self.path):
@@ -69,16 +83,26 @@ class RunFolder:
             for draft in self.path.glob(".*.tmp"):  # of a run that was killed
                 if draft.name[1:].rsplit(".", 2)[0] in _NAMES:
                     draft.unlink()
-            self._metrics = stack.enter_context((self.path / "metrics.jsonl").open("ab", 0))
+            self._metrics = stack.enter_context((self.path / "metrics.jsonl").open("r+b", 0))
+            self._metrics.seek(0, os.SEEK_END)
+            self._last_row: int | None = None  # where the latest result starts in that file
             self._events = EventFile(self.path / "tb")
             stack.callback(self._events.close)
             self._events.purge_after(steps)
             self._held, self._resume = stack.pop_all(), True
 
     def record(self, result: Result) -> None:
-        self._metrics.write(json.dumps(result).encode() + b"\n")
-        values = [{"tag": k, "simple_value": v} for k, v in result.items() if v is not None]
-        self._events.write(values, result["timesteps_total"])
+        self._last_row = self._metrics.tell()
+        self.amend(result, result)
+
+    def amend(self, result: Result, added: Result) -> None:
+        """Replace the latest result by one that has more in it."""
+        if self._held and self._last_row is not None:
+            self._metrics.seek(self._last_row)
+            self._metrics.write(json.dumps(result).encode() + b"\n")
+            self._metrics.truncate()
+            values = [{"tag": k, "simple_value": v} for k, v in added.items() if v is not None]
+            self._events.write(values, result["timesteps_total"])
 
     def log(self, text: str) -> None:
         with suppress(OSError), (self.path / "log.log").open("ab") as file:
@@ -90,10 +114,10 @@ class RunFolder:
 
     def mark_latest(self, steps: int, best: int | None, keep: int) -> None:
         """Make this step's checkpoint the latest, and remove those that are no longer needed."""
-        self._point("latest", steps)
+        checkpoints.point(self.path / "checkpoints" / "latest", f"step_{steps}")
         if best is not None and self.checkpoint_path(best).exists():
-            self._point("best", best)
-        best_now = (self.path / "checkpoints" / "best").resolve().name
+            checkpoints.point(self.path / "checkpoints" / "best", f"step_{best}")
+        best_now = checkpoints.target_of(self.path / "checkpoints" / "best").name
         unfinished = [
             path
             for path in self.path.glob("checkpoints/step_*")
@@ -112,15 +136,6 @@ class RunFolder:
         held, self._held = self._held, None
         if held:
             held.close()
-
-    def _point(self, name: str, steps: int) -> None:
-        link = self.path / "checkpoints" / name
-        if link.is_dir() and not link.is_symlink():  # the folder was copied without its links
-            link.rename(link.with_name(f"{name}-{secrets.token_hex(4)}"))
-        draft = link.with_name(f".{name}")
-        draft.unlink(missing_ok=True)
-        draft.symlink_to(self.checkpoint_path(steps).name)
-        draft.replace(link)
 
     def _lock(self, stack: ExitStack) -> None:
         lock = stack.enter_context((self.path / ".lock").open("ab"))
@@ -153,12 +168,3 @@ class RunFolder:
                 f"{self.path} already holds a run. Go on with it by --resume or resume=True, "
                 "or choose another folder."
             )
-
-
-def _meta() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in ("xrl", "torch", "numpy", "gymnasium"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    started = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-    return {"format": FORMAT, "version": VERSION, "started": started, "versions": versions}

@@ -4,24 +4,25 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from xrl.core import files
-from xrl.train.config.checks import checked
-from xrl.train.config.fields import Amount, Count, RunConfig, Whole
+from xrl.train.config.checks import checked, nearest
+from xrl.train.config.fields import SCORE, Amount, Count, RunConfig, Whole
 from xrl.train.run import checkpoints, results
 from xrl.train.run.checkpoints import Checkpoint, log
-from xrl.train.run.folder import RunFolder
+from xrl.train.run.folder import RunFolder, check_subject
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.signals import Signals
 from xrl.train.torch_state import seed_from
 
 EVENTS = ("on_episode", "on_iteration", "on_evaluation", "on_checkpoint")
-SCORE = "evaluation/episode_reward_mean"
 _RECENT = 100  # episodes that a result's means are taken over
+_LEAST_EVALUATION = 10.0  # seconds that an evaluation may take, however few `fit` was given
 
 
 class Trainable(Protocol):
@@ -30,8 +31,10 @@ class Trainable(Protocol):
     about: dict[str, Any]  # plain values, for config.json and each checkpoint
 
     def round(self, steps: int) -> Round: ...
-    def evaluate(self, steps: int, seeds: list[int], explore: bool) -> list[Episode]: ...
-    def write(self, folder: Path) -> None: ...
+    def evaluate(
+        self, steps: int, seeds: list[int], explore: bool, seconds: float
+    ) -> list[Episode]: ...
+    def write(self, folder: Path, memories: bool) -> None: ...
     def read(self, checkpoint: Checkpoint) -> None: ...
 
 
@@ -72,8 +75,18 @@ class Run:
         self._saved_when = time.monotonic()
         self._is_saved = self._has_diverged = False
         self._saves_done = 0
+        self.warning: str | None = None  # for when it first trains
+        self._logged: Result = {}  # by the user, since the latest result
+        self._unseen_info_keys = set(config.info_keys)
+        self._last_info: Mapping[Any, Any] | None = None
+        self._has_checked_best_by = False
+        self._evaluation_seconds = math.inf
+        self._memories: Path | None = None  # the folder in which it last saved them
 
     def open(self) -> None:
+        if self.warning:
+            log.warning("%s", self.warning)
+            self.warning = None
         if self.folder:
             self.folder.open(self.trainable.about, self.at.iteration, self.at.steps)
 
@@ -85,13 +98,22 @@ class Run:
         if self.folder and checkpoints.in_run(self.folder.path):
             checkpoints.load(self.folder.path, use)
 
+    def log(self, key: Any, value: Any) -> None:
+        if not isinstance(key, str) or (number := results.as_number(value)) is None:
+            raise TypeError(f"log takes a name and one number, not {key!r:.40} and {value!r:.40}.")
+        if key in results.OWN_KEYS:
+            raise ValueError(f"The trainer reports {key} itself. Choose another name.")
+        self._logged |= results.plain({key: number})
+
     def fit(self, steps: Any, seconds: Any, reward: Any, signals: Signals | None = None) -> Result:
         """With `signals`, it is one of several runs that other threads of the caller's drive."""
         steps, seconds, reward = checked_limits(steps, seconds, reward, self.config)
-        if signals is None:
-            with Signals() as own:
-                return self._fit(steps, time.monotonic() + seconds, reward, own)
-        return self._fit(steps, time.monotonic() + seconds, reward, signals)
+        with nullcontext(signals) if signals else Signals() as signals:
+            self._evaluation_seconds = max(seconds, _LEAST_EVALUATION)
+            try:
+                return self._fit(steps, time.monotonic() + seconds, reward, signals)
+            finally:
+                self._evaluation_seconds = math.inf
 
     def iterate(
         self, is_over: Callable[[], bool] = lambda: False, signals: Signals | None = None
@@ -119,43 +141,70 @@ class Run:
         if count > 1_000_000:
             raise ValueError(f"An evaluation takes at most 1,000,000 episodes, not {count:,}.")
         first = seed_from(self.config.seed, self.at.steps, stream)
-        played = self.trainable.evaluate(self.at.steps, [*range(first, first + count)], explore)
-        return {"episodes": count, **results.summarise(played)}
+        seeds, began, limit = (
+            [*range(first, first + count)],
+            time.monotonic(),
+            self._evaluation_seconds,
+        )
+        played = self.trainable.evaluate(self.at.steps, seeds, explore, limit)
+        if time.monotonic() - began > limit:
+            log.warning("An evaluation was cut after %g s, since fit was given seconds.", limit)
+        played = [episode.keeping(self.config.info_keys) for episode in played]
+        return {"episodes": len(played), **results.summarise(played)}
 
-    def save(self, path: Path | None = None) -> Path:
+    def save(self, path: Path | None = None, reuse_memories: bool = False) -> Path:
+        """With `reuse_memories`, a large replay memory is that of the checkpoint before."""
         if path is not None:
+            if path.absolute().parent.name == "checkpoints":
+                check_subject(path.absolute().parents[1], self.trainable.about)
             return self.write(path)
         if not self.folder:
             raise ValueError("There is no run_dir, so save() needs a path.")
         self.open()
-        path = self.write(self.folder.checkpoint_path(self.at.steps))
+        path, source = self.folder.checkpoint_path(self.at.steps), self._memories
+        with checkpoints.writing(path) as data:
+            reused = bool(reuse_memories and source and checkpoints.link_memories(source, data))
+            self._fill(data, reused)
+        self._memories = data
         self.folder.mark_latest(self.at.steps, self.at.best_steps, self.config.keep_checkpoints)
-        self._saved_when, self._is_saved = time.monotonic(), True
+        if not reused:
+            self._saved_when, self._is_saved = time.monotonic(), True
         self._log(f"Saved {path.name}.")
         self._emit("on_checkpoint", {**self.at.result, "checkpoint": str(path)})
         return path
 
     def write(self, path: Path) -> Path:
         with checkpoints.writing(path) as data:
-            self.trainable.write(data)
-            run = {"about": self.trainable.about, "counters": asdict(self.at)}
-            files.write(data / checkpoints.RUN, run)
+            self._fill(data, is_linked=False)
         return path
 
     def restore(self, checkpoint: Checkpoint) -> None:
         counters = Counters(**checkpoint.counters)
         self.trainable.read(checkpoint)
+        if checkpoints.other_subject(checkpoint.about, self.trainable.about):
+            counters.recent, counters.result = [], {}  # those were another env's returns
+            counters.best_reward = counters.best_steps = None
         if self.folder and not checkpoint.path.resolve().is_relative_to(self.folder.path.resolve()):
             counters.best_reward, counters.best_steps = self.at.best_reward, self.at.best_steps
-        self.at, self._has_diverged = counters, False
+        self.at, self._has_diverged, self._memories = counters, False, None
         self._is_saved = bool(
             self.folder and checkpoint.path == self.folder.checkpoint_path(counters.steps)
         )
-        self.close()  # so that the metrics are cut back before the next is written
+        if self.folder:
+            self.folder.close()  # so that the metrics are cut back before the next is written
 
     def close(self) -> None:
-        if self.folder:
-            self.folder.close()
+        try:
+            self._add_logged()
+        finally:
+            if self.folder:
+                self.folder.close()
+
+    def _fill(self, data: Path, is_linked: bool) -> None:
+        keeps = self.config.checkpoint_memory
+        self.trainable.write(data, keeps and not is_linked)
+        run = {"about": self.trainable.about, "counters": asdict(self.at), "has_memories": keeps}
+        files.write(data / checkpoints.RUN, run)
 
     def _fit(self, steps: float, deadline: float, reward: float, signals: Signals) -> Result:
         def is_over() -> bool:
@@ -166,7 +215,8 @@ class Run:
             return score is not None and score >= reward
 
         self.open()
-        self._log(f"Training from step {self.at.steps}.")
+        preset = "" if self.config.preset == "auto" else f", with the preset {self.config.preset}"
+        self._log(f"Training from step {self.at.steps}{preset}.")
         self._saves_done = signals.saves_asked
         try:
             while not (is_over() or is_solved()):
@@ -202,7 +252,9 @@ class Run:
             log.warning("An actor is being replaced, and training goes on. %s", note)
             self._log(note)
         if done.episodes:
-            at.recent = [*at.recent, *map(tuple, done.episodes)][-_RECENT:]
+            kept = [each.keeping(self.config.info_keys) for each in done.episodes[-_RECENT:]]
+            at.recent = [*at.recent, *map(tuple, kept)][-_RECENT:]
+            self._last_info = done.episodes[-1].info
         for episode in done.episodes:
             self._emit("on_episode", {**episode.result(), "timesteps_total": at.steps})
         return done
@@ -217,6 +269,7 @@ class Run:
         at.seconds += time.monotonic() - began
         at.iteration += 1
         at.result = {"training_iteration": at.iteration, "time_total_s": at.seconds, **result}
+        at.result, self._logged = at.result | self._logged, {}
         self._publish(at.result, must_save)
         return dict(at.result)
 
@@ -233,19 +286,53 @@ class Run:
         }
 
     def _publish(self, result: Result, must_save: bool) -> None:
-        at, score, every = self.at, result.get(SCORE), self.config.checkpoint_every_s
+        score, every = result.get(SCORE), self.config.checkpoint_every_s
         if self.folder:
             self.folder.record(result)
+        is_best = self._mark_best()
         if score is not None:
-            self._log(f"Step {at.steps}: the evaluation's mean return is {score:g}.")
-            if at.best_reward is None or score >= at.best_reward:
-                at.best_reward, at.best_steps, must_save = score, at.steps, True
+            self._log(f"Step {self.at.steps}: the evaluation's mean return is {score:g}.")
             self._emit("on_evaluation", dict(result))
         self._emit("on_iteration", dict(result))
+        if self._logged:  # by those hooks
+            self._add_logged()
+            is_best = self._mark_best() or is_best
+        self._warn_of_unknown_keys(was_evaluated=score is not None)
         self._is_saved = False  # a save between its rounds lacks this result
-        is_due = every is not None and time.monotonic() - self._saved_when >= every
-        if self.folder and (must_save or is_due):
-            self.save()
+        is_due = must_save or (every is not None and time.monotonic() - self._saved_when >= every)
+        if self.folder and (is_due or is_best):
+            self.save(reuse_memories=not is_due)
+
+    def _add_logged(self) -> None:
+        logged, self._logged = self._logged, {}
+        self.at.result.update(logged)
+        if self.folder and logged:
+            self.folder.amend(self.at.result, logged)
+
+    def _mark_best(self) -> bool:
+        at, value = self.at, self.at.result.get(self.config.best_by)
+        if value is None or (at.best_reward is not None and value < at.best_reward):
+            return False
+        at.best_reward, at.best_steps = value, at.steps
+        return True
+
+    def _warn_of_unknown_keys(self, was_evaluated: bool) -> None:
+        result, best_by = self.at.result, self.config.best_by
+        if self._last_info is not None:
+            for key in sorted(self._unseen_info_keys):
+                if f"info/{key}" not in result:
+                    has = ", ".join(map(str, self._last_info)) or "nothing"
+                    log.warning(
+                        "info_keys has %r, and so far no episode has ended with a number of that "
+                        "name in its info. The latest had: %s.",
+                        *(key, has),
+                    )
+            self._unseen_info_keys.clear()
+        if best_by != SCORE and not self._has_checked_best_by:
+            self._has_checked_best_by = was_evaluated or not self.config.eval_every
+            if self._has_checked_best_by and best_by not in result:
+                problem = nearest("result", best_by, result)
+                log.warning("best_by has marked no checkpoint so far. %s", problem)
 
     def _handle_signals(self, signals: Signals) -> None:
         signals.check()

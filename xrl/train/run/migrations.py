@@ -4,6 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 
+def settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run from before presets has the values under which it goes on as it was."""
+    if "preset" in config:
+        return dict(config)
+    return {
+        **config,
+        **dict.fromkeys(("episodic_life", "fire_on_reset", "info_mask"), False),
+        "preset": "plain",
+        "model_config": {**config["model_config"], "version": 1},
+    }
+
+
 def learner_state(state: Mapping[str, Any], version: int) -> Mapping[str, Any]:
     """One policy's entry of `learners.pt`.
 

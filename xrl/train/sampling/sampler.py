@@ -1,5 +1,6 @@
 """What plays the envs: in an actor, or with `num_workers=0` in the trainer's own process."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from xrl.remote import job_context
 from xrl.train.envs.maker import EnvMaker
 from xrl.train.learning.compiled import CompiledChooser
 from xrl.train.learning.recipe import Recipe, set_progress
-from xrl.train.nets.base import Net, ObsStats
+from xrl.train.nets.base import Net
+from xrl.train.nets.moments import Moments
 from xrl.train.rollout import Rollout
 from xrl.train.run.results import Episode
 from xrl.train.sampling.collector import MAX_EPISODE_STEPS, RolloutCollector
@@ -23,6 +25,14 @@ from xrl.train.torch_state import seed_from, seeded
 from xrl.utils._arrays import Array
 
 Weights = dict[str, dict[str, Array]] | None  # None where the sampler has the trainer's own nets
+_LARGEST_REWARD = 10  # after normalising
+
+
+class EnvAttributes(NamedTuple):
+    """All that `Trainer.set_env_attr` has set. Each call carries it, for a sampler that is new."""
+
+    version: int
+    values: dict[str, Any]
 
 
 class Progress(NamedTuple):
@@ -30,12 +40,14 @@ class Progress(NamedTuple):
 
     steps: int
     restores: int  # when it changes, envs start afresh
+    env_attributes: EnvAttributes
 
 
 class Sample(NamedTuple):
     steps: int
     episodes: list[Episode]
-    obs_stats: dict[str, ObsStats]
+    obs_stats: dict[str, Moments]
+    return_stats: dict[str, Moments]
     data: Any  # for the learners; by default, each policy's rollout
     restarts: int  # of its sampler, so far
 
@@ -58,7 +70,7 @@ class Sampler:
         self._evaluator: RolloutCollector | None = None
         # Not in actors: each would start a compiler, and waiting for it could pass step_timeout.
         self._chooser = CompiledChooser(recipes[spec.trained[0]]) if recipes else None
-        self._restores_seen = 0
+        self._restores_seen = self._attributes_version = 0
         self._collector = self._make_collector()
 
     def __getstate__(self) -> tuple[RunSpec]:
@@ -71,6 +83,7 @@ class Sampler:
     def sample(self, weights: Weights, now: Progress) -> Sample:
         """Step each env `rollout_length` times."""
         self._prepare(weights, now.steps)
+        self.set_env_attributes(now.env_attributes)
         config, is_fresh = self.spec.config, self._restores != now.restores
         self._restores = None  # until the end, since an error leaves the envs unfit
         if self._chooser and self._restores_seen != now.restores:
@@ -83,17 +96,29 @@ class Sampler:
         with self._acting(True, self._new_seed()):
             if is_fresh:
                 self._collector.reset(self._new_seed())
-            rollouts, episodes, steps = self._collector.collect(config.rollout_length)
+            rollouts, episodes, steps, returns = self._collector.collect(config.rollout_length)
         for name, rollout in rollouts.items():
             _check_finite(self.nets[name], rollout)
-            reward = np.sign(rollout.reward) if self.spec.env.is_atari else rollout.reward
-            reward = reward * self.recipes[name].config.reward_scale
-            rollouts[name] = rollout._replace(reward=reward.astype(np.float32))
+        stats = {name: Moments.of(each) for name, each in returns.items() if len(each)}
+        for name, rollout in rollouts.items():
+            rollouts[name] = rollout._replace(reward=self._scaled(name, rollout.reward, stats))
         self._restores = now.restores
-        return Sample(steps, episodes, self._obs_stats(rollouts), rollouts, self.restarts)
+        return Sample(steps, episodes, self._obs_stats(rollouts), stats, rollouts, self.restarts)
+
+    def set_env_attributes(self, attributes: EnvAttributes) -> None:
+        if attributes.version > self._attributes_version:
+            for name, value in attributes.values.items():
+                self._collector.set_attr(name, value)
+            self._attributes_version = attributes.version
+
+    def call_envs(
+        self, attributes: EnvAttributes, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Any]:
+        self.set_env_attributes(attributes)
+        return self._collector.call(name, *args, **kwargs)
 
     def evaluate(
-        self, weights: Weights, steps: int, seeds: dict[int, int], explore: bool
+        self, weights: Weights, steps: int, seeds: dict[int, int], explore: bool, seconds: float
     ) -> dict[int, Episode]:
         """Play an episode from each seed to its end, so that short ones are not favoured."""
         self._prepare(weights, steps)
@@ -103,10 +128,12 @@ class Sampler:
         if maker.info.num_envs:
             self._evaluator = self._evaluator or VectorCollector(maker, 0, self._limit, self.nets)
         else:
-            self._evaluator = self._evaluator or MultiAgentCollector(self.spec, self.nets, [])
+            self._evaluator = self._evaluator or MultiAgentCollector(
+                self.spec, self.nets, [], evaluating=True
+            )
             self._add_envs(self._evaluator, maker, min(len(seeds), self._num_envs), self._limit)
         with self._acting(explore, seed_from(*seeds.values())):
-            return self._evaluator.play(seeds, explore)
+            return self._evaluator.play(seeds, explore, time.monotonic() + seconds)
 
     def close(self) -> None:
         try:
@@ -119,8 +146,10 @@ class Sampler:
         spec, whole_episodes = self.spec, self.spec.recipe.whole_episodes
         limit = self._limit if whole_episodes else spec.config.max_episode_len
         if spec.is_vectorized:
+            config = spec.policies[spec.trained[0]].config
+            gamma = config.gamma if config.normalize_reward else None
             return VectorCollector(
-                spec.env, self._num_envs, limit, self.nets, whole_episodes, self._chooser
+                spec.env, self._num_envs, limit, self.nets, whole_episodes, self._chooser, gamma
             )
         collector = MultiAgentCollector(spec, self.nets, spec.trained, self.index)
         self._add_envs(collector, spec.env, self._num_envs, limit)
@@ -149,7 +178,20 @@ class Sampler:
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _obs_stats(self, rollouts: dict[str, Rollout]) -> dict[str, ObsStats]:
+    def _scaled(self, name: str, reward: Array, latest: dict[str, Moments]) -> Array:
+        """The rewards that a policy learns from."""
+        config = self.recipes[name].config
+        if config.normalize_reward:  # with this sample's returns too, since it may be the first
+            running = self.nets[name].returns.cpu().clone()
+            if name in latest:
+                latest[name].add_to(*running)
+            reward = reward / np.sqrt(float(running[2]) + 1e-8)
+            reward = reward.clip(-_LARGEST_REWARD, _LARGEST_REWARD)
+        elif self.spec.env.is_atari:
+            reward = np.sign(reward)
+        return (reward * config.reward_scale).astype(np.float32)
+
+    def _obs_stats(self, rollouts: dict[str, Rollout]) -> dict[str, Moments]:
         return {
             name: self.nets[name]._measure(rollout.obs)
             for name, rollout in rollouts.items()

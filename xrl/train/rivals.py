@@ -1,0 +1,50 @@
+"""Builds the rival that the setting `eval_against` names."""
+
+from pathlib import Path
+
+from torch import nn
+
+from xrl.train import policy
+from xrl.train.nets.base import Net
+from xrl.train.nets.stochastic import RandomNet
+from xrl.train.run import checkpoints
+from xrl.train.spec import Rival, RunSpec
+
+
+def make_rival(spec: RunSpec) -> Rival | None:
+    against, policies = spec.config.eval_against, spec.policies
+    if against is None:
+        return None
+    if len(spec.env.info.agents) < 2:
+        raise ValueError("eval_against needs a PettingZoo game, with a policy for each agent.")
+    stand_ins = dict.fromkeys(policies, against)
+    nets: dict[str, Net] = {}
+    if against not in policies:
+        stand_ins = {name: f"rival of {name}" for name in policies}
+        nets = {stand_ins[name]: _net(spec, against, name) for name in policies}
+    for name, stand_in in stand_ins.items():
+        own, net = policies[name], nets.get(stand_in)
+        theirs = (net.layout.space, net._actions.space) if net else policies[against][1:3]
+        if theirs != (own.obs, own.actions):
+            raise ValueError(
+                f"eval_against={against!r} has the spaces {theirs}, so it cannot play in place of "
+                f"the policy {name!r}, which has {own.obs, own.actions}."
+            )
+    return Rival(spec, stand_ins, nets)
+
+
+def _net(spec: RunSpec, against: str, name: str) -> Net:
+    own = spec.policies[name]
+    if against == "random":
+        return RandomNet(nn.Identity(), own.obs, own.actions, normalize=False)
+    if not Path(against).expanduser().exists():
+        raise ValueError(
+            f"eval_against is 'random', one of the policies {[*spec.policies]}, or a checkpoint "
+            f"or run folder, and there is nothing at {against!r}."
+        )
+    about, saved = checkpoints.load(against, lambda c: (c.trainer_about(), c.read(policy.FILE)))
+    # It may need this run's model and recipe, which a script cannot be asked for by name.
+    model = own.model if about["model"] else None
+    algo = spec.recipe if about["algo"] == spec.name else None
+    which = name if name in saved["trained"] else None
+    return policy.load_policy(against, which, model=model, algo=algo)._net
