@@ -68,7 +68,7 @@ def with_xrl(algo: str, env: str, device: str, way: str, compile: bool | str) ->
     from xrl.train import Trainer
 
     config = {**SETTINGS[env if env == PONG else algo], "device": device, "compile": compile}
-    config |= {"eval_every": None, "threads": 2 if way == "2 threads" else 1}
+    config |= {"preset": "plain", "eval_every": None, "threads": 2 if way == "2 threads" else 1}
     config |= {"num_workers": 2} if way == "2 workers" else {}
     config |= {"env_actors": len(os.sched_getaffinity(0))} if way == "env actors" else {}
     with Trainer(algo, env, config) as trainer:
