@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The tests start thousands of interpreters, which would each compile their modules afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo conda test test-slow test-conda test-compiler test-gpu matrix chaos lint api bench bench-learning
 
@@ -22,13 +24,17 @@ endef
 CONDA_PYTHONS ?= 3.10 3.14
 conda: $(CONDA_PYTHONS:%=.venv-conda-%/installed)
 
-.venv-conda-%/installed: pyproject.toml setup.py
+.PRECIOUS: .venv-conda-%/created
+.venv-conda-%/created:
 	@command -v micromamba > /dev/null || \
 		{ echo "This needs micromamba on the PATH, to get Python $* from conda-forge." >&2; exit 1; }
 	rm -rf $(@D)
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels \
 		--channel conda-forge python=$* pip "pytorch-cpu>=2.10"
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[dev]"
+	touch $@
+
+.venv-conda-%/installed: .venv-conda-%/created pyproject.toml setup.py
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[test]"
 	touch $@
 
 demo: .venv-demo/installed
@@ -52,13 +58,15 @@ test-slow: .venv/installed
 test-compiler: .venv/installed
 	.venv/bin/python -m pytest -q -n auto -m compiler tests/training $(ARGS)
 
+# Over TCP, only the quickstart is repeated.
 CONDA_TESTS = tests/actors tests/envs tests/cluster/test_platforms.py tests/cluster/test_processes.py
 CONDA_EXAMPLES = tests/test_examples.py tests/test_training_command.py tests/learning/test_policy_examples.py
 test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
-		$$python --version && \
-		$$python -m pytest -q -n 4 --dist loadfile -m "not slow" $(CONDA_TESTS) $(ARGS) && \
-		$$python -m pytest -q -n 2 $(CONDA_EXAMPLES) $(ARGS) || exit; \
+		$$python --version; \
+		$$python -m pytest -q $(CONDA_EXAMPLES) $(ARGS) & examples=$$!; \
+		$$python -m pytest -q -n 3 --dist loadfile -m "not slow" -k "not tcp" $(CONDA_TESTS) $(ARGS); \
+		rest=$$?; wait $$examples && [ $$rest = 0 ] || exit 1; \
 	done
 
 # Needs a CUDA GPU to itself.
