@@ -14,6 +14,8 @@ import xrl
 from tests.cluster.probes import Probe, run, write
 from tests.support import eventually, need
 
+pytestmark = pytest.mark.slow
+
 #: `follow` runs the very call that an error suggests, and then tries again in a new actor.
 FOLLOW = """
         import re
@@ -218,7 +220,6 @@ def test_client_out_of_descriptors_says_so(each_box):
     assert result == 1
 
 
-@pytest.mark.slow
 def test_project_that_does_not_fit_on_a_workers_disk_names_the_folder(box):
     need(os.geteuid() == 0 and shutil.which("unshare"), "root and unshare")
     (small := box.root / "small").mkdir()

@@ -19,6 +19,8 @@ from xrl.remote.protocol import snapshot
 from xrl.remote.system import memory
 from xrl.remote.worker import kept_files, logs, reaper
 
+pytestmark = pytest.mark.slow
+
 HOST = socket.gethostname()
 SAVE = """
     actor = Probe()
@@ -187,7 +189,6 @@ def test_jobs_run_where_a_reboot_leaves_files_unless_tmpdir_is_set(box, monkeypa
     assert [*map(os.path.dirname, folders)] == reaper.bases() == ["/var/tmp", "/tmp"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("lack", ["disk space", "inodes"])
 def test_files_stay_where_they_are_if_the_home_is_full(box, lack):
     with small_disk(box) as disk:
@@ -208,7 +209,6 @@ def test_files_stay_where_they_are_if_the_home_is_full(box, lack):
     shutil.rmtree(folder)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("lack", ["disk space", "inodes"])
 def test_files_are_kept_if_the_temporary_folder_is_full(box, lack):
     with small_disk(box) as disk:

@@ -7,6 +7,8 @@ import pytest
 import xrl
 from tests.cluster.probes import Probe, run, write
 
+pytestmark = pytest.mark.slow
+
 
 def test_reloaded_and_newly_written_modules_reach_new_actors_and_theirs(either):
     either.write("reward.py", "VALUE = 1")
@@ -316,7 +318,6 @@ def test_traceback_shows_the_lines_that_ran_whatever_is_on_the_disk(either):
         assert "# the real line" in text and "old checkout" not in text
 
 
-@pytest.mark.slow
 def test_numba_and_opencv_follow_n_cpu_unless_the_user_has_chosen(box):
     source = """
         def threads():

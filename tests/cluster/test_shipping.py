@@ -6,6 +6,8 @@ import pytest
 
 from tests.cluster.probes import begin, release, run
 
+pytestmark = pytest.mark.slow
+
 
 def test_lazy_import_three_packages_deep_comes_from_the_snapshot(each_box):
     each_box.env["XRL_ADDRESS"] = each_box.start("--cpu-num", 2)

@@ -1,5 +1,6 @@
 """The Atari protocol, and replay that stores each frame once."""
 
+import gc
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -16,6 +17,8 @@ from xrl.train import Trainer, load_policy, recipes
 from xrl.train.envs import atari
 from xrl.utils import PrioritizedMemory
 from xrl.utils._frame_memory import PrioritizedFrameMemory
+
+pytestmark = pytest.mark.slow
 
 gym.register_envs(ale_py)
 SAVED = Path(__file__).parent / "saved"
@@ -101,7 +104,6 @@ def stacked_catch():
     return gym.wrappers.FrameStackObservation(Catch(), 4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "config", "steps"),
     [
@@ -131,15 +133,19 @@ class Noise(gym.Env):
 
 def test_replay_takes_under_8_kb_a_step_in_memory_and_on_disk(make, tmp_path):
     config = {"preset": "auto", "prioritized": True, "memory_size": 2048}
-    trainer = make("dqn", lambda: gym.wrappers.FrameStackObservation(Noise(), 4), config)
-    assert trainer.config.preset == "atari" and trainer.config.n_step > 1
+    gc.disable()  # so that only the memory is freed between the two readings
     tracemalloc.start()
     try:
+        trainer = make("dqn", lambda: gym.wrappers.FrameStackObservation(Noise(), 4), config)
         trainer.fit(3072)
-        held = tracemalloc.get_traced_memory()[0]
+        (file,) = Path(trainer.save(tmp_path / "saved")).rglob("*.npz")
+        with_memory = tracemalloc.get_traced_memory()[0]
+        trainer._training.recipes["default"].memory = None
+        held = with_memory - tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    (file,) = Path(trainer.save(tmp_path / "saved")).rglob("*.npz")
+        gc.enable()
+    assert trainer.config.preset == "atari" and trainer.config.n_step > 1
     assert 7056 < held / 2048 < 8000 and 7056 < file.stat().st_size / 2048 < 8000
 
 

@@ -176,7 +176,7 @@ def test_closing_ends_the_compiler_and_leaves_nothing(make, short_counts, monkey
     monkeypatch.setenv("XRL_HOME", str(tmp_path))
     trainer = make("a2c", envs.Cue, TINY)
     trainer.fit(96)
-    (pid,) = (p.pid for p in psutil.Process().children() if p.cwd() == str(tmp_path / "compiled"))
+    (pid,) = (p.pid for p in psutil.Process().children() if p.cwd().startswith(str(tmp_path)))
     eventually(lambda: os.listdir(tmp_path / "compiled"))
     trainer.close()
     assert not is_alive(pid) and not os.listdir(tmp_path / "compiled")

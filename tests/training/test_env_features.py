@@ -15,6 +15,8 @@ from tests.training import envs
 from tests.training.helpers import SMALL, Recorder, score
 from xrl.train import ModelConfig, Trainer, load_policy, parts, recipes
 
+pytestmark = pytest.mark.slow
+
 
 def vectorized(env, mode=AutoresetMode.NEXT_STEP):
     return lambda: SyncVectorEnv([env] * 4, autoreset_mode=mode)

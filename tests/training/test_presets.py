@@ -95,6 +95,7 @@ def test_first_releases_run_keeps_its_settings_where_a_preset_now_applies(how, t
         assert trainer.fit(17)["timesteps_total"] == 32
 
 
+@pytest.mark.slow
 def test_failed_restore_with_other_settings_leaves_the_trainer_as_it_was(make, tmp_path):
     other = make("a2c", envs.Picture, {**SMALL, "lr": 0.5}).save(tmp_path / "other")
     trainer = make("a2c", envs.Cue, {**SMALL, "num_workers": 1})
@@ -105,6 +106,7 @@ def test_failed_restore_with_other_settings_leaves_the_trainer_as_it_was(make, t
     assert trainer.train()["timesteps_total"] == 32
 
 
+@pytest.mark.slow
 def test_resumed_sweep_keeps_each_trials_settings(shared_box, tmp_path):
     sweep("a2c", envs.Cue, {**SMALL, "gamma": 0.5}, steps=32, run_dir=tmp_path)
     (row,) = sweep("a2c", envs.Cue, steps=64, run_dir=tmp_path, resume=True)

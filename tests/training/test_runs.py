@@ -184,6 +184,7 @@ def nim_player(make, takes, **config):
     return trainer
 
 
+@pytest.mark.slow
 def test_rivals_give_a_zero_sum_game_a_score(make, tmp_path):
     """The first player wins by leaving a multiple of 3. Each policy plays both sides."""
     perfect, timid = (lambda stones: stones % 3 or 1), (lambda stones: 1)
