@@ -124,7 +124,7 @@ def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy
     shared_box, make, tmp_path
 ):
     line = f"train a2c tests.training.envs:FarOff --steps 38400 --run-dir {tmp_path} --resume"
-    line += " --set checkpoint_every_s=0 --set steps_per_iteration=1 --set normalize_obs=yes"
+    line += " --set steps_per_iteration=1 --set normalize_obs=yes"
     source = f"""
         import os, random, signal, time
         import matplotlib.figure, tensorboard.summary, torch._dynamo  # once, for all the forks
@@ -132,8 +132,8 @@ def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy
         from xrl.cli import main
         from xrl.train import load_policy
 
-        def start():
-            return os.fork() or main({line.split()})
+        def start(every=0):
+            return os.fork() or main([*{line.split()}, "--set", f"checkpoint_every_s={{every}}"])
 
         def latest():
             return os.path.realpath("{tmp_path}/checkpoints/latest")
@@ -146,7 +146,7 @@ def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy
             time.sleep(random.uniform(0, 0.03))
             os.kill(run, signal.SIGKILL)
             assert os.waitpid(run, 0)[1] == signal.SIGKILL
-        assert os.waitpid(start(), 0)[1] == 0
+        assert os.waitpid(start(every=1), 0)[1] == 0
         policy = load_policy("{tmp_path}")
         print([policy.act(obs)[0] for obs in 1000 + np.random.default_rng(0).random((50, 3))])
     """
