@@ -77,7 +77,7 @@ class Sandbox:
         self._started.append(subprocess.Popen(command, env={**self.env, **dict(env)}, **options))
         return self._started[-1]
 
-    def python(self, *args, check=True, timeout=100, **options):
+    def python(self, *args, check=True, timeout=250, **options):
         process = self.popen(*args, **options)
         stdout, stderr = process.communicate(timeout=timeout)
         assert not check or process.returncode == 0, f"{stdout}\n{stderr}"

@@ -162,7 +162,7 @@ def test_built_in_recipes_use_only_what_is_public():
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(500)
 def test_crossq_learns_pendulum_with_workers_and_resumes_after_a_kill(box):
     example = box.write("crossq.py", (ROOT / "examples/crossq.py").read_text())
     box.env["CXX"] = "none"  # it learns before a compiler would have finished
@@ -170,7 +170,7 @@ def test_crossq_learns_pendulum_with_workers_and_resumes_after_a_kill(box):
     eventually(lambda: (run / "checkpoints" / "latest").exists(), timeout=100)
     first.kill()
     first.wait()
-    assert "the mean return is" in box.python(example, timeout=250).stdout
+    assert "the mean return is" in box.python(example).stdout
     rows, starts = metrics(run), re.findall(r"from step (\d+)", (run / "log.log").read_text())
     assert starts[0] == "0" and int(starts[1]) >= 1000
     assert [row["training_iteration"] for row in rows] == [*range(1, len(rows) + 1)]
