@@ -16,6 +16,7 @@ from xrl.env.spaces import leaves
 from xrl.train.extras import need
 from xrl.train.nets.base import Net
 from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.spaces import option_counts
 from xrl.utils._atomic_write import atomic_write
 
 
@@ -119,7 +120,7 @@ def _flattened(space: Any, values: Tensor) -> Tensor:
     """As `ObsLayout.pack_batch` has it."""
     values = values.reshape(values.shape[0], -1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        sizes = option_counts(space)
         columns = np.repeat(np.arange(len(sizes)), sizes)
         options = np.concatenate([*map(np.arange, sizes)]) + np.ravel(space.start)[columns]
         values = values[:, torch.tensor(columns)] == torch.tensor(options)

@@ -92,10 +92,10 @@ def apply(state: ProgramState, root: str, own_variables: Collection[str]) -> Non
         return snapshot.inside(root, path) if root else path
 
     if state.environ is not None:
-        for name, _ in os.environ.items() ^ state.environ.items():
-            if name not in own_variables:
-                os.environ.pop(name, None)
-                os.environ.update({name: state.environ[name]} if name in state.environ else {})
+        for name in os.environ.keys() - state.environ.keys() - {*own_variables}:
+            del os.environ[name]
+        changed = state.environ.items() - os.environ.items()
+        os.environ.update({name: value for name, value in changed if name not in own_variables})
     os.chdir(here(state.cwd))
     sys.argv = state.argv  # a module may parse flags as it loads
     sys.path[:] = dict.fromkeys([*map(here, state.import_path), *sys.path])

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from xrl.env.spaces import leaves, unflatten
-from xrl.train.nets.spaces import Space, describe
+from xrl.train.nets.spaces import Space, describe, option_counts
 from xrl.utils._arrays import Array
 
 
@@ -64,10 +64,10 @@ class ActionLayout:
                 values, row = np.split(row, [leaf.low.size])
                 values = values if leaf.low.dtype.kind == "f" else np.rint(values)
             elif self.is_box:
-                *scores, row = np.split(row, np.cumsum(_options(leaf)))
+                *scores, row = np.split(row, np.cumsum(option_counts(leaf)))
                 values = np.array([each.argmax() for each in scores])
             else:
-                values, row = np.split(row, [len(_options(leaf))])
+                values, row = np.split(row, [len(option_counts(leaf))])
             value = (values.reshape(leaf.shape or ()) + getattr(leaf, "start", 0)).astype(
                 leaf.dtype
             )
@@ -78,18 +78,11 @@ def _flat_space(space: Space, parts: list[Any]) -> Any:
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
         return space
     if not any(isinstance(part, spaces.Box) for part in parts):
-        return spaces.MultiDiscrete(np.concatenate([_options(part) for part in parts]))
+        return spaces.MultiDiscrete(np.concatenate([option_counts(part) for part in parts]))
     boxes = [
-        part if isinstance(part, spaces.Box) else spaces.Box(-1, 1, (_options(part).sum(),))
+        part if isinstance(part, spaces.Box) else spaces.Box(-1, 1, (option_counts(part).sum(),))
         for part in parts
     ]
     low = np.concatenate([box.low.ravel() for box in boxes], dtype=float)
     high = np.concatenate([box.high.ravel() for box in boxes], dtype=float)
     return spaces.Box(low, high, dtype=np.float64)
-
-
-def _options(space: Any) -> Array:
-    """How many options each of a discrete space's choices has."""
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(space.shape, 2).ravel()
-    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from xrl.env.spaces import KeyPath, get_at, leaves, unflatten
-from xrl.train.nets.spaces import MASK, Space, WithInfoMask, describe
+from xrl.train.nets.spaces import MASK, Space, WithInfoMask, describe, option_counts
 from xrl.utils._arrays import Array
 
 
@@ -128,7 +128,7 @@ def _one_hot(space: Space, values: Array) -> Array:
     """Values [B, ...] of a discrete space as one-hot vectors, and any others as they are."""
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return values
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    sizes = option_counts(space)
     options = values - np.ravel(space.start)
     if ((options < 0) | (options >= sizes)).any():
         raise ValueError(f"a value is outside {space}")

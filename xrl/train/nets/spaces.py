@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
+
+from xrl.utils._arrays import Array
 
 Space = spaces.Space[Any]
 MASK = "action_mask"
@@ -14,6 +17,13 @@ class WithInfoMask(spaces.Dict):
 
     def __init__(self, obs: Space, options: int) -> None:
         super().__init__([("observation", obs), (MASK, spaces.MultiBinary(options))])
+
+
+def option_counts(space: Any) -> Array:
+    """How many options each of a discrete space's choices has."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2).ravel()
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
 
 
 def describe(space: Space) -> list[Any]:

@@ -92,7 +92,7 @@ class QLearning(OffPolicy):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         each, priority = self.errors(batch)
-        if not hasattr(batch, "weight"):
+        if "weight" not in vars(batch):
             return each.mean(), {"loss": each.mean()}
         loss = (batch.weight * each).mean()
         return loss, {"loss": loss, "priority": priority}

@@ -141,11 +141,8 @@ class Run:
         if count > 1_000_000:
             raise ValueError(f"An evaluation takes at most 1,000,000 episodes, not {count:,}.")
         first = seed_from(self.config.seed, self.at.steps, stream)
-        seeds, began, limit = (
-            [*range(first, first + count)],
-            time.monotonic(),
-            self._evaluation_seconds,
-        )
+        seeds = [*range(first, first + count)]
+        began, limit = time.monotonic(), self._evaluation_seconds
         played = self.trainable.evaluate(self.at.steps, seeds, explore, limit)
         if time.monotonic() - began > limit:
             log.warning("An evaluation was cut after %g s, since fit was given seconds.", limit)
