@@ -1,6 +1,6 @@
 import os
 import pickle
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +82,12 @@ class Caller:
     def send(self, *messages):
         for frames in messages:
             self._sock.send_multipart(frames)
+
+    def send_until_refused(self, *messages):
+        """After a failed handshake ZeroMQ drops the connection's queue, and a send would block."""
+        with suppress(zmq.Again):
+            for frames in messages:
+                self._sock.send_multipart(frames, zmq.DONTWAIT)
 
     def receive(self):
         return self._sock.recv_multipart()

@@ -72,7 +72,8 @@ def test_canary_fires_on_a_job_for_a_caller_with_the_token(target, call):
 def test_peer_without_the_token_gets_nothing_unpickled(target, call, role, token):
     canary, path = target.canary(f"stranger-{role}-{token}")
     caller = call(role, token)
-    caller.send(*canary_messages(target, role, canary), [master_connection.encode(m.Status(0))])
+    status = [master_connection.encode(m.Status(0))]
+    caller.send_until_refused(*canary_messages(target, role, canary), status)
     assert caller.is_hung_up_on()
     target.check_unharmed()
     assert not caller.has_mail()
