@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from xrl._checks import typed
-from xrl.train.config.fields import Config, RunConfig, Schedule
+from xrl.train.config.fields import Config, RunConfig, Schedule, schedule_bounds
 from xrl.train.config.other_names import OTHER_NAMES
 
 C = TypeVar("C", bound=RunConfig)
@@ -103,11 +103,20 @@ def make_config(kind: type[C], given: Any, defaults: Mapping[str, Any] | None = 
 def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as that type. `1e6` is a whole number, and `"3e-4"` a number."""
     result = typed(name, value, hint, lambda given: _read(given, hint))
-    if hint == Schedule and isinstance(result, tuple):
-        steps = [step for step, _ in result]
-        if any(a >= b for a, b in pairwise(steps)):
-            raise ValueError(f"The steps of {name}'s schedule must rise, and are {steps}.")
+    if bounds := schedule_bounds(hint):
+        _check_schedule(name, result, bounds)
     return result
+
+
+def _check_schedule(name: str, schedule: Schedule, bounds: Any) -> None:
+    points = schedule if isinstance(schedule, tuple) else ((0, schedule),)
+    steps, values = [step for step, _ in points], [value for _, value in points]
+    if any(a >= b for a, b in pairwise(steps)):
+        raise ValueError(f"The steps of {name}'s schedule must rise, and are {steps}.")
+    if len(values) > 1:  # it may end on a bound that it only approaches, as PPO's clip does on 0
+        values[-1] = math.nextafter(values[-1], values[-2])
+    typed(name, schedule, bounds, lambda _: min(values))
+    typed(name, schedule, bounds, lambda _: max(values))
 
 
 def _read(value: Any, hint: Any) -> Any:

@@ -6,7 +6,7 @@ Steps are env steps, summed over all envs.
 import copyreg
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 from msgspec import Meta
@@ -25,9 +25,17 @@ Threads = Annotated[int, Meta(ge=1, le=1024)]
 Episodes = Annotated[int, Meta(ge=1, le=1_000_000)]
 Preset = Literal["auto", "classic", "box2d", "mujoco", "atari", "plain"]
 #: A number, or (step, value) points that are joined by straight lines.
+#: `Annotated[Schedule, Fraction]` is a schedule whose values are each a `Fraction`.
 Schedule = Amount | Annotated[tuple[tuple[Whole, Amount], ...], Meta(min_length=1)]
 SCORE = "evaluation/episode_reward_mean"
 T = TypeVar("T")
+
+
+def schedule_bounds(hint: Any) -> Any:
+    """The type of a schedule's values, or None if a setting of this type is not a schedule."""
+    if get_origin(hint) is Annotated and get_args(hint)[0] == Schedule:
+        return next((each for each in get_args(hint) if get_origin(each) is Annotated), Amount)
+    return Amount if hint == Schedule else None
 
 
 def value_at(schedule: Schedule, steps: int) -> float:

@@ -92,7 +92,7 @@ class Recipe:
         self.scheduled = {
             name: torch.tensor(fields.value_at(getattr(config, name), 0), device=device).float()
             for name, hint in hints.items()
-            if hint == fields.Schedule
+            if fields.schedule_bounds(hint)
         }
         self._counter = UpdateCounter()
 

@@ -1,11 +1,12 @@
 """Asynchronous PPO: V-trace's advantages in PPO's clipped loss."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor
 
 from xrl.algorithms import losses
-from xrl.train.parts import Count, Schedule
+from xrl.train.parts import Count, Positive, Schedule
 from xrl.train.recipes.impala import IMPALA
 
 
@@ -18,7 +19,7 @@ class APPO(IMPALA):
 
         rollout_length: Count = 32
         epochs: Count = 2
-        clip: Schedule = 0.2
+        clip: Annotated[Schedule, Positive] = 0.2
 
     config: Config
 

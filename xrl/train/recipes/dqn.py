@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets and a dueling head."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +40,7 @@ class QLearning(OffPolicy):
         max_grad_norm: Positive | None = 10.0
         n_step: Count = 5  # a return also ends with its rollout
         priority_alpha: Fraction = 0.6
-        priority_beta: Schedule = 0.5  # at most 1
+        priority_beta: Annotated[Schedule, Fraction] = 0.5
         huber: bool = False  # the Huber loss, in place of the squared error
         adam_eps: Positive = 1e-8
 
@@ -70,7 +70,7 @@ class QLearning(OffPolicy):
 
     @property
     def priority_exponents(self) -> tuple[float, float] | None:
-        return self.config.priority_alpha, min(float(self.scheduled["priority_beta"]), 1)
+        return self.config.priority_alpha, float(self.scheduled["priority_beta"])
 
     def exploration(self, steps: int, rank: float) -> Exploration:
         return Exploration(epsilon=value_at(self.config.epsilon, steps))

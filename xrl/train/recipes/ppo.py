@@ -1,7 +1,7 @@
 """Proximal policy optimization (Schulman et al., 2017)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class PPO(OnPolicy):
         max_grad_norm: Positive | None = 0.5
         epochs: Count = 10
         gae_lambda: Fraction = 0.95
-        clip: Schedule = 0.2
+        clip: Annotated[Schedule, Positive] = 0.2
         target_kl: Positive | None = None  # a rollout's updates end at 1.5 times this `approx_kl`
 
     config: Config
