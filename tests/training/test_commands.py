@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import imageio_ffmpeg
 import numpy as np
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tests.support import ROOT
+from tests.training import envs
 from tests.training.helpers import metrics
 from xrl.cli import main
 
@@ -56,6 +58,18 @@ def test_wrap_fine_tune_and_export(xrl, tmp_path):
     assert xrl("export second policy.pt2 --checkpoint best").exit_code == 0
     obs = torch.zeros(3, 5, dtype=torch.float64)
     assert torch.export.load(tmp_path / "policy.pt2").module()(obs).shape == (3,)
+
+
+@pytest.mark.parametrize("policies", [None, {"main": {"memory_size": 200_000}}])
+def test_run_whose_memory_does_not_fit_is_evaluated_but_not_trained(
+    xrl, make, tmp_path, monkeypatch, policies
+):
+    with make("dqn", envs.Cue, policies=policies, run_dir=tmp_path / "run") as trainer:
+        trainer.save()
+    monkeypatch.setattr("xrl.train.sizes.Memory", lambda: SimpleNamespace(total=2**20))
+    assert json.loads(xrl("eval run --episodes 2 --json").stdout)["episodes"] == 2
+    resumed = xrl("train dqn tests.training.envs:Cue --steps 1 --run-dir run --resume")
+    assert resumed.exit_code and "memory_size=100,000 needs at least" in resumed.stderr
 
 
 def write_run(path, seed, scores, every=100, env="Maze-v0", **config):

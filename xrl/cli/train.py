@@ -138,12 +138,14 @@ def evaluate(
     if video and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         os.environ.setdefault("MUJOCO_GL", "egl")  # by default it draws in a hidden window
     with _training(address):
-        from xrl.train import Trainer
+        from xrl.train import Trainer, stored
         from xrl.train.config import names
+        from xrl.train.run import checkpoints
         from xrl.train.sampling.video import record_video
 
-        overrides: dict[str, Any] = {"device": "cpu", "worker_options": {}}
-        overrides["checkpoint_memory"] = False  # so that it is not read
+        path = _checkpoint_in(path, checkpoint)
+        overrides = checkpoints.load(path, stored.without_memories)
+        overrides |= {"device": "cpu", "worker_options": {}}
         overrides |= {"wrappers": wrappers} if wrappers else {}
         if not address:  # the run may have had a cluster's worth of samplers
             overrides |= {"num_workers": 0, "env_actors": 0, "step_timeout": None}
@@ -152,7 +154,7 @@ def evaluate(
         overrides |= {"model": model} if model else {}
         overrides |= {"policy_for": names.resolve(policy_for)} if policy_for else {}
         overrides |= _pairs("--set", changes, "{}")
-        with Trainer.load(_checkpoint_in(path, checkpoint), **overrides) as trainer:
+        with Trainer.load(path, **overrides) as trainer:
             result = trainer.evaluate(episodes)
             lines = [f"{key}: {'-' if x is None else f'{x:g}'}" for key, x in result.items()]
             click.echo(json.dumps(result) if as_json else "\n".join(lines))

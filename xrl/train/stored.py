@@ -56,6 +56,19 @@ def restored(checkpoint: Checkpoint, present: Config, given: Any) -> Config | No
     return None if is_same else config
 
 
+def without_memories(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Overrides for `Trainer.load` that read no replay memory, and make room for only a batch."""
+    about = checkpoint.trainer_about()
+    overrides: dict[str, Any] = {"checkpoint_memory": False}
+    if "memory_size" in (config := about["config"]):
+        overrides["memory_size"] = config["batch_size"] or 1
+        overrides["policies"] = about["policies"] and {
+            name: {key: value for key, value in own.items() if key != "memory_size"}
+            for name, own in about["policies"].items()
+        }
+    return overrides
+
+
 def for_fine_tuning(source: Checkpoint, kind: type[Config], given: Any) -> dict[str, Any]:
     """The user's settings, over those with which the source's network saw its env."""
     values = migrations.settings(source.trainer_about()["config"])
