@@ -7,6 +7,7 @@ import pytest
 from tests.conftest import sandboxed
 from tests.support import DEVICE
 from xrl.train import Trainer
+from xrl.train.run.checkpoints import Checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,14 @@ def make(shared_box):
     yield make
     for trainer in trainers:
         trainer.close()
+
+
+@pytest.fixture
+def files_read(monkeypatch):
+    """The name of each file that this process reads from a checkpoint."""
+    names, read = [], Checkpoint.read
+    monkeypatch.setattr(Checkpoint, "read", lambda self, x: names.append(x) or read(self, x))
+    return names
 
 
 @pytest.fixture(autouse=True)

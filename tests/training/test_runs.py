@@ -214,6 +214,16 @@ def test_rival_can_be_one_of_the_runs_policies(make):
     assert "policy/old/reward_mean" not in result
 
 
+def test_rivals_checkpoint_is_read_once_for_all_policies(make, tmp_path, files_read):
+    parts = {"policies": {"a": {}, "b": {}}, "policy_for": lambda _, episode: "ab"[episode % 2]}
+    earlier = make("a2c", envs.Nim, {"seed": 1234}, **parts)
+    trainer = make("a2c", envs.Nim, {"eval_against": earlier.save(tmp_path)}, **parts)
+    assert files_read.count("policies.pt") == 1
+    for name in "ab":
+        rival = trainer._training.spec.rival.nets[f"rival of {name}"]
+        assert same(rival.get_weights(), earlier.get_policy(name).get_weights())
+
+
 class Counted(recipes.PPO):
     def after_update(self, batch, stats):
         self.config.env_config["seen"].append((vars(batch), stats))

@@ -28,10 +28,12 @@ class Picky(envs.Cue):
         return super().pay(action)
 
 
-def test_trials_take_turns_and_one_that_fails_is_reported(tmp_path):
+def test_trials_take_turns_and_one_that_fails_is_reported(make, tmp_path, files_read):
+    source = make("a2c", envs.Cue, {"seed": 1234}).save(tmp_path / "source")
     config = {**SMALL, "num_workers": 2, "eval_every": 64}  # so each trial needs all three CPUs
     options = {"grid": {"env_config.mood": ["=1+1", "../fine"]}, "steps": 64, "run_dir": tmp_path}
-    bad, good = sweep("a2c", Picky, config, **options)
+    bad, good = sweep("a2c", Picky, config, **options, init_from=source)
+    assert files_read.count("policies.pt") == 1
     assert "AssertionError: =1+1" in bad["error"] and good["error"] is None
     with (tmp_path / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -39,7 +41,8 @@ def test_trials_take_turns_and_one_that_fails_is_reported(tmp_path):
     assert (
         float(rows[1]["evaluation/episode_reward_mean"]) == good["evaluation/episode_reward_mean"]
     )
-    with Trainer("a2c", Picky, {**config, "env_config": {"mood": "../fine"}}) as alone:
+    fine = {**config, "env_config": {"mood": "../fine"}}
+    with Trainer("a2c", Picky, fine, init_from=source) as alone:
         alone.fit(64)
         assert same(alone, load_policy(tmp_path / good["trial"]).get_weights())
     with pytest.raises(FileExistsError, match="already holds a sweep"):

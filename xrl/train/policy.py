@@ -132,26 +132,38 @@ def load_policy(
 
     `model` and `algo` are your own, if the run had one that is not an importable class.
     """
+    return checkpoints.load(path, lambda found: policy_from(*read(found), name, model, algo))
 
-    def load(checkpoint: checkpoints.Checkpoint) -> Policy:
-        about, maker = checkpoint.trainer_about(), model
-        saved = checkpoint.read(FILE)
-        kind = catalog.find(algo) if algo else catalog.recall(about, checkpoint.path)
-        if isinstance(maker, str):
-            maker = names.resolve(maker)
-        elif maker is None and about["model"]:
-            maker = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
-        policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
-        with torch.random.fork_rng([]):
-            config = make_config(kind.Config, migrations.settings(policy["config"]))
-            obs, actions = map(rebuild, policy["spaces"])
-            recipe = kind(config, obs, actions, maker, "cpu")
-        net = recipe.net
-        net.set_weights(policy["weights"])
-        set_progress(recipe, checkpoint.counters["steps"])
-        if not (team := saved["team"]):
-            return Policy(net, None)
-        members: Any = {agent: (*map(rebuild, each),) for agent, each in team["members"].items()}
-        return Policy(net, Team(members, team["state_size"]))
 
-    return checkpoints.load(path, load)
+def policy_from(
+    checkpoint: checkpoints.Checkpoint,
+    saved: dict[str, Any],
+    name: str | None,
+    model: Any,
+    algo: Any,
+) -> Policy:
+    """As `load_policy`. `saved` is what the checkpoint's `FILE` holds."""
+    about = checkpoint.trainer_about()
+    kind = catalog.find(algo) if algo else catalog.recall(about, checkpoint.path)
+    if isinstance(model, str):
+        model = names.resolve(model)
+    elif model is None and about["model"]:
+        model = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
+    policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
+    with torch.random.fork_rng([]):
+        config = make_config(kind.Config, migrations.settings(policy["config"]))
+        obs, actions = map(rebuild, policy["spaces"])
+        recipe = kind(config, obs, actions, model, "cpu")
+    net = recipe.net
+    net.set_weights(policy["weights"])
+    set_progress(recipe, checkpoint.counters["steps"])
+    if not (team := saved["team"]):
+        return Policy(net, None)
+    members: Any = {agent: (*map(rebuild, each),) for agent, each in team["members"].items()}
+    return Policy(net, Team(members, team["state_size"]))
+
+
+def read(checkpoint: checkpoints.Checkpoint) -> tuple[checkpoints.Checkpoint, dict[str, Any]]:
+    """The checkpoint, and what its `FILE` holds."""
+    checkpoint.trainer_about()  # one from train_agent has no such file
+    return checkpoint, checkpoint.read(FILE)

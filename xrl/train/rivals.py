@@ -21,7 +21,7 @@ def make_rival(spec: RunSpec) -> Rival | None:
     nets: dict[str, Net] = {}
     if against not in policies:
         stand_ins = {name: f"rival of {name}" for name in policies}
-        nets = {stand_ins[name]: _net(spec, against, name) for name in policies}
+        nets = {stand_ins[name]: net for name, net in _nets(spec, against).items()}
     for name, stand_in in stand_ins.items():
         own, net = policies[name], nets.get(stand_in)
         theirs = (net.layout.space, net._actions.space) if net else policies[against][1:3]
@@ -33,18 +33,24 @@ def make_rival(spec: RunSpec) -> Rival | None:
     return Rival(spec, stand_ins, nets)
 
 
-def _net(spec: RunSpec, against: str, name: str) -> Net:
-    own = spec.policies[name]
+def _nets(spec: RunSpec, against: str) -> dict[str, Net]:
+    """What plays in place of each policy."""
     if against == "random":
-        return RandomNet(nn.Identity(), own.obs, own.actions, normalize=False)
+        return {
+            name: RandomNet(nn.Identity(), own.obs, own.actions, normalize=False)
+            for name, own in spec.policies.items()
+        }
     if not Path(against).expanduser().exists():
         raise ValueError(
             f"eval_against is 'random', one of the policies {[*spec.policies]}, or a checkpoint "
             f"or run folder, and there is nothing at {against!r}."
         )
-    about, saved = checkpoints.load(against, lambda c: (c.trainer_about(), c.read(policy.FILE)))
+    checkpoint, saved = checkpoints.load(against, policy.read)
     # It may need this run's model and recipe, which a script cannot be asked for by name.
-    model = own.model if about["model"] else None
-    algo = spec.recipe if about["algo"] == spec.name else None
-    which = name if name in saved["trained"] else None
-    return policy.load_policy(against, which, model=model, algo=algo)._net
+    algo = spec.recipe if checkpoint.about["algo"] == spec.name else None
+    nets = {}
+    for name, own in spec.policies.items():
+        model = own.model if checkpoint.about["model"] else None
+        which = name if name in saved["trained"] else None
+        nets[name] = policy.policy_from(checkpoint, saved, which, model, algo)._net
+    return nets

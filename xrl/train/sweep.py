@@ -27,7 +27,7 @@ from xrl.train.run.loop import Run, checked_limits
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.signals import Signals
 from xrl.train.spec import RunSpec
-from xrl.train.training import Training, prepare_in
+from xrl.train.training import InitFrom, Training, prepare_in
 from xrl.utils import CSVLogger
 from xrl.utils._atomic_write import atomic_write
 
@@ -125,10 +125,12 @@ def sweep(
             f"{home} already holds a sweep. Go on with it by --resume or resume=True, "
             "or choose another folder."
         )
+    init_from = parts.pop("init_from", None)
+    source = None if init_from is None else InitFrom(init_from)
     trials, given = [], chosen(catalog.find(algo).Config, config)
     for name, settings in _combinations(grid or {}, seeds, given.get("seed", 0)).items():
         folder = RunFolder(home / name, resume) if home else None
-        spec, about = prepare_in(folder, algo, env, merged(given, settings), **parts)
+        spec, about = prepare_in(folder, algo, env, merged(given, settings), source, **parts)
         checked_limits(steps, seconds, reward, spec.config)
         if spec.env.instance is not None or spec.eval_env.instance is not None:
             raise ValueError("Trials cannot share a vector env. Give a function that makes one.")

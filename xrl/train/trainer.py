@@ -16,7 +16,7 @@ from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, check_subject, checked_path
 from xrl.train.run.loop import EVENTS, Run
 from xrl.train.run.results import Result
-from xrl.train.training import Training, prepare, prepare_in
+from xrl.train.training import InitFrom, Training, prepare, prepare_in
 
 _PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")
 
@@ -66,7 +66,8 @@ class Trainer:
         folder = RunFolder(home, resume) if home else None
         parts: dict[str, Any] = {"model": model, "policies": policies, "policy_for": policy_for}
         parts["eval_env"] = eval_env
-        spec, about = prepare_in(folder, algo, env, config, init_from, **parts)
+        source = None if init_from is None else InitFrom(init_from)
+        spec, about = prepare_in(folder, algo, env, config, source, **parts)
         self._prepare = partial(prepare, spec.recipe, env, **parts)
         self._given, self._policies = chosen(type(spec.config), config), dict[str, Policy]()
         #: The settings in force, as the algorithm's config dataclass.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,12 +35,25 @@ _LEARNERS = "learners.pt"
 T = TypeVar("T")
 
 
+class InitFrom:
+    """The run that `init_from` names. It is read once, when a new run first needs it."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).expanduser()
+
+    @cached_property
+    def contents(self) -> tuple[Checkpoint, dict[str, Any]]:
+        """Its checkpoint, and each policy's weights."""
+        checkpoint, saved = checkpoints.load(self.path, policy.read)
+        return checkpoint, {name: each["weights"] for name, each in saved["policies"].items()}
+
+
 def prepare(
-    algo: Any, env: Any, config: Any, init_from: StrPath | None = None, **parts: Any
+    algo: Any, env: Any, config: Any, init_from: InitFrom | None = None, **parts: Any
 ) -> tuple[RunSpec, dict[str, Any]]:
     """The checked arguments of `Trainer`, and a description of them in plain values."""
     recipe = catalog.find(algo)
-    source = None if init_from is None else checkpoints.load(init_from, _with_weights)
+    source = init_from.contents if init_from else None
     if source:
         config = stored.for_fine_tuning(source[0], recipe.Config, config)
     spec = RunSpec(recipe, catalog.short_name(recipe), env, config, **parts)
@@ -65,11 +79,16 @@ def prepare(
 
 
 def prepare_in(
-    folder: RunFolder | None, algo: Any, env: Any, config: Any, init_from: Any = None, **parts: Any
+    folder: RunFolder | None,
+    algo: Any,
+    env: Any,
+    config: Any,
+    init_from: InitFrom | None,
+    **parts: Any,
 ) -> tuple[RunSpec, dict[str, Any]]:
     """As `prepare`. If the folder holds this run, its settings stand where the user gave none."""
-    if folder and init_from is not None:
-        source, home = Path(init_from).expanduser().resolve(), folder.path.resolve()
+    if folder and init_from:
+        source, home = init_from.path.resolve(), folder.path.resolve()
         if source.is_relative_to(home):
             raise ValueError(f"init_from is in the run_dir {home}. Choose another run_dir.")
     if not (folder and checkpoints.in_run(folder.path)):
@@ -79,12 +98,6 @@ def prepare_in(
     config = stored.resumed(checkpoint, recipe.Config, config, keeps_device=False)
     spec, about = prepare(algo, env, config, **parts)
     return spec, {**about, "init_from": checkpoint.about.get("init_from")}
-
-
-def _with_weights(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
-    checkpoint.trainer_about()
-    policies = checkpoint.read(policy.FILE)["policies"]
-    return checkpoint, {name: each["weights"] for name, each in policies.items()}
 
 
 def _differences(spec: RunSpec, name: str) -> dict[str, Any]:
