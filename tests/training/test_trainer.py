@@ -61,8 +61,11 @@ def test_run_repeats_exactly_whatever_else_the_program_does(make, deterministic,
 
 
 def test_evaluation_does_not_favour_short_episodes(make):
-    result = make("a2c", envs.Coin, {"num_envs": 64}).evaluate(200)
+    trainer = make("a2c", envs.Coin, {"num_envs": 64})
+    result = trainer.evaluate(200)
     assert result["episodes"] == 200 and result["episode_len_mean"] == approx(15.5, abs=4)
+    with pytest.raises(ValueError, match=r"episodes cannot be 1000001\. Expected int <= 1000000"):
+        trainer.evaluate(1_000_001)
 
 
 def test_evaluation_uses_eval_env_and_always_ends(make, monkeypatch):

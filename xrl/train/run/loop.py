@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from xrl.core import files
 from xrl.train.config.checks import checked, nearest
-from xrl.train.config.fields import SCORE, Amount, Count, RunConfig, Whole
+from xrl.train.config.fields import SCORE, Amount, Episodes, RunConfig, Whole
 from xrl.train.run import checkpoints, results
 from xrl.train.run.checkpoints import Checkpoint, log
 from xrl.train.run.folder import RunFolder, check_subject
@@ -137,9 +137,7 @@ class Run:
 
     def evaluate(self, episodes: Any, explore: bool, stream: int = 1) -> Result:
         """The user's own calls have other seeds than those that picked the best checkpoint."""
-        count = checked("episodes", episodes, Count)
-        if count > 1_000_000:
-            raise ValueError(f"An evaluation takes at most 1,000,000 episodes, not {count:,}.")
+        count = checked("episodes", episodes, Episodes)
         first = seed_from(self.config.seed, self.at.steps, stream)
         seeds = [*range(first, first + count)]
         began, limit = time.monotonic(), self._evaluation_seconds
