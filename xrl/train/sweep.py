@@ -26,6 +26,7 @@ from xrl.train.run.folder import RunFolder, checked_path, read_metrics
 from xrl.train.run.loop import Run, checked_limits
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.signals import Signals
+from xrl.train.run.state import RunState
 from xrl.train.spec import RunSpec
 from xrl.train.training import InitFrom, Training, prepare_in
 from xrl.utils import CSVLogger
@@ -151,10 +152,10 @@ def sweep(
             running.add(trainable := _RemoteTrial(trial, options))
             stack.callback(running.discard, trainable)
             stack.callback(trainable.close)
-            run = Run(trainable, trial.spec.config, trial.folder, emit)
+            run = Run(RunState(trainable, trial.spec.config, trial.folder, emit))
             stack.callback(run.close)
-            run.resume()
-            left = None if seconds is None else max(float(seconds) - run.at.seconds, 0)
+            run.saver.resume()
+            left = None if seconds is None else max(float(seconds) - run.state.at.seconds, 0)
             return run.fit(steps, left, reward, signals)
 
     def row(trial: _Trial) -> Result:

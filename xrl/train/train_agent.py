@@ -22,6 +22,7 @@ from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, checked_path
 from xrl.train.run.loop import Run
 from xrl.train.run.results import DEFAULT_POLICY, Episode, Means, Result, Round
+from xrl.train.run.state import RunState
 from xrl.train.sampling.collector import MAX_EPISODE_STEPS
 from xrl.train.torch_state import seed_from
 
@@ -80,10 +81,10 @@ def train_agent(
         for hook in hooks if event == "on_evaluation" else ():
             hook(env, agent, result["timesteps_total"], result)
 
-    run = Run(loop, config, folder, emit, every)
-    run.at.steps = checked("step_offset", step_offset, Whole)
+    run = Run(RunState(loop, config, folder, emit), every)
+    run.state.at.steps = checked("step_offset", step_offset, Whole)
     try:
-        run.resume()
+        run.saver.resume()
         return run.fit(steps, None, successful_score)
     finally:
         run.close()

@@ -14,8 +14,9 @@ from xrl.train.policy import Policy, choose
 from xrl.train.run import checkpoints
 from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, check_subject, checked_path
-from xrl.train.run.loop import EVENTS, Run
+from xrl.train.run.loop import Run
 from xrl.train.run.results import Result
+from xrl.train.run.state import EVENTS, RunState
 from xrl.train.training import InitFrom, Training, prepare, prepare_in
 
 _PARTS = ("env", "model", "policies", "policy_for", "eval_env", "hooks", "run_dir")
@@ -73,9 +74,9 @@ class Trainer:
         #: The settings in force, as the algorithm's config dataclass.
         self.config = spec.config
         self._training, self._is_closed = Training(spec, about), False
-        self._run = Run(self._training, spec.config, folder, self._emit)
+        self._run = Run(RunState(self._training, spec.config, folder, self._emit))
         try:
-            self._run.resume() if resume else self._run.open()
+            self._run.saver.resume() if resume else self._run.state.open()
         except BaseException:
             self.close()
             raise
@@ -107,15 +108,15 @@ class Trainer:
             home, now = Path(path).expanduser(), trainer._training.about
             if run_dir is None and checkpoint.path in checkpoints.in_run(home):
                 if difference := checkpoints.other_subject(about, now):
-                    trainer._run.warning = (
+                    trainer._run.state.warning = (
                         f"{home} holds a run with {difference}, so nothing is saved in it. To keep "
                         "what this trainer learns, give Trainer.load a run_dir."
                     )
                 run_dir = None if difference else home
             if run_dir is not None:
                 is_own = checkpoint.path.resolve().is_relative_to(Path(run_dir).resolve())
-                trainer._run.folder = RunFolder(run_dir, resume=is_own)
-                check_subject(trainer._run.folder.path, now)
+                trainer._run.state.folder = RunFolder(run_dir, resume=is_own)
+                check_subject(trainer._run.state.folder.path, now)
             trainer.restore(path)
         except BaseException:
             trainer.close()
@@ -141,7 +142,7 @@ class Trainer:
 
         From `on_iteration` or `on_evaluation` it joins that result, and otherwise the next.
         """
-        self._open_run().log(key, value)
+        self._open_run().reporter.log(key, value)
 
     def set_env_attr(self, name: str, value: Any) -> None:
         """Set an attribute of every training env, also of those that are rebuilt later."""
@@ -175,7 +176,7 @@ class Trainer:
 
     def save(self, path: StrPath | None = None) -> str:
         """Write a checkpoint, as the folder `path` or in the run's own. Gives its path."""
-        return str(self._open_run().save(None if path is None else Path(path).expanduser()))
+        return str(self._open_run().saver.save(None if path is None else Path(path).expanduser()))
 
     def restore(self, path: StrPath) -> None:
         """Go back to a checkpoint, or to a run folder's latest. On an error nothing changes.
@@ -187,7 +188,7 @@ class Trainer:
 
     def save_to_object(self) -> bytes:
         """A checkpoint as bytes."""
-        return checkpoints.packed(self._open_run().write)
+        return checkpoints.packed(self._open_run().saver.write)
 
     def restore_from_object(self, data: bytes) -> None:
         """Go back to what `save_to_object` gave."""
@@ -210,20 +211,20 @@ class Trainer:
         self.close()
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        run, old = self._run, self._training
+        state, saver, old = self._run.state, self._run.saver, self._training
         is_same_algo = checkpoint.trainer_about()["algo"] == old.about["algo"]
         if not (is_same_algo and (config := stored.restored(checkpoint, self.config, self._given))):
-            return run.restore(checkpoint)
+            return saver.restore(checkpoint)
         with ExitStack() as undo:
             old.flow.samplers.close()  # first, since a cluster may have no room for both
             undo.callback(old.flow.restart_samplers)
             new = Training(*self._prepare(config=config))
             undo.callback(new.close)
-            new.flow.env_attributes, run.trainable = old.flow.env_attributes, new
-            undo.callback(setattr, run, "trainable", old)
-            run.restore(checkpoint)
+            new.flow.env_attributes, state.trainable = old.flow.env_attributes, new
+            undo.callback(setattr, state, "trainable", old)
+            saver.restore(checkpoint)
             undo.pop_all()
-        self._training, self.config, run.config = new, new.spec.config, new.spec.config
+        self._training, self.config, state.config = new, new.spec.config, new.spec.config
         for name, policy in self._policies.items():
             policy._net = new.nets[name]
         return old.close()
