@@ -101,12 +101,13 @@ def test_each_policy_keeps_its_own_settings(shared_box, tmp_path):
     assert policies["a"]["lr"] == 0.01
 
 
-def test_repeating_the_call_resumes(shared_box, tmp_path):
+def test_repeating_the_call_resumes(shared_box, tmp_path, caplog):
     run = copy_of("v1-td3", tmp_path)
     config = json.loads((run / "config.json").read_text())["config"]
     with Trainer("td3", "Pendulum-v1", config, run_dir=run, resume=True) as trainer:
         assert same(trainer, load_policy(SAVED / "v1-td3").get_weights())
         assert trainer.fit(32)["training_iteration"] == 2
+    assert "had other values" not in caplog.text
 
 
 def test_checkpoint_as_bytes_opens_whole(shared_box, tmp_path):

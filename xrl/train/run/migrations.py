@@ -12,7 +12,7 @@ def settings(config: Mapping[str, Any]) -> dict[str, Any]:
         **config,
         **dict.fromkeys(("episodic_life", "fire_on_reset", "info_mask"), False),
         "preset": "plain",
-        "model_config": {**config["model_config"], "version": 1},
+        "model_config": {**config["model_config"], "images": "auto", "version": 1},
     }
 
 
