@@ -325,6 +325,20 @@ def test_optimizer_takes_torchs_steps_also_after_its_state_is_loaded(name, setti
     assert min(norms) < 0.5 < max(norms)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"), [("Adam", {"betas": (0.6, 0.6)}), ("RMSprop", {"alpha": 0.6})]
+)
+def test_averages_of_a_vanished_gradient_end_at_zero_and_are_never_subnormal(name, settings):
+    optimizer = getattr(parts, name)([nn.Parameter(torch.ones(2, device=DEVICE))], 0.1, **settings)
+    for step in range(220):
+        optimizer.apply_gradient(torch.full([2], float(step == 0), device=DEVICE), None)
+        averages = torch.cat(
+            [value for each in optimizer.state.values() for value in each.values()]
+        )
+        assert not ((averages > 0) & (averages < torch.finfo().tiny)).any()
+    assert not averages.any()
+
+
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "sac"])
 @pytest.mark.slow
 def test_continuous_control_gives_up_a_reward_for_a_larger_one_later(make, algo):

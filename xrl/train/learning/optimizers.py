@@ -86,8 +86,8 @@ class Adam(Optimizer):
     def _step(self, gradient: Tensor) -> Tensor:
         (first, second), state = self._betas, self.state[self._key]
         self._count.add_(1)
-        mean: Tensor = state["mean"].lerp_(gradient, 1 - first)
-        square: Tensor = state["square"].lerp_(gradient * gradient, 1 - second)
+        mean = _average(state["mean"], gradient, first)
+        square = _average(state["square"], gradient * gradient, second)
         root: Tensor = (1 - second**self._count).sqrt()
         rate: Tensor = self._lr * root / (1 - first**self._count)
         return mean / (square.sqrt() + (self._eps * root).to(mean)) * rate.to(mean)
@@ -108,5 +108,14 @@ class RMSprop(Optimizer):
             state = self.state[weight]
             if not state:  # as in torch's, whose saved states this loads
                 state["square_avg"] = torch.zeros_like(weight)
-            squares.append(state["square_avg"].lerp_(part * part, 1 - self._alpha).reshape(-1))
+            squares.append(_average(state["square_avg"], part * part, self._alpha).reshape(-1))
         return gradient / (torch.cat(squares).sqrt() + self._eps) * self._lr
+
+
+def _average(running: Tensor, new: Tensor, decay: float) -> Tensor:
+    """Update a running average in place, and round what has nearly vanished to 0.
+
+    A dead ReLU's gradient is 0. Its averages would sink to subnormal numbers and stay there, and
+    Intel's CPUs compute with those many times more slowly.
+    """
+    return running.copy_(running.lerp(new, 1 - decay).hardshrink(1e-30))
