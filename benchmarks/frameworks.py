@@ -13,8 +13,8 @@ class Xrl:
         self.get: Callable[..., Any] = xrl.get
         self.put: Callable[..., Any] = xrl.put
 
-    def spawn(self, cls: type, count: int) -> list[Any]:
-        return self._xrl.spawn(self._xrl.remote_class(cls), count)
+    def spawn(self, cls: type, count: int, **options: Any) -> list[Any]:
+        return self._xrl.spawn(self._xrl.remote_class(cls, **options), count)
 
     def method(self, actor: Any, name: str) -> Any:
         return getattr(actor, name).future
@@ -29,8 +29,8 @@ class Ray:
         self.get: Callable[..., Any] = ray.get
         self.put: Callable[..., Any] = ray.put
 
-    def spawn(self, cls: type, count: int) -> list[Any]:
-        remote: Any = self._ray.remote(num_cpus=0)(cls)
+    def spawn(self, cls: type, count: int, **options: Any) -> list[Any]:
+        remote: Any = self._ray.remote(num_cpus=0, **options)(cls)
         return [remote.remote() for _ in range(count)]
 
     def method(self, actor: Any, name: str) -> Any:

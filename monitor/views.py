@@ -116,6 +116,7 @@ def actor(feed: Feed, number: int) -> JsonDict:
     shown.update(calls=profile.sample.calls, busy=profile.sample.busy)
     if found["state"] != "dead":
         shown.update(method=profile.sample.method, running_s=profile.sample.running_s)
+        shown.update(running=profile.sample.running, queued=profile.sample.queued)
     return shown
 
 

@@ -1,5 +1,8 @@
 import re
 
+import pytest
+
+from tests.serving import examples
 from tests.support import ROOT
 
 
@@ -16,3 +19,9 @@ def test_quickstart_runs_unchanged_on_a_started_cluster(each_box):
     result = each_box.python(ROOT / "examples/quickstart.py", env={"XRL_ADDRESS": address})
     assert final_return(result) >= 475
     assert address.split(":")[1] in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("example", examples.EXAMPLES)
+def test_serving_example_runs_on_the_private_cluster(box, example):
+    examples.check(example, box.python(ROOT / f"examples/{example}.py"))

@@ -17,11 +17,16 @@ if TYPE_CHECKING:
     from xrl.core import Algorithm as Algorithm
     from xrl.core import Model as Model
     from xrl.env import make_vec as make_vec
+    from xrl.patterns.pool import Pool as Pool
+    from xrl.patterns.process_group import init_process_group as init_process_group
+    from xrl.patterns.queue import Queue as Queue
     from xrl.remote.actor_host import progress as progress
+    from xrl.remote.batching import batched as batched
     from xrl.remote.client.decorator import options as options
     from xrl.remote.client.decorator import remote_class as remote_class
     from xrl.remote.client.decorator import spawn as spawn
     from xrl.remote.client.future import Future as Future
+    from xrl.remote.client.handle import apply as apply
     from xrl.remote.client.handle import checkpoint as checkpoint
     from xrl.remote.client.handle import close as close
     from xrl.remote.client.handle import get_actor as get_actor
@@ -32,6 +37,7 @@ if TYPE_CHECKING:
     from xrl.remote.client.session import cluster_status as cluster_status
     from xrl.remote.client.session import connect as connect
     from xrl.remote.client.session import disconnect as disconnect
+    from xrl.remote.client.stream import Stream as Stream
     from xrl.remote.client.waiting import as_completed as as_completed
     from xrl.remote.client.waiting import get as get
     from xrl.remote.client.waiting import wait as wait
@@ -48,7 +54,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "remote.client.decorator": "options remote_class spawn",
     "remote.client.future": "Future",
-    "remote.client.handle": "checkpoint close get_actor kill",
+    "remote.client.handle": "apply checkpoint close get_actor kill",
     "remote.client.lane": "lane",
     "remote.client.ref": "Ref put",
     "remote.client.session": "cluster_status connect disconnect",
@@ -57,6 +63,11 @@ _NAMES = {
     "FutureObjectEmpty RemoteError ResourceError",
     "remote.actor_host": "progress",
     "remote.job_context": "context",
+    "remote.batching": "batched",
+    "remote.client.stream": "Stream",
+    "patterns.pool": "Pool",
+    "patterns.process_group": "init_process_group",
+    "patterns.queue": "Queue",
     "env": "make_vec",
     "core": "Agent Algorithm Model",
 }
@@ -65,7 +76,8 @@ _FROM_RAY = {"init": "connect", "shutdown": "disconnect", "ObjectRef": "Future"}
 _PACKAGES = ("algorithms", "env", "launch", "remote", "train", "utils")
 
 if not TYPE_CHECKING:
-    # `from xrl import *` gives the actor API. The other names would load Gymnasium or torch.
+    # `from xrl import *` gives the actor API. The other names would load Gymnasium or torch, or
+    # hide the `Queue` or `Pool` of a program that has imported multiprocessing's.
     __all__ = sorted(name for name, home in _HOMES.items() if home.startswith("remote."))
 
     def __getattr__(name: str) -> object:

@@ -173,28 +173,6 @@ def test_bool_repr_equality_and_hash_never_reach_the_actor(cluster):
     assert "append" in dir(actor)
 
 
-def test_async_and_generator_methods_are_refused_when_called(cluster):
-    @xrl.remote_class
-    class Lazy:
-        async def later(self): ...
-
-        def stream(self):
-            yield 1
-
-        def hidden(self):
-            return self.stream()
-
-    actor = Lazy()
-    for call, words in [
-        (actor.later, "async def"),
-        (actor.later.future, "async def"),
-        (actor.stream, "generator"),
-        (actor.hidden, "returned a generator"),
-    ]:
-        with pytest.raises(TypeError, match=words):
-            call()
-
-
 def test_class_that_travels_by_value_may_cache(cluster):
     @functools.cache
     def fibonacci(n):

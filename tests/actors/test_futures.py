@@ -135,11 +135,25 @@ def test_failure_is_logged_only_if_nobody_reads_it(probe, caplog):
     assert "was read" not in caplog.text
 
 
-def test_future_cannot_be_an_argument(probe):
+def test_future_is_refused_anywhere_but_at_the_top_level(probe):
     future = probe.echo.future(1)
     for send in (probe.echo, pickle.dumps):
         with pytest.raises(TypeError, match=r"future\.get\(\)"):
-            send(future)
+            send([future])
+
+
+def test_exception_gives_what_get_would_raise(probe, gate):
+    assert isinstance(probe.fail.future().exception(), ValueError)
+    assert probe.echo.future(1).exception() is None
+    with pytest.raises(xrl.FutureObjectEmpty):
+        probe.run.future(gate).exception(timeout=0.01)
+
+
+def test_exact_wait_gives_no_more_than_was_asked_for(probe):
+    futures = [probe.echo.future(number) for number in range(4)]
+    xrl.get(futures)
+    assert xrl.wait(futures, 2, exact=True) == (futures[:2], futures[2:])
+    assert xrl.wait(futures, 2) == (futures, [])
 
 
 def test_get_keeps_the_order_and_names_the_late_calls(probe, gate):

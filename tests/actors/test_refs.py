@@ -41,7 +41,6 @@ def test_ref_is_refused_anywhere_but_at_the_top_level(probe):
         lambda: pickle.dumps(ref),
         lambda: probe.echo([ref]),
         lambda: xrl.put({"a": ref}),
-        lambda: probe.run(xrl.put, 1),
     ):
         with pytest.raises(TypeError, match="top-level argument"):
             misuse()

@@ -198,6 +198,7 @@ def main():
         chaos = Chaos(Cluster(lab), options.seed, [names[name] for name in options.only or names])
         chaos.run(options.seconds)
     print(f"\nCalls made: {chaos.calls['calls']}, of which {chaos.calls['failed']} failed")
+    print(f"Rounds of a stream, a pool and a queue: {chaos.calls['patterns']}")
     print(f"Checkpoints acknowledged: {chaos.calls['checkpoints']}")
     print(f"Faults injected: {chaos.faults.total()}")
     for kind, count in sorted(chaos.faults.items()):

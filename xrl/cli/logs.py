@@ -11,6 +11,7 @@ from xrl.cli import target
 
 if TYPE_CHECKING:
     from xrl.remote.cluster_query import ClusterQuery, JsonDict
+    from xrl.remote.protocol.worker_messages import Profile
 
 #: With no actor named, this much of the end of each log is shown.
 _TAIL = 4 << 10
@@ -145,12 +146,21 @@ def stack(actor: str, address: str | None, port: int | None) -> None:
             text = query.ask(
                 worker, worker_messages.AskStack(found["id"]), worker_messages.Stack
             ).text
-            sample = query.ask(
+            profile = query.ask(
                 worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
-            ).sample
+            )
         except Unavailable as error:
             raise click.ClickException(f"No stack of {_title(found)}. {error}") from None
-    doing = (
+    doing = _doing(profile)
+    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))
+
+
+def _doing(profile: "Profile") -> str:
+    sample = profile.sample
+    text = (
         f"has been in {sample.method} for {sample.running_s:.1f} s" if sample.method else "is idle"
     )
-    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))
+    if sample.running > 1:
+        counts = ", ".join(f"{count} of {name}" for name, count in profile.active.items())
+        text += f". {sample.running} calls are running: {counts}"
+    return f"{text}. Calls queued: {sample.queued}" if sample.queued else text

@@ -111,5 +111,9 @@ def _actor(actor: dict[str, Any]) -> list[object]:
     state = f"waiting for {actor['waits_for']}" if actor["waits_for"] else actor["state"]
     memory = actor["memory"] and settings.format_size(actor["memory"])
     running = actor["method"] and f"{actor['method']} for {actor['running_s']:.0f} s"
+    if actor["running"] > 1:
+        running += f", and {actor['running'] - 1} more"
+    if running and actor["queued"]:
+        running += f"; {actor['queued']} queued"
     where = [actor["hostname"], actor["pid"], actor["n_cpu"], ",".join(actor["gpus"])]
     return [actor["number"], actor["class"], actor["name"], state, *where, memory, running]

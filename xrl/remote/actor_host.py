@@ -1,9 +1,12 @@
 """Holds an actor's instance and runs its calls, in a job or, with `inline=True`, in the caller."""
 
+import inspect
 import os
 import pickle
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,10 +15,20 @@ from msgspec import Struct
 from xrl.remote import job_context
 from xrl.remote.exceptions import RemoteSerializeError
 from xrl.remote.protocol import call_messages, job_stats
-from xrl.remote.protocol.call_messages import BARRIER, CALL, CREATE, ERROR, GET, RESULT, SAVE, Reply
-from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
-from xrl.remote.serialize import codec, error_report, missing, pickle_diagnosis
-from xrl.remote.system import memory
+from xrl.remote.protocol.call_messages import (
+    APPLY,
+    BARRIER,
+    CALL,
+    CREATE,
+    ERROR,
+    GET,
+    RESULT,
+    SAVE,
+    STREAM,
+    Reply,
+)
+from xrl.remote.protocol.job_stats import DEADLINE, PROGRESS, RUNNING, SECONDS, SINCE, TIMEOUT
+from xrl.remote.serialize import blobs, codec, error_report, missing, pickle_diagnosis
 from xrl.remote.system.memory import Bytes, Descriptor
 
 #: This process's statistics. A job replaces it with the page that its worker reads.
@@ -23,10 +36,22 @@ page = job_stats.private()
 os.register_at_fork(after_in_child=lambda: globals().update(page=job_stats.private()))
 
 #: The names in the statistics of the calls that are not to a method.
-_NAMES = {CREATE: "__init__", GET: "(attribute reads)", BARRIER: "(close)", SAVE: "(checkpoint)"}
+_NAMES = {
+    CREATE: "__init__",
+    GET: "(attribute reads)",
+    APPLY: "(xrl.apply)",
+    BARRIER: "(close)",
+    SAVE: "(checkpoint)",
+}
 _IS_METHOD = object()
+#: What `Iteration.next` gives after the last item.
+END = object()
 _OnShadow = Callable[[set[str]], None]
 _Fetch = Callable[[Any], Descriptor]
+#: Where calls overlap, each has its own progress. This is what records it for the present call.
+on_progress: ContextVar[Callable[[int | None, float | None], None] | None] = ContextVar(
+    "on_progress", default=None
+)
 
 
 def progress(step: int | None, timeout: float | None = None) -> None:
@@ -38,6 +63,9 @@ def progress(step: int | None, timeout: float | None = None) -> None:
     """
     if step is not None and step < 0:
         raise ValueError(f"xrl.progress takes a whole number from 0 up, or None, not {step!r}.")
+    if (record := on_progress.get()) is not None:
+        record(step, timeout)
+        return
     page[PROGRESS] = -1 if step is None else step
     if timeout is None:
         page[DEADLINE] = 0
@@ -59,8 +87,38 @@ class Call(Struct):
     target: Any = ""
     args: Sequence[Any] = ()
     kwargs: dict[str, Any] | None = None
-    #: For a lane: what to call in place of the instance's method.
+    #: For a lane or a stream: what to call in place of the instance's method.
     function: Callable[..., Any] | None = None
+
+    @property
+    def name(self) -> str:
+        """What the statistics call it."""
+        return _NAMES.get(self.kind) or str(self.target)
+
+
+class Iteration:
+    """A call of a generator method. `next` and `close` give a coroutine if that is async."""
+
+    def __init__(self, host: "ActorHost", call: Call) -> None:
+        self._start = partial(host.invoke, call)
+        self._generator: Any = None
+
+    def next(self) -> Any:
+        if self._generator is None:
+            self._generator = self._start()
+            del self._start  # and with it the call's arguments
+        if isinstance(self._generator, types.AsyncGeneratorType):
+            return _awaited(anext(self._generator, END))
+        return next(self._generator, END)
+
+    def close(self) -> Any:
+        if isinstance(self._generator, types.AsyncGeneratorType):
+            return _awaited(self._generator.aclose())
+        return getattr(self._generator, "close", lambda: None)()
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 class ActorHost:
@@ -69,8 +127,18 @@ class ActorHost:
     A call has three stages: `decode`, `invoke` and `encode`. `handle` runs them in turn.
     """
 
-    def __init__(self, hostname: str, on_shadow: _OnShadow, fetch: _Fetch) -> None:
+    def __init__(
+        self,
+        hostname: str,
+        on_shadow: _OnShadow,
+        fetch: _Fetch,
+        attachments: Callable[[Call], blobs.Attachments],
+    ) -> None:
         self.instance: Any = None
+        #: Runs a coroutine to its end. A `Scheduler` that has an event loop replaces it.
+        self.complete: Callable[[Any], Any] = self._complete_on_own_loop
+        self._attachments = attachments
+        self._asyncio_loop: Any = None
         #: Methods that an instance attribute of the same name has hidden.
         self.shadowed: set[str] = set()
         self.on_save: Callable[[codec.Pickled], None] = lambda state: None
@@ -85,51 +153,81 @@ class ActorHost:
         except BaseException as error:
             return error_reply(error)
         reply = self.run(call)
+        self.find_shadows()
+        return reply
+
+    def find_shadows(self) -> None:
         fields = getattr(self.instance, "__dict__", None)
         if fields and not fields.keys().isdisjoint(self._unshadowed):
             self.shadowed |= self._unshadowed & fields.keys()
             self._unshadowed -= self.shadowed
             self._on_shadow(self.shadowed)
-        return reply
+
+    def slot(self, name: str) -> int:
+        """This method's place in the statistics."""
+        return self._slots.get(name) or self._slots.setdefault(name, job_stats.add_slot(page, name))
 
     def run(self, call: Call) -> Reply:
         """Invoke and encode a decoded call, and count it in the statistics."""
         name = call.target if call.kind == CALL else _NAMES[call.kind]
-        slot = self._slots.get(name) or self._slots.setdefault(name, job_stats.add_slot(page, name))
+        slot = self._slots.get(name) or self.slot(name)
         page[SINCE] = since = monotonic()
         page[RUNNING] = slot
         try:
-            return self.encode(call, self.invoke(call))
+            value = self.invoke(call)
+            if type(value) is types.CoroutineType:
+                value = self.complete(value)
+            page[PROGRESS] = -1
+            return self.encode(call, value)
         except BaseException as error:
             return error_reply(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0
-            page[slot] += 1.0  # this method's count of calls; the next cell has their seconds
-            page[slot + 1] += monotonic() - since
+            page[slot] += 1.0  # its count of calls
+            page[slot + SECONDS] += monotonic() - since
+
+    def _complete_on_own_loop(self, coroutine: Any) -> Any:
+        """One loop serves every call, so that a lock or a connection works in the next one too."""
+        import asyncio
+
+        loop = self._asyncio_loop = self._asyncio_loop or asyncio.new_event_loop()
+        task = loop.create_task(coroutine)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # inline, in a notebook or another coroutine; a thread runs only one loop
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(loop.run_until_complete, task).result()
+        return loop.run_until_complete(task)
+
+    def drop_instance(self) -> None:
+        self.instance, loop = None, self._asyncio_loop
+        if loop is not None and not loop.is_running():
+            loop.close()
 
     def decode(self, call: Call) -> None:
         if not call.body:
             return
         try:
-            call.target, call.args, call.kwargs, ref_positions = pickle.loads(
-                call.body, buffers=call.buffers
-            )
-            if ref_positions:
-                self._fill_in_refs(call, ref_positions)
+            if call.blobs:
+                request = blobs.loads(call.body, call.buffers, [*map(self._fetch, call.blobs)])
+            else:
+                request = pickle.loads(call.body, buffers=call.buffers)
+            call.target, call.args, call.kwargs = request
+        except blobs.LostBlob:
+            raise
         except Exception as error:
             raise pickle_diagnosis.undecodable(error, f"The actor on {self._hostname}") from error
 
-    def _fill_in_refs(self, call: Call, positions: Sequence[int | str]) -> None:
-        """Put each shared value where its `Ref` stood: at an index, or under a keyword."""
-        for position, blob in zip(positions, call.blobs, strict=False):  # a snapshot may come last
-            body, *buffers = memory.open_blob(self._fetch(blob))
-            arguments: Any = call.args if isinstance(position, int) else call.kwargs
-            arguments[position] = codec.loads(body, buffers)
-
     def invoke(self, call: Call) -> Any:
-        if call.kind == CALL:
+        if call.kind == CALL or call.kind == STREAM:
             function = call.function or getattr(self.instance, call.target)
             return function(*call.args, **call.kwargs) if call.kwargs else function(*call.args)
+        if call.kind == APPLY:
+            return call.args[0](self.instance, *call.args[1:], **call.kwargs or {})
         if call.kind == GET:
             value = getattr(self.instance, call.target)
             # A name is a method again once the attribute that hid it has been deleted.
@@ -143,17 +241,25 @@ class ActorHost:
         return None
 
     def encode(self, call: Call, value: Any) -> Reply:
-        page[PROGRESS] = -1
         if value is _IS_METHOD:
             return Reply(call_messages.METHOD)
         try:
             return Reply(RESULT, *codec.dumps(value))
+        except blobs.MisplacedRef:
+            pass
         except Exception as error:
             raise _unsendable(value, call.target, error) from None
+        token = blobs.outgoing.set(attachments := self._attachments(call))
+        try:
+            return Reply(RESULT, *codec.dumps(value), attachments.blobs)
+        except Exception as error:
+            raise _unsendable(value, call.target, error) from None
+        finally:
+            blobs.outgoing.reset(token)
 
     def _pickle_state(self) -> codec.Pickled:
         """A CREATE request whose constructor just hands the instance back."""
-        request: Any = (_resume, [*self._unshadowed, *self.shadowed]), (self.instance,), {}, None
+        request: Any = (_resume, [*self._unshadowed, *self.shadowed]), (self.instance,), {}
         try:
             return codec.dumps_uncached(request, is_state=True)
         except Exception as error:
@@ -161,14 +267,20 @@ class ActorHost:
             raise pickle_diagnosis.explain(what, [("self", self.instance)], error) from None
 
 
-def error_reply(error: BaseException) -> Reply:
+def error_reply(error: BaseException, reached: int | None = None) -> Reply:
+    """`reached` is the call's progress, where the page does not hold it."""
     job = job_context.job
     # Inline, a KeyboardInterrupt is the user's own Ctrl-C.
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
-    reached, page[PROGRESS] = job_stats.progress_on(page), -1
+    if reached is None:
+        reached, page[PROGRESS] = job_stats.progress_on(page), -1
     found = missing.find(error, job.context.host, job.root, job.is_restarted) if job else None
     return Reply(ERROR, error_report.pack(error, reached, found))
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 def _resume(instance: Any) -> Any:
@@ -183,9 +295,9 @@ def _is_bound(value: Any) -> bool:
 
 
 def _unsendable(value: Any, name: str, error: Exception) -> RemoteSerializeError:
-    if isinstance(value, (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)):
+    if isinstance(value, (types.GeneratorType, types.AsyncGeneratorType)):
         return RemoteSerializeError(
             f"{name}() returned a {type(value).__name__}, which cannot leave its process. "
-            "Return a list, or the awaited value."
+            "Return a list, or stream the items by making the method itself yield them."
         )
     return pickle_diagnosis.explain(f"the result of {name}", [("result", value)], error)

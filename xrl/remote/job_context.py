@@ -1,6 +1,7 @@
 """Tells code whether it runs in an actor, and in which."""
 
 import os
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,9 +31,15 @@ class JobInfo:
     program: "ProgramState | None" = None
     snapshot: "Descriptor | None" = None
     root = ""
+    #: With `max_concurrency`: what `running_call` gives in each call that is running.
+    running: Collection[object] = ()
 
-    def __init__(self, loop: "EventLoop", setup: "Setup") -> None:
+    def __init__(
+        self, loop: "EventLoop", setup: "Setup", fetch: "Callable[..., Descriptor]"
+    ) -> None:
         self.loop, self.setup, self.spec = loop, setup, setup.assignment.spec
+        #: Gets a blob from our worker, by its key and the worker that keeps it.
+        self.fetch = fetch
         incarnation = setup.assignment.incarnation
         self.context = Context(self.spec.name, setup.hostname, self.spec.index, incarnation)
         self.is_restarted = incarnation > 0
@@ -47,6 +54,8 @@ class JobInfo:
 #: Set in a job's process, but not in a child that its actor forks.
 job: JobInfo | None = None
 os.register_at_fork(after_in_child=lambda: globals().update(job=None))
+#: With `max_concurrency`: stands for the call that this thread or task is part of.
+running_call: ContextVar[object] = ContextVar("running_call", default=None)
 inline_context: ContextVar[Context | None] = ContextVar("inline_context", default=None)
 
 

@@ -1,5 +1,6 @@
 """Actors that write each call in their host's ledger, where no fault can undo it."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -109,3 +110,30 @@ def add_many(actor, prefix, until):
 
 def gate_is_open():
     return os.path.exists(_on_disk("gate"))
+
+
+class Server(Probe):
+    """With `max_concurrency`, its calls overlap. Their names in the ledger imply no order."""
+
+    def __getstate__(self):
+        return self.__dict__
+
+    async def later(self, call, payload):
+        await asyncio.sleep(0.05)
+        return self.add(call, payload)
+
+    @xrl.batched(max_size=4, wait_s=0.05)
+    def together(self, calls, payloads):
+        return list(map(self.add, calls, payloads))
+
+    def items(self, call, count):
+        self._record(call)
+        for number in range(count):
+            time.sleep(0.005)
+            yield number
+
+    def stored(self, payload):
+        return xrl.put(payload)
+
+
+RestartableServer = xrl.options(Server, max_concurrency=4, max_restarts=-1, checkpoint_every=0.2)

@@ -6,11 +6,14 @@ import threading
 import time
 import zlib
 from collections import Counter
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 
-from actors import Probe, Restartable, Untimed, checkpoint_of, crash, place_of
+from actors import Probe, Restartable, RestartableServer, Untimed, checkpoint_of, crash, place_of
+from patterns import Patterns
 
 import xrl
+from xrl.remote.serialize.blobs import LostBlob
 
 _PAUSE = 0.02
 _MAX_OPEN = 20
@@ -29,6 +32,7 @@ _CAUSES = (
     "No xrl master answers",
     "handshake with",
     "checkpoint was not stored",
+    "value of a Ref could not be fetched",
 )
 #: It makes every call to the idle actor, from another host than that one prefers.
 _Caller = xrl.options(Untimed, host="b")
@@ -52,11 +56,22 @@ class Load:
         self._ref = xrl.put(self._noise)
         self._numbers = itertools.count()
         # The last is idle: its owner only hands it on, and so never has cause to reconnect.
-        makers = Restartable, Restartable, Untimed, Probe, Probe, _Caller, Untimed
+        makers = (
+            Restartable,
+            Restartable,
+            Untimed,
+            Probe,
+            Probe,
+            RestartableServer,
+            _Caller,
+            Untimed,
+        )
         self.slots = [self._slot(make) for make in makers]
         self._running = threading.Event()
-        self._lock, self._saving = threading.Lock(), threading.Lock()
+        self._lock, self._saving, self._serving = (threading.Lock() for _ in range(3))
+        self._patterns = Patterns(self._name, self._check_cause)
         self.resume()
+        threading.Thread(target=self._run_patterns, daemon=True).start()
         threading.Thread(target=self._run, daemon=True).start()
         threading.Thread(target=self._run_checkpoints, daemon=True).start()
 
@@ -67,7 +82,7 @@ class Load:
         while self._running.wait():
             with self._lock:
                 if self._running.is_set():
-                    slot = self._random.choice(self.slots[:5])
+                    slot = self._random.choice(self.slots[:6])
                     self._collect(slot)
                     if len(slot.open) < _MAX_OPEN:
                         self._call(slot)
@@ -80,6 +95,14 @@ class Load:
                 if self._running.is_set():
                     self._checkpoint(self.slots[index])
             time.sleep(10 * _PAUSE)
+
+    def _run_patterns(self):
+        while self._running.wait():
+            with self._serving:
+                if self._running.is_set():
+                    self.broken.extend(self._patterns.use(self.slots[5].actor))
+                    self.counts["patterns"] += 1
+            time.sleep(5 * _PAUSE)
 
     def _checkpoint(self, slot, timeout=None):
         """Take one, and see that no earlier one has been lost. Returns the error, if any."""
@@ -106,13 +129,17 @@ class Load:
         return None
 
     def _check_cause(self, error, what):
-        known = isinstance(error, xrl.ActorDiedError | xrl.ClusterConnectionError)
+        kinds = xrl.ActorDiedError | xrl.ClusterConnectionError | LostBlob | BrokenExecutor
+        known = isinstance(error, kinds)
         if not known or not any(cause in str(error) for cause in _CAUSES):
             self.broken.append(f"{what} names no cause: {error!r}")
 
     def _call(self, slot):
         self.counts["calls"] += 1
         call, roll = next(self._numbers), self._random.random()
+        if slot.make is RestartableServer:
+            self._call_server(slot, f"served{call}", roll)
+            return
         if roll < 0.1:
             other = self._random.choice(self.slots[:3])
             if slot.make is Probe:  # only these relay, so that no two wait for each other
@@ -125,6 +152,15 @@ class Load:
         echo = 0.18 < roll < 0.2
         future = slot.actor.add(call, self._ref if roll < 0.16 else value, echo)
         slot.open.append((future, slot.label, str(call), value if echo else zlib.crc32(value)))
+
+    def _call_server(self, slot, call, roll):
+        server, value = slot.actor, self._noise[: len(self._noise) if roll < 0.1 else 100]
+        if roll < 0.1:  # a returned Ref, passed on as a future
+            slot = self._random.choice(self.slots[:5])
+            future = slot.actor.add(call, server.stored(value))
+        else:
+            future = self._random.choice([server.add, server.later, server.together])(call, value)
+        slot.open.append((future, slot.label, call, zlib.crc32(value)))
 
     def _collect(self, slot):
         for entry in [entry for entry in slot.open if entry[0].done()]:
@@ -147,6 +183,9 @@ class Load:
         self._running.clear()
         assert self._saving.acquire(timeout=timeout), "a checkpoint never returned"
         self._saving.release()
+        assert self._serving.acquire(timeout=timeout), "a stream, a pool or a queue never returned"
+        self._patterns.close()
+        self._serving.release()
         with self._lock:
             if futures := [entry[0] for slot in self.slots for entry in slot.open]:
                 xrl.wait(futures, len(futures), timeout)

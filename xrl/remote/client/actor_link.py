@@ -3,11 +3,12 @@
 from typing import Any, Protocol
 
 from xrl.remote.client.failure import Failure
-from xrl.remote.client.future import Future, FutureSource
+from xrl.remote.client.future import Future
+from xrl.remote.client.stream import StreamSource
 from xrl.remote.protocol.call_messages import Request
 
 
-class ActorCalls(FutureSource, Protocol):
+class ActorCalls(StreamSource, Protocol):
     #: Once set, what every new call fails with.
     refusal: Failure | None
     #: True in the child of a fork, which must not use its parent's connections.

@@ -3,15 +3,25 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from xrl.remote.client import self_calls
 from xrl.remote.client.failure import Failure
 from xrl.remote.client.future import Future
 from xrl.remote.client.output import SerialExecutor
+from xrl.remote.client.request import awaited, with_results
+from xrl.remote.client.stream import StreamCall
 from xrl.remote.exceptions import RemoteError, ResourceError
 from xrl.remote.protocol import call_messages as kinds
-from xrl.remote.protocol.call_messages import CALL_OVERHEAD, Request
+from xrl.remote.protocol.call_messages import (
+    CALL_OVERHEAD,
+    READ_AHEAD_BYTES,
+    READ_AHEAD_ITEMS,
+    Request,
+)
+from xrl.remote.serialize.blobs import Storage
 from xrl.remote.settings import format_size
 from xrl.remote.system import memory
 from xrl.remote.system.interrupts import hold, release
@@ -33,14 +43,7 @@ def window_for(max_memory: float | None) -> int:
 
 
 def _size(request: Request) -> int:
-    return len(request.body) + sum(map(len, request.buffers)) + CALL_OVERHEAD
-
-
-def waits_for_itself(label: str) -> RemoteError:
-    return RemoteError(
-        f"{label} is waiting for a call to itself, which could never start. "
-        "Use self.method(...), or handle.method.future(...) without waiting for it."
-    )
+    return kinds.size(request.body, request.buffers) + CALL_OVERHEAD
 
 
 class Unsent(NamedTuple):
@@ -58,6 +61,7 @@ class Connector(Protocol):
     def label(self) -> str: ...
     def connect(self) -> None: ...
     def worker_has(self, blobs: Sequence[Descriptor]) -> bool: ...
+    def adopt(self, blobs: Sequence[Any]) -> list[Storage]: ...
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None: ...
     def warn(self, message: str) -> None: ...
 
@@ -66,8 +70,9 @@ class Calls:
     """Owns the futures of one process's calls to one actor.
 
     A handle calls `submit` or `call`, the channel calls `on_message`, and the `Link` sets
-    `channel`. A call is in `unsent` until there is a channel and room, then in `sent` until its
-    reply, or in `awaiting_cause` if the channel breaks first. The event loop's lock guards it all.
+    `channel`. A call is in `unsent` until there is a channel, room, and a result for each future
+    among its arguments. It is then in `sent` until its reply, or in `awaiting_cause` if the channel
+    breaks first. The event loop's lock guards it all.
     """
 
     def __init__(
@@ -88,6 +93,8 @@ class Calls:
         self._in_flight = self._last_number = self._uncounted = 0
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
         self._cancelling: set[int] = set()
+        #: Streams that nobody reads any more, until the job has been told.
+        self._dropped: deque[StreamCall] = deque()
 
     @property
     def label(self) -> str:
@@ -102,25 +109,31 @@ class Calls:
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
         """Submit, and wait for the result."""
         if self.is_self:
-            self.refuse_to_wait_for_self()
+            with self_calls.waiting(self.label, lambda: False, blocks=True):
+                pass  # it raises now, so that a call which cannot be waited for is not made
+            return self.submit(kind, name, request, handle).get()
         held = hold()  # signals, or Ctrl-C could lose a message. One hold serves both steps.
         try:
             future = self.submit(kind, name, request, handle)
-            self._loop.wait(future._is_done)
+            if future._after is None:
+                self._loop.wait(future._is_done)
         finally:
             release(held)
         return future.get()
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
-        blobs = request.blobs
-        future: Future[Any] = Future(self, name, (handle, blobs) if blobs else handle)
+        extras = request.blobs or request.held
+        keep = (handle, request.blobs, request.held) if extras else handle
+        future: Future[Any] = (StreamCall if kind == kinds.STREAM else Future)(self, name, keep)
         held = hold()
         try:
             with self._loop.lock:
+                if self._dropped:
+                    self._close_dropped()
                 channel = self.channel
                 if self.refusal is not None:
                     future._fail(self.refusal)
-                elif channel and not (self.unsent or blobs) and self._in_flight < self.window:
+                elif channel and not (self.unsent or extras) and self._in_flight < self.window:
                     self.send(channel, future, kind, request)
                 else:
                     self._queue(future, kind, request)
@@ -144,6 +157,11 @@ class Calls:
         self._uncounted += _size(request)
         if kind == kinds.CALL and self._uncounted >= _COUNT_EVERY:
             self._check_backlog()
+        future._after = self.unsent[-1].future._after if self.unsent else None
+        for argument in awaited(request):
+            future._after = argument._own_call() or future._after
+            # Through `soon`, or a failure would recurse down a long chain of calls.
+            argument._source.call_back(argument, lambda _: self._loop.soon(self.flush), True)
         self.unsent.append(Unsent(future, kind, request))
         self.flush()
         if self.unsent and request.buffers:  # the caller's arrays may change before it is sent
@@ -165,23 +183,49 @@ class Calls:
 
     def flush(self) -> None:
         while self.unsent and (channel := self.channel) and self._in_flight < self.window:
+            if self.unsent[0].request.held and not self._fill_in_results():
+                return
             blobs = self.unsent[0].request.blobs
             if blobs and not channel.local and not self._link.worker_has(blobs):
                 return
             self.send(channel, *self.unsent.popleft())
 
+    def _fill_in_results(self) -> bool:
+        """Whether the first unsent call has its futures' results. If not, `flush` runs again."""
+        future, kind, request = self.unsent[0]
+        outcome = with_results(request)
+        if isinstance(outcome, Failure):
+            self.unsent.popleft()
+            future._fail(outcome)
+            self._loop.soon(self.flush)
+        elif outcome is not None and outcome is not request:
+            future._keep = future._keep, outcome.blobs, outcome.held
+            self.unsent[0] = Unsent(future, kind, outcome)
+        return isinstance(outcome, Request)
+
+    def are_finished(self) -> bool:
+        """Whether no call is open, apart from streams."""
+        return not self.unsent and all(type(f) is StreamCall for f in self.sent.copy().values())
+
     # Settling.
 
     def on_message(
-        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], _: Any
+        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Any
     ) -> None:
         if self._cancelling and kind != kinds.STATE:
             self._cancelling.discard(number)
-        if kind >= kinds.STARTED:  # STARTED, SHADOWED or STATE: notices, which settle no call
-            self._link.on_notice(kind, number, body, buffers)
+        stored = self._link.adopt(blobs) if blobs else ()
+        if kind >= kinds.STARTED:  # these settle no call
+            if kind in (kinds.SHADOWED, kinds.STATE):
+                self._link.on_notice(kind, number, body, buffers)
+            elif started := self.sent.get(number):
+                if kind == kinds.ITEM and isinstance(started, StreamCall):
+                    started.add(body, buffers, stored)
+                self._in_flight, started._cost = self._in_flight - started._cost, 0
+                self.flush()
             return
         future = self.sent[number]
-        future._settle(kind, body, buffers, self._link.host_name)
+        future._settle(kind, body, buffers, self._link.host_name, stored)
         if self.sent.pop(number, None) is not None:  # a listener may have closed the channel
             self._in_flight -= future._cost
         if self.unsent:
@@ -212,7 +256,8 @@ class Calls:
 
     def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
         if self.is_self and timeout != 0:
-            self.refuse_to_wait_for_self()
+            with self_calls.waiting(self.label, ready, blocks=True):
+                return self._loop.wait(ready, timeout)
         if self._loop.wait(ready, timeout):
             return True
         if self.is_inherited:
@@ -221,22 +266,24 @@ class Calls:
             )
         return False
 
-    def refuse_to_wait_for_self(self) -> None:
-        if self.is_self and threading.current_thread() is threading.main_thread():
-            raise waits_for_itself(self.label)
+    def awaiting(self, ready: Callable[[], object]) -> AbstractContextManager[None]:
+        return self_calls.waiting(self.label, ready, False) if self.is_self else nullcontext()
 
     def cancel(self, future: Future[Any]) -> None:
         with self._loop.changing():
-            index = next((i for i, call in enumerate(self.unsent) if call.future is future), None)
-            if index is not None:
-                del self.unsent[index]
-                self.flush()
-                future._settle(kinds.CANCELLED)
-            elif self.channel is not None and self.sent.get(future._number) is future:
-                self._cancelling.add(future._number)
-                self.channel.send(kinds.CANCEL, future._number)
+            self._withdraw(future)
         # The job answers even in mid-call, unless that call holds the GIL.
         self._loop.wait(lambda: future._number not in self._cancelling, 1.0)
+
+    def _withdraw(self, future: Future[Any]) -> None:
+        index = next((i for i, call in enumerate(self.unsent) if call.future is future), None)
+        if index is not None:
+            del self.unsent[index]
+            self.flush()
+            future._settle(kinds.CANCELLED)
+        elif self.channel is not None and self.sent.get(future._number) is future:
+            self._cancelling.add(future._number)
+            self.channel.send(kinds.CANCEL, future._number)
 
     def call_back(
         self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = False
@@ -253,3 +300,22 @@ class Calls:
         with self._loop.changing():
             self._loop.expect_callback()
             future._listen(on_done)
+
+    # What a stream asks for.
+
+    def request_items(self, call: StreamCall) -> None:
+        # At half the read-ahead, so that the generator need not pause for a reader that keeps up.
+        if len(call.read) >= READ_AHEAD_ITEMS // 2 or sum(call.read) >= READ_AHEAD_BYTES // 2:
+            with self._loop.changing():
+                count = len(call.read)
+                del call.read[:count]
+                if self.channel is not None and not call._done and not self.is_inherited:
+                    self.channel.send(kinds.CONSUMED, call._number, b"%d" % count)
+
+    def drop_stream(self, call: StreamCall) -> None:
+        self._dropped.append(call)
+        self._loop.soon(self._close_dropped)
+
+    def _close_dropped(self) -> None:
+        while self._dropped:
+            self._withdraw(self._dropped.popleft())

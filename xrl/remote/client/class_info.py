@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+from xrl.remote.actor_host import is_async
+from xrl.remote.batching import limits_of
+
 FORWARDED = ("__call__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__")
 
 
@@ -15,16 +18,17 @@ class ClassInfo(msgspec.Struct, array_like=True):
     wait: bool
     #: Each method's positional parameters.
     methods: dict[str, list[str]]
-    #: Methods that cannot be called from outside, and what they are.
-    unsupported: dict[str, str]
+    generators: list[str]
     #: Methods that `__init__` may hide behind an attribute.
     maybe_shadowed: list[str]
     has_iter: bool
+    has_async_methods: bool
+    has_batched_methods: bool
 
 
 def describe(cls: type, wait: bool) -> ClassInfo:
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-    methods, unsupported = {}, {}
+    methods, functions = {}, {}
     for name, member in members.items():
         if name.startswith(("__", "_xrl")) and name not in FORWARDED:
             continue
@@ -32,13 +36,22 @@ def describe(cls: type, wait: bool) -> ClassInfo:
             member = member.func
         function = getattr(member, "__func__", member)
         if callable(function) and hasattr(type(member), "__get__"):
-            methods[name] = parameters(member)
-            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-                unsupported[name] = "an `async def` method"
-            elif inspect.isgeneratorfunction(function):
-                unsupported[name] = "a generator"
+            methods[name], functions[name] = parameters(member), function
     assigned = [name for base in cls.__mro__ for name in _assigned_methods(base, methods)]
-    return ClassInfo(cls.__name__, wait, methods, unsupported, assigned, "__iter__" in members)
+    return ClassInfo(
+        cls.__name__,
+        wait,
+        methods,
+        generators=[name for name, function in functions.items() if _is_generator(function)],
+        maybe_shadowed=assigned,
+        has_iter="__iter__" in members,
+        has_async_methods=any(map(is_async, functions.values())),
+        has_batched_methods=any(map(limits_of, functions.values())),
+    )
+
+
+def _is_generator(function: Any) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def parameters(member: Any) -> list[str]:

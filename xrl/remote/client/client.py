@@ -134,6 +134,8 @@ class Client:
             (link := self._links[message.actor]).update(message)
             if link.state is LinkState.DEAD:
                 del self._links[link.id]
+        elif isinstance(message, m.PeerEnded) and message.peer in self._workers:
+            self._workers[message.peer].channel.fail(worker_messages.WORKER_GONE)
 
     def _on_master_change(self) -> None:
         if not self.master.connected and self._outage_checks is None:
@@ -191,7 +193,8 @@ class Client:
                 state.environ.pop(name, None)
                 if name in job.program.environ:
                     state.environ[name] = job.program.environ[name]
-        return Request(pickle.dumps((pickle.dumps(state), request.body)), request.buffers, blobs)
+        body = pickle.dumps((pickle.dumps(state), request.body))
+        return Request(body, request.buffers, blobs, request.held)
 
     def create(self, spec: m.ActorSpec, request: Request) -> OwnerLink:
         with self.loop.changing():

@@ -11,7 +11,7 @@ from xrl.remote.client.options import Options
 from xrl.remote.client.request import pack
 from xrl.remote.client.session import AnyClient, heavy_libraries
 from xrl.remote.program.modules import importing_frame, own_modules
-from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand
+from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand, Scheduling
 from xrl.remote.serialize import codec
 from xrl.remote.system import memory
 
@@ -36,6 +36,9 @@ def start(
         raise ValueError("checkpoint_every saves a state for restarts, so set max_restarts too.")
     described = class_info.describe(cls, options.wait)
     encoded = msgspec.msgpack.encode(described)
+    scheduling, limit = None, options.max_concurrency and int(options.max_concurrency)
+    if limit or described.has_batched_methods:
+        scheduling = Scheduling(limit, described.has_async_methods)
     parameters = class_info.parameters(cls.__init__)  # type: ignore[misc]
     target = cls, list(described.methods)
     own_modules()  # first, since it decides which modules travel by value
@@ -55,6 +58,7 @@ def start(
                 owner=client.id,
                 class_name=cls.__name__,
                 demand=demand,
+                scheduling=scheduling,
                 name=name,
                 index=index,
                 max_memory=options.max_memory and float(options.max_memory),

@@ -25,6 +25,7 @@ def remote_class(
     wait: bool = True,
     n_cpu: float = 1,
     n_gpu: float = 0,
+    max_concurrency: int | None = None,
     max_memory: float | None = None,
     max_restarts: int = 0,
     checkpoint_every: float | None = None,
@@ -43,6 +44,8 @@ def remote_class(cls: Any = None, /, **settings: Any) -> Any:
         wait: Whether calls block. If False they return futures.
         n_cpu: The CPUs that an actor reserves; a fraction lets actors share one.
         n_gpu: The GPUs that it reserves, and finds in CUDA_VISIBLE_DEVICES.
+        max_concurrency: How many calls may run at once: `async def` methods on one event loop,
+            and plain ones on threads. By default, one at a time in the main thread.
         max_memory: Kill it if it uses more than this many MB.
         max_restarts: How often it is started again after dying. -1 is always.
         checkpoint_every: Seconds between saves of its state, from which a restart resumes.

@@ -84,7 +84,11 @@ def explain_death(
         return Failure(ValueError, f"{label} {death.text}. {_ADVICE[death.cause]}")
     what, _, more = death.text.partition(". ")  # a shortage comes with its remedy
     lines = [f"{label}{death.host and f' on {death.host}'} {what}"]
-    lines[0] += f" during {during}()." if during else "."
+    calls = [
+        f"{n} calls of {name}()" if n > 1 else f"{name}()" for name, n in death.running.items()
+    ]
+    running = ", ".join(calls) or (during and f"{during}()")
+    lines[0] += f" during {running}." if running else "."
     details = [
         "The call may have partly run." if during else "",
         f"Memory was {format_size(death.memory)}." if death.memory else "",

@@ -11,7 +11,8 @@ from xrl.remote.client.options import check_timeout
 from xrl.remote.client.output import run_logged
 from xrl.remote.exceptions import CallCancelledError, FutureObjectEmpty
 from xrl.remote.protocol.call_messages import CANCELLED, ERROR, METHOD, RESULT
-from xrl.remote.serialize.codec import Pickled
+from xrl.remote.serialize import blobs
+from xrl.remote.serialize.blobs import Storage
 from xrl.remote.serialize.pickle_diagnosis import undecodable
 from xrl.remote.system.memory import Bytes
 
@@ -30,7 +31,7 @@ class FutureSource(Protocol):
     @property
     def is_self(self) -> bool: ...
     def wait(self, ready: Callable[[], object], timeout: float | None) -> bool: ...
-    def refuse_to_wait_for_self(self) -> None: ...
+    def awaiting(self, ready: Callable[[], object]) -> AbstractContextManager[None]: ...
     def cancel(self, future: "Future[Any]") -> None: ...
     def call_back(
         self, future: "Future[Any]", callback: Callable[[Any], object], at_once: bool = False
@@ -41,8 +42,8 @@ class Future(Generic[T]):
     """A call's result. It may be read any number of times, from any thread."""
 
     __slots__ = (
-        "__weakref__", "_cost", "_done", "_failure", "_keep", "_listeners", "_name", "_number",
-        "_pickled", "_source", "_value",
+        "__weakref__", "_after", "_copy", "_cost", "_done", "_failure", "_keep", "_listeners",
+        "_name", "_number", "_pickled", "_source", "_value",
     )  # fmt: skip
 
     def __init__(self, source: FutureSource, name: str, keep: object) -> None:
@@ -51,17 +52,25 @@ class Future(Generic[T]):
         self._keep = keep
         self._done = False
         self._failure: Failure | None = None
-        #: The result's pickle and its buffers, until `get` turns them into `_value`.
-        self._pickled: Pickled | None = None
+        #: The result's pickle, buffers and blobs, until `get` turns them into `_value`.
+        self._pickled: tuple[Bytes, Sequence[Bytes], Sequence[Storage]] | None = None
         self._listeners: list[Callable[[Future[T]], object]] | None = None
         self._number = self._cost = 0
+        self._copy: Future[T] | None = None
+        #: In an actor: a call to that actor itself, which must finish before this one can.
+        self._after: Future[Any] | None = None
 
     def _settle(
-        self, kind: int, body: Bytes = b"", buffers: Sequence[Bytes] = (), host: str = ""
+        self,
+        kind: int,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        host: str = "",
+        stored: Sequence[Storage] = (),
     ) -> None:
         """Take the actor's reply. `host` is for the message of an error."""
         if kind == RESULT:
-            self._pickled = body, buffers
+            self._pickled = body, buffers, stored
         elif kind == METHOD:
             self._value: Any = IS_METHOD
         elif kind == CANCELLED:
@@ -70,6 +79,9 @@ class Future(Generic[T]):
         elif self._failure is None:
             where = f"{self._name} of {self._source.label}{host and f' on {host}'}"
             self._failure = RaisedInActor(body, where)
+        if (copy := self._copy) is not None:
+            self._copy, copy._failure = None, self._failure
+            copy._settle(ERROR if self._failure else RESULT, body, buffers, host, stored)
         self._done, self._keep = True, None
         if self._listeners:
             listeners, self._listeners = self._listeners, None
@@ -92,22 +104,51 @@ class Future(Generic[T]):
     def _is_done(self) -> bool:
         return self._done
 
+    def _unread_copy(self) -> "Future[T] | None":
+        """A future whose result stays pickled, to be passed on. None if `get` has unpickled it."""
+        copy: Future[T] = Future(self._source, self._name, None)
+        if not self.done():
+            with self._source.lock:
+                if not self._done:
+                    copy._after = self._own_call()
+                    self._copy = self._copy or copy
+                    return self._copy
+        copy._done, copy._failure, copy._pickled = True, self._failure, self._pickled
+        return copy if copy._failure or copy._pickled else None
+
+    def _own_call(self) -> "Future[Any] | None":
+        """The unfinished call of this actor to itself that this future is, or must wait for."""
+        return next(
+            (f for f in (self._after, self) if f and not f._done and f._source.is_self), None
+        )
+
+    def _source_to_wait_on(self) -> FutureSource:
+        """An actor's link to itself knows whether a wait could ever end."""
+        own = self._after and self._own_call()
+        return own._source if own and not own.done() else self._source
+
+    def _wait(self, timeout: float | None) -> None:
+        if timeout is not None:
+            check_timeout(timeout)
+        if not self._source_to_wait_on().wait(self._is_done, timeout):
+            waited = f" within {timeout:g} s" if timeout else " yet"
+            raise FutureObjectEmpty(f"{self._describe()} has not finished{waited}. It goes on.")
+
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """The result, or raise the call's error.
 
         Raises `FutureObjectEmpty` after `timeout` seconds, or at once if `block` is False.
         """
         if not self._done:
-            if timeout is not None:
-                check_timeout(timeout)
-            if not self._source.wait(self._is_done, timeout if block else 0):
-                waited = f" within {timeout:g} s" if block and timeout else " yet"
-                raise FutureObjectEmpty(f"{self._describe()} has not finished{waited}. It goes on.")
+            self._wait(timeout if block else 0)
         if self._failure is not None:
             raise self._failure.error()
         if (pickled := self._pickled) is not None:
             try:
-                self._value = pickle.loads(pickled[0], buffers=pickled[1])
+                body, buffers, stored = pickled
+                self._value = (
+                    blobs.loads(*pickled) if stored else pickle.loads(body, buffers=buffers)
+                )
             except TimeoutError:  # from the program's own signal handler, not from pickle
                 raise
             except Exception as error:
@@ -127,6 +168,16 @@ class Future(Generic[T]):
     def result(self, timeout: float | None = None) -> T:
         """`get`, under the name that `concurrent.futures` uses."""
         return self.get(timeout=timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait as `get` does. Gives the error that it would raise, or None."""
+        if not self._done:
+            self._wait(timeout)
+        try:
+            self.get()
+        except Exception as error:
+            return error.with_traceback(None)
+        return None
 
     def done(self) -> bool:
         """Whether the call has finished, failed or been cancelled."""
@@ -156,18 +207,18 @@ class Future(Generic[T]):
             import asyncio
 
             loop, done = asyncio.get_running_loop(), asyncio.Event()
-            self._source.refuse_to_wait_for_self()
 
             def wake(_: object) -> None:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(done.set)
 
-            self._source.call_back(self, wake, at_once=True)
-            yield from done.wait().__await__()
+            with self._source_to_wait_on().awaiting(self._is_done):
+                self._source.call_back(self, wake, at_once=True)
+                yield from done.wait().__await__()
         return self.get()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a Future cannot leave its process; send future.get() instead")
+        raise TypeError("a Future can only be a top-level argument; elsewhere, send future.get()")
 
     def __repr__(self) -> str:
         state = "failed" if self._failure else "done" if self._done else "pending"

@@ -1,9 +1,9 @@
 """An actor's handle. Its attributes are the actor's, except those that start with `_xrl`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
 
 import msgspec
 
@@ -12,8 +12,11 @@ from xrl.remote.client.actor_link import ActorLink
 from xrl.remote.client.class_info import FORWARDED, ClassInfo
 from xrl.remote.client.future import IS_METHOD, Future
 from xrl.remote.client.request import pack
+from xrl.remote.client.stream import Stream, StreamCall
 from xrl.remote.exceptions import ActorDiedError
-from xrl.remote.protocol.call_messages import CALL, GET, SAVE
+from xrl.remote.protocol.call_messages import APPLY, CALL, GET, SAVE, STREAM
+
+T = TypeVar("T")
 
 
 class Method:
@@ -48,17 +51,20 @@ class Method:
         return f"<method {self._name} of {self._handle!r}>"
 
 
-class _Unsupported(Method):
+class _Generator(Method):
     __slots__ = ()
 
-    def future(self, /, *args: Any, **kwargs: Any) -> Any:
-        info = self._handle._xrl_class
-        raise TypeError(
-            f"{info.class_name}.{self._name} is {info.unsupported[self._name]}, which an "
-            "actor cannot serve yet. Call it from a plain method that returns the finished value."
-        )
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Stream[Any]:
+        handle, name = self._handle, self._name
+        calls = _own_link(handle).calls
+        call = calls.submit(STREAM, name, pack(name, args, kwargs, self._parameters), handle)
+        return Stream(calls, cast(StreamCall, call))
 
-    __call__ = future
+    def future(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{self._name} is a generator, so it has no single result. Its call returns at once: "
+            f"`for item in actor.{self._name}(...)`."
+        )
 
 
 def _call_and_wait(handle: "Handle", kind: int, name: str, args: Sequence[Any] = ()) -> Any:
@@ -67,7 +73,7 @@ def _call_and_wait(handle: "Handle", kind: int, name: str, args: Sequence[Any] =
 
 
 def _method_property(name: str, info: ClassInfo) -> property:
-    kind = _Unsupported if name in info.unsupported else Method
+    kind = _Generator if name in info.generators else Method
     parameters = info.methods[name]
 
     def look_up(handle: Handle) -> Any:
@@ -187,6 +193,15 @@ def _link_of(actor: Any, function: str) -> ActorLink:
     if not isinstance(actor, Handle):
         raise TypeError(f"xrl.{function} takes an actor, not a {type(actor).__name__}.")
     return _own_link(actor)
+
+
+def apply(actor: Any, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    """Start `function(instance, *args, **kwargs)` in the actor, as if it were a method."""
+    calls = _link_of(actor, "apply").calls
+    if not callable(function):
+        raise TypeError(f"xrl.apply takes an actor and a function, not {function!r}.")
+    name = str(getattr(function, "__name__", "apply"))
+    return calls.submit(APPLY, name, pack(name, (function, *args), kwargs, ["function"]), actor)
 
 
 def close(actor: Any) -> None:

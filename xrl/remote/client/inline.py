@@ -1,22 +1,30 @@
 """Actors in the caller's own process, so that debuggers reach them. Values are still copied."""
 
 import socket
+import sys
 import threading
+import types
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from xrl.remote import job_context
-from xrl.remote.actor_host import ActorHost, Call
-from xrl.remote.client.calls import Unsent, waits_for_itself
+from xrl.remote.actor_host import END, ActorHost, Call, Iteration, error_reply
+from xrl.remote.client.calls import Unsent
 from xrl.remote.client.failure import Failure, explain_death
 from xrl.remote.client.future import Future
-from xrl.remote.client.output import run_logged
+from xrl.remote.client.output import log, run_logged
+from xrl.remote.client.request import awaited, with_results
+from xrl.remote.client.self_calls import waits_for_itself
+from xrl.remote.client.stream import StreamCall
 from xrl.remote.exceptions import RemoteError
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import master_messages
-from xrl.remote.protocol.call_messages import Request
+from xrl.remote.protocol.call_messages import Reply, Request
 from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
+from xrl.remote.serialize.blobs import Attachments
 from xrl.remote.session_info import SessionInfo
 from xrl.remote.settings import INLINE
 from xrl.remote.system.memory import private_copy
@@ -41,60 +49,122 @@ class InlineLink:
         #: Held by the thread whose call the actor is running.
         self.lock = threading.RLock()
         self._context = job_context.Context(spec.name, socket.gethostname(), spec.index, 0)
-        self._host = ActorHost(self._context.host, self.shadowed.update, lambda blob: blob)
+        self._host = ActorHost(
+            self._context.host,
+            self.shadowed.update,
+            lambda blob: blob,
+            lambda call: Attachments(sys.maxsize),
+        )
         self._running_in: int | None = None
         self._queue: deque[Unsent] = deque()
+        self._streams: dict[Future[Any], tuple[Call, Iteration]] = {}
+        self._dropped: deque[StreamCall] = deque()
 
     @property
     def is_self(self) -> bool:
         return self._running_in == threading.get_ident()
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
-        future: Future[Any] = Future(self, name, handle)
-        copy = Request(request.body, [*map(private_copy, request.buffers)], request.blobs)
+        future: Future[Any] = (StreamCall if kind == kinds.STREAM else Future)(self, name, handle)
+        buffers = [*map(private_copy, request.buffers)]
+        copy = Request(request.body, buffers, request.blobs, request.held)
         with self.lock:
             self._queue.append(Unsent(future, kind, copy))
+            for argument in awaited(request):
+                argument._source.call_back(argument, lambda _: self._run_queued())
             self._run_queued()
         return future
 
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
-        self.refuse_to_wait_for_self()
+        self._refuse_to_wait_for_self()
         return self.submit(kind, name, request, handle).get()
 
     def _run_queued(self) -> None:
-        while self._queue and not self.is_self:
-            future, kind, request = self._queue.popleft()
-            try:
-                self._run(future, Call(None, kind, 0, request.body, request.buffers, request.blobs))
-            except KeyboardInterrupt:
-                message = f"{future._describe()} was interrupted."
-                future._fail(Failure(RemoteError, message, quiet=True))
-                raise
+        with self.lock:
+            while self._dropped and not self.is_self:
+                stream = self._dropped.popleft()
+                self._run(stream, partial(self._step, stream, closes=True))
+            while self._queue and not self.is_self:
+                if (request := with_results(self._queue[0].request)) is None:
+                    return
+                future, kind, _ = self._queue.popleft()
+                if isinstance(request, Failure):
+                    future._fail(request)
+                else:
+                    call = Call(None, kind, 0, request.body, request.buffers, request.blobs)
+                    self._run(future, partial(self._start, future, call))
 
-    def _run(self, future: Future[Any], call: Call) -> None:
-        self._running_in = threading.get_ident()
+    def _start(self, future: Future[Any], call: Call) -> Reply | None:
+        if call.kind != kinds.STREAM:
+            return self._host.handle(call)
+        self._host.decode(call)
+        self._streams[future] = call, Iteration(self._host, call)
+        return None
+
+    def _step(self, stream: StreamCall, closes: bool = False) -> Reply | None:
+        if stream not in self._streams:
+            return None
+        call, iteration = self._streams[stream]
+        value = iteration.close() if closes else iteration.next()
+        if type(value) is types.CoroutineType:
+            value = self._host.complete(value)
+        if closes or value is END:
+            return Reply(kinds.RESULT)
+        item = self._host.encode(call, value)
+        stream.add(item.body, [*map(private_copy, item.buffers)], item.blobs)
+        return None
+
+    def _run(self, future: Future[Any], work: Callable[[], Reply | None]) -> None:
+        """Do `work` as the actor. It gives the call's outcome, or None while a stream goes on."""
+        self._running_in, reply = threading.get_ident(), None
         outer = job_context.inline_context.set(self._context)
         try:
-            reply = None if self.refusal else self._host.handle(call)
+            reply = None if self.refusal else work()
         except SystemExit as error:
-            reply = None
             self.end(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
+        except KeyboardInterrupt:
+            future._fail(Failure(RemoteError, f"{future._describe()} was interrupted.", quiet=True))
+            raise
+        except Exception as error:
+            reply = error_reply(error)
         finally:
             self._running_in = None
             job_context.inline_context.reset(outer)
         if reply is not None:
-            future._settle(reply.kind, reply.body, [*map(private_copy, reply.buffers)])
-        elif self.refusal is not None:
+            self._streams.pop(future, None)
+            buffers = [*map(private_copy, reply.buffers)]
+            future._settle(reply.kind, reply.body, buffers, "", reply.blobs)
+        elif self.refusal is not None and not future._done:
             future._fail(self.refusal)
+
+    def request_items(self, call: StreamCall) -> None:
+        if not call.has_news():
+            self._refuse_to_wait_for_self()
+            with self.lock:
+                self._run(call, partial(self._step, call))
+                self._run_queued()
+
+    def drop_stream(self, call: StreamCall) -> None:
+        self._dropped.append(call)
+        if self.lock.acquire(blocking=False):  # else the next call closes it
+            try:
+                self._run_queued()
+            finally:
+                self.lock.release()
 
     def wait(self, ready: Callable[[], object], timeout: float | None) -> bool:
         if timeout != 0 and not ready():
-            self.refuse_to_wait_for_self()
-            with self.lock:
-                self._run_queued()
+            self._refuse_to_wait_for_self()
+            self._run_queued()
+            if not ready() and self._queue:  # its argument is a call to an actor up this stack
+                raise waits_for_itself(next(awaited(self._queue[0].request))._source.label)
         return bool(ready())
 
-    def refuse_to_wait_for_self(self) -> None:
+    def awaiting(self, ready: Callable[[], object]) -> AbstractContextManager[None]:
+        self._refuse_to_wait_for_self()
+        return nullcontext()
+
+    def _refuse_to_wait_for_self(self) -> None:
         if self.is_self:
             raise waits_for_itself(self.label)
 
@@ -115,7 +185,8 @@ class InlineLink:
 
     def end(self, text: str, cause: Cause = Cause.ENDED) -> None:
         self.refusal = self.refusal or explain_death(self.label, Death(text, cause))
-        self._host.instance = None
+        self._streams.clear()
+        self._host.drop_instance()
         self._alive.pop(self.id, None)
 
     def close(self) -> None:
@@ -149,6 +220,8 @@ class InlineClient:
         if spec.name is not None and self.look_up(spec.name):
             death = Death("has a name that is in use", Cause.NAME_IN_USE)
             raise explain_death(link.label, death).error()
+        if spec.scheduling and (spec.scheduling.max_concurrency or 1) > 1:
+            log.warning("%s is inline, so its calls run one at a time.", link.label)
         self.links[spec.id] = link
         link.created = link.submit(kinds.CREATE, "__init__", request, None)
         if link.created._failure is not None:

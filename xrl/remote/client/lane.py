@@ -63,7 +63,7 @@ class Lane:
             raise ValueError(f"A lane takes {SMALL_MESSAGE} bytes at most. Put more in its memory.")
         calls = self._link.calls
         if calls.sent or calls.unsent:
-            calls.wait(lambda: not (calls.sent or calls.unsent), None)
+            calls.wait(calls.are_finished, None)
         if calls.refusal or not calls.window or calls.channel is not self._channel:
             self._outcome = self._collect(b"")
             return

@@ -4,11 +4,13 @@ import enum
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
+from xrl.remote.client import ref
 from xrl.remote.client.calls import WINDOW, Calls, window_for
 from xrl.remote.client.failure import Failure, RaisedInActor, explain_death
 from xrl.remote.client.output import SerialExecutor
+from xrl.remote.client.remote_blobs import remote_blob
 from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.master_connection import MasterConnection
@@ -16,6 +18,7 @@ from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import ActorView, Cause, Death, Phase, WorkerAddress
+from xrl.remote.serialize.blobs import Storage
 from xrl.remote.session_info import SessionInfo
 from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes, Descriptor
@@ -50,6 +53,7 @@ TRANSITIONS = {
 class ClientServices(Protocol):
     """What a link needs of its `Client`."""
 
+    id: str
     loop: EventLoop
     master: MasterConnection
     callbacks: SerialExecutor
@@ -120,6 +124,8 @@ class Link:
         channel.on_message, channel.on_break = self.calls.on_message, self._on_break
         self.calls.channel = channel
         self._transition(LinkState.CONNECTED)
+        if not channel.local:
+            channel.send_idempotent(kinds.CALLER, 0, self.client.id.encode())
         self._on_connected(channel)
         self.calls.flush()
 
@@ -139,6 +145,16 @@ class Link:
     def on_notice(self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes]) -> None:
         if kind == kinds.SHADOWED:
             self.shadowed.update(bytes(body).decode().split())
+
+    def adopt(self, blobs: Sequence[Any]) -> list[Storage]:
+        """The blobs of a result's `Ref`s. From another host, only their keys have arrived."""
+        worker = self.view.host
+        return [
+            remote_blob(self.client, worker, blob)
+            if worker and type(blob) is bytes
+            else ref.adopt(blob)
+            for blob in blobs
+        ]
 
     def worker_has(self, blobs: Sequence[Descriptor]) -> bool:
         """Whether the actor's worker has `blobs`. If not, upload them and then flush the calls."""

@@ -17,6 +17,7 @@ class Options(NamedTuple):
     checkpoint_every: float | None = None
     env_vars: Mapping[str, str] | None = None
     host: str | None = None
+    max_concurrency: int | None = None
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         for name, value in changes.items():
@@ -60,6 +61,7 @@ _RULES: dict[str, tuple[Any, Callable[[Any], bool] | None, str]] = {
         lambda value: _is_amount(value) and (value < 1 or value == int(value)),
         "a whole number of GPUs, or a fraction of one",
     ),
+    "max_concurrency": ((numbers.Integral, NONE), lambda n: 1 <= n <= 10**6, "from 1 to 1,000,000"),
     "max_memory": ((numbers.Real, NONE), lambda mb: 0 < mb < math.inf, "a positive number of MB"),
     "max_restarts": (numbers.Integral, lambda n: -1 <= n < 2**31, "a count, or -1 for always"),
     "checkpoint_every": ((numbers.Real, NONE), lambda s: 0.001 <= s < 1e9, "a number of seconds"),

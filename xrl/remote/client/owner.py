@@ -46,7 +46,7 @@ class OwnerLink(Link):
     # Building.
 
     def _build(self, request: Request) -> Future[Any]:
-        future: Future[Any] = Future(self.calls, "__init__", request.blobs)
+        future: Future[Any] = Future(self.calls, "__init__", (request.blobs, request.held))
         future._listen(self._on_built)
         self.calls.unsent.appendleft(Unsent(future, kinds.CREATE, request))
         return future

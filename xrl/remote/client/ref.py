@@ -3,10 +3,11 @@
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 from xrl.remote.client import descriptors
-from xrl.remote.serialize import codec
+from xrl.remote.serialize import blobs, codec
+from xrl.remote.serialize.blobs import RemoteBlob, Storage
 from xrl.remote.serialize.pickle_diagnosis import explain
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
@@ -18,36 +19,52 @@ _blobs: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
 
 
 class Ref(Generic[T]):
-    """A value stored by `put`. As a top-level argument of a call, it arrives as that value."""
+    """A value stored by `put`. As a top-level argument of a call, it arrives as that value.
 
-    __slots__ = ("_blob", "_parts")
+    An actor may return one, anywhere in a result. It then belongs to the caller.
+    """
 
-    def __init__(self, parts: Sequence[Bytes]) -> None:
-        # A small value travels with each call. So does a large one if descriptors are scarce.
-        is_small = sum(map(len, parts)) < SMALL_MESSAGE
-        if not is_small:
-            descriptors.make_room()
-        self._blob: Descriptor | None = None
-        self._parts: list[bytes] = []
-        if is_small or len(_blobs) >= files.limit() // 4:
-            self._parts = [bytes(part) for part in parts]
-        else:
-            self._blob = memory.seal(parts, os.urandom(memory.KEY_SIZE))
-            _blobs.add(self._blob)
+    __slots__ = ("_storage",)
 
-    def _open(self) -> Sequence[Bytes]:
-        return memory.open_blob(self._blob) if self._blob else [*map(bytearray, self._parts)]
+    def __init__(self, storage: Storage) -> None:
+        self._storage = (
+            storage if isinstance(storage, (Descriptor, RemoteBlob)) else _store(storage)
+        )
 
     def get(self) -> T:
         """A copy of the value."""
-        body, *buffers = self._open()
-        value: T = codec.loads(body, buffers)
+        value: T = blobs.load(self._storage)
         return value
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "a Ref can only be a top-level argument, as in actor.run(ref) or actor.run(weights=ref)"
-        )
+    def __reduce__(self) -> Any:
+        if (attachments := blobs.outgoing.get()) is None:
+            raise blobs.MisplacedRef(
+                "a Ref can only be a top-level argument, as in actor.run(ref) or "
+                "actor.run(weights=ref), or part of a result"
+            )
+        return Ref, (attachments.add(self._storage),)
+
+
+def _has_spare_descriptor() -> bool:
+    descriptors.make_room()
+    return len(_blobs) < files.limit() // 4
+
+
+def _store(parts: Sequence[Bytes]) -> Storage:
+    # A small value travels with each call. So does a large one if descriptors are scarce.
+    if sum(map(len, parts)) < SMALL_MESSAGE or not _has_spare_descriptor():
+        return [*map(bytes, parts)]
+    _blobs.add(blob := memory.seal(parts, os.urandom(memory.KEY_SIZE)))
+    return blob
+
+
+def adopt(blob: Descriptor) -> Storage:
+    """Take over a blob that came with a result."""
+    if blob not in _blobs and not _has_spare_descriptor():
+        return [*map(bytes, memory.open_blob(blob))]
+    blob.key = blob.key or os.urandom(memory.KEY_SIZE)
+    _blobs.add(blob)
+    return blob
 
 
 def put(value: T) -> Ref[T]:

@@ -38,9 +38,16 @@ def get(futures: Any, timeout: float | None = None) -> Any:
 
 
 def wait(
-    futures: Iterable[Future[T]], num_returns: int = 1, timeout: float | None = None
+    futures: Iterable[Future[T]],
+    num_returns: int = 1,
+    timeout: float | None = None,
+    *,
+    exact: bool = False,
 ) -> tuple[list[Future[T]], list[Future[T]]]:
-    """Wait for `num_returns` futures or `timeout` seconds. Returns (done, pending), in order."""
+    """Wait for `num_returns` futures or `timeout` seconds. Returns (done, pending), in order.
+
+    `done` has all that have finished, or with `exact` at most `num_returns`, as Ray's has.
+    """
     listed = _listed(futures, "wait", timeout)
     if type(num_returns) is not int:
         check("num_returns", num_returns, numbers.Integral, None, "a whole number")
@@ -55,9 +62,9 @@ def wait(
             with _arrivals(pending) as arrived:
                 source.wait(lambda: len(arrived) >= missing, timeout)
     done: list[Future[T]] = []
-    pending = []
+    pending, most = [], num_returns if exact else len(listed)
     for future in listed:
-        (done if future._done else pending).append(future)
+        (done if future._done and len(done) < most else pending).append(future)
     return done, pending
 
 
@@ -84,8 +91,8 @@ def _source_to_wait_on(pending: Iterable[Future[T]], missing: int) -> FutureSour
     """Any source will do, as they share an event loop, but an actor cannot wait on its own."""
     own = None
     for future in pending:
-        if future._source.is_self:
-            own = future._source
+        if (source := future._source_to_wait_on()).is_self:
+            own = source
         elif (missing := missing - 1) <= 0:
             return future._source
     return own or future._source

@@ -1,4 +1,4 @@
-"""A client's channel to one worker: blobs go up it, once each, and actors' output comes down."""
+"""A client's channel to one worker: blobs go up it, once each, and output and blobs come down."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
+#: Empty until it holds a blob's parts, or why there are none.
+Download = list[Sequence[Bytes] | str]
 _UploadCallback = Callable[[WorkerAddress, str], None]
 #: Seconds to wait for the answer to a `Flush`. Less than `Client.close` waits for it.
 _FLUSH_TIMEOUT = 0.15
@@ -37,6 +39,7 @@ class WorkerLink:
         self._disconnect_warning = ""
         self._stored: set[bytes] = set()
         self._uploads: dict[bytes, tuple[Descriptor, list[_UploadCallback]]] = {}
+        self._downloads: dict[bytes, Download] = {}
 
     def has(self, blobs: Sequence[Descriptor], callback: _UploadCallback) -> bool:
         """Whether the worker has all `blobs`. If not, `callback` is called after each upload."""
@@ -49,13 +52,27 @@ class WorkerLink:
                 self._uploads[blob.key][1].append(callback)
         return not missing
 
-    def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
+    def download(self, key: bytes) -> Download:
+        if key not in self._downloads:
+            worker_messages.send(self.channel, worker_messages.Download(key))
+        return self._downloads.setdefault(key, [])
+
+    def release(self, key: bytes) -> None:
+        worker_messages.send(self.channel, worker_messages.Release(key))
+
+    def _on_message(
+        self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], _: Any
+    ) -> None:
         message = worker_messages.read(body)
         if isinstance(message, worker_messages.Want):
             parts = memory.open_blob(self._uploads[message.key][0])
             worker_messages.send(self.channel, worker_messages.Upload(message.key), parts)
         elif isinstance(message, worker_messages.Stored):
             self._on_stored(message)
+        elif isinstance(message, worker_messages.Upload):
+            self._downloads.pop(message.key, []).append(buffers)
+        elif isinstance(message, worker_messages.Drop):
+            self._downloads.pop(message.key, []).append(worker_messages.BLOB_GONE)
         elif isinstance(message, worker_messages.Output):
             self._printing.post(partial(self._show, message))
         elif isinstance(message, worker_messages.DisconnectWarning):
@@ -97,6 +114,8 @@ class WorkerLink:
     def _on_break(self, reason: str) -> None:
         self.flushing = False
         self._show_disconnect_warning()
+        while self._downloads:
+            self._downloads.popitem()[1].append(reason)
         uploads, self._uploads = self._uploads, {}
         for _, waiting in uploads.values():
             for callback in waiting:

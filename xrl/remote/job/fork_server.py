@@ -11,6 +11,7 @@ import traceback
 from contextlib import suppress
 
 from xrl.remote.job import main as job
+from xrl.remote.job.worker_channel import CONTROL
 from xrl.remote.protocol import worker_messages
 from xrl.remote.transport import unix_channel
 
@@ -59,7 +60,7 @@ def _fork_twice(requests: socket.socket, files: list[int]) -> None:
             os._exit(1)  # as above
         if pid:
             forked = worker_messages.encode(worker_messages.Forked(pid))
-            os.write(job.CONTROL, unix_channel.packet(worker_messages.KIND, forked))
+            os.write(CONTROL, unix_channel.packet(worker_messages.KIND, forked))
         else:
             os.close(held)
             os.read(wait, 1)

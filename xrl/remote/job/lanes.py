@@ -95,9 +95,8 @@ class Lanes:
                 lane.latest = reply = run(call)
                 if reply.buffers:
                     reply.buffers = [*map(memory.private_copy, reply.buffers)]
-                fits = (
-                    reply.kind == RESULT and not reply.buffers and len(reply.body) <= SMALL_MESSAGE
-                )
+                is_simple = reply.kind == RESULT and not (reply.buffers or reply.blobs)
+                fits = is_simple and len(reply.body) <= SMALL_MESSAGE
                 ahead = len(queue)
                 sock.send(reply.body if fits else b".", _NO_SIGPIPE)  # "." says: ask by LANE_RESULT
                 if queue or stop() or not poller.poll_briefly():

@@ -5,67 +5,25 @@ import faulthandler
 import gc
 import io
 import os
-import signal
-import socket
 import sys
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from xrl.remote import actor_host, job_context
+from xrl.remote import job_context
 from xrl.remote.job.lanes import SPIN_TIME
 from xrl.remote.job.server import Server
+from xrl.remote.job.worker_channel import WorkerChannel
 from xrl.remote.protocol import job_stats, worker_messages
 from xrl.remote.protocol.master_messages import Cause, Death
 from xrl.remote.protocol.worker_messages import Setup
 from xrl.remote.serialize.error_report import NO_TERMINAL
 from xrl.remote.settings import thread_variables
 from xrl.remote.system import interrupts, libc, processes, shortage
-from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport import routes
 from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.transport.unix_channel import UnixChannel
 
-CONTROL = 3
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-
-
-class _WorkerChannel:
-    """Owns the job's channel to its worker. The job kills its process group if that breaks."""
-
-    def __init__(self, loop: EventLoop) -> None:
-        os.set_inheritable(CONTROL, False)
-        self.setup: Setup | None = None
-        self.quit = False
-        self._loop = loop
-        self._fetched: dict[bytes, Sequence[Descriptor]] = {}
-        self._channel = UnixChannel(loop, socket.socket(fileno=CONTROL))
-        self._channel.on_message = self._on_message
-        self._channel.on_break = lambda reason: os.killpg(0, signal.SIGKILL)
-
-    def _on_message(
-        self, kind: int, number: int, body: Bytes, _: Any, blobs: Sequence[Any]
-    ) -> None:
-        message = worker_messages.read(body)
-        if isinstance(message, Setup):
-            self.setup, actor_host.page = message, job_stats.open_page(blobs[0])
-        elif isinstance(message, worker_messages.Quit):
-            self.quit = True
-        elif isinstance(message, worker_messages.Fetch):
-            self._fetched[message.key] = blobs
-
-    def send(self, message: worker_messages.WorkerMessage) -> None:
-        with self._loop.lock:
-            worker_messages.send(self._channel, message)
-
-    def fetch(self, key: bytes) -> Descriptor:
-        self.send(worker_messages.Fetch(key))
-        self._loop.wait(lambda: key in self._fetched)
-        blobs = self._fetched.pop(key)
-        if not blobs:
-            raise LookupError("a shared value is gone, because its owner has left this host")
-        return blobs[0]
 
 
 def main(forked: bool = False) -> NoReturn:
@@ -79,7 +37,7 @@ def main(forked: bool = False) -> NoReturn:
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
     faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
     loop, pid = EventLoop(SPIN_TIME), os.getpid()
-    worker = _WorkerChannel(loop)
+    worker = WorkerChannel(loop)
     while (setup := worker.setup) is None:
         loop.wait(lambda: worker.setup)
     try:
@@ -101,16 +59,18 @@ def _death_by(error: BaseException, setup: Setup) -> Death:
     return Death(f"failed ({type(error).__name__}: {error!s:.300})")
 
 
-def _run(loop: EventLoop, worker: _WorkerChannel, setup: Setup, forked: bool) -> None:
+def _run(loop: EventLoop, worker: WorkerChannel, setup: Setup, forked: bool) -> None:
     job = setup.assignment
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
     stacks = os.open(job_stats.stack_file(setup.socket), flags, 0o600)
     faulthandler.register(processes.STACK_SIGNAL, stacks)
+    if job.spec.scheduling and job.spec.scheduling.max_concurrency:  # any thread may be stuck
+        faulthandler.register(processes.STUCK_SIGNAL, all_threads=True, chain=True)
     if forked:
         _set_up_after_fork(job.spec.demand.threads)
-    job_context.job = info = job_context.JobInfo(loop, setup)
+    job_context.job = info = job_context.JobInfo(loop, setup, worker.fetch)
     sys.breakpointhook = _refuse_breakpoint
-    server = Server(info, worker.fetch)
+    server = Server(info, worker)
     own, _ = routes.serve(loop, job.key, setup.socket, setup.network, server.accept)
     worker.send(worker_messages.Listening(own))
     loop.start_background()

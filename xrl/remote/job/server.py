@@ -1,53 +1,75 @@
-"""Queues the calls that reach a job, and runs them one at a time in the main thread."""
+"""Queues the calls that reach a job. A plain actor's run one at a time in the main thread."""
 
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xrl.remote import actor_host, session_info, settings
 from xrl.remote.actor_host import ActorHost, Call, error_reply
 from xrl.remote.exceptions import ResourceError
 from xrl.remote.job.checkpointer import Checkpointer
 from xrl.remote.job.lanes import Lanes
+from xrl.remote.job.worker_channel import ReturnedRefs, WorkerChannel
 from xrl.remote.job_context import JobInfo
 from xrl.remote.program.state import ProgramState, apply
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import snapshot
-from xrl.remote.protocol.job_stats import QUEUE_PEAK
+from xrl.remote.protocol.job_stats import QUEUE_PEAK, QUEUED
+from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.serialize import codec
 from xrl.remote.system import gpus, memory, shortage
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
 
+if TYPE_CHECKING:
+    from xrl.remote.job.scheduler import Scheduler
+
 _SAVES = frozenset({kinds.SAVE, kinds.HAND_OVER})
 _FOR_LANES = frozenset({kinds.OPEN_LANE, kinds.LANE_RESULT})
-_QUEUED = frozenset({kinds.CALL, kinds.GET, kinds.BARRIER, *_SAVES, *_FOR_LANES})
+_QUEUED = frozenset(
+    {kinds.CALL, kinds.GET, kinds.APPLY, kinds.STREAM, kinds.BARRIER, *_SAVES, *_FOR_LANES}
+)
 
 
 class Server:
     """Owns a job's queue of calls, and its callers' channels.
 
     The event loop adds calls through `_on_message`, in whichever thread is polling. `job.main`
-    calls `run` in the main thread, which passes each to the `ActorHost` and sends the reply.
+    calls `run` in the main thread, which passes each to the `ActorHost` and sends the reply. If the
+    actor's calls overlap, stream or run in batches, a `Scheduler` does that instead.
     """
 
-    def __init__(self, job: JobInfo, fetch: Callable[[bytes], Descriptor]) -> None:
-        self._loop, self._job, self._fetch = job.loop, job, fetch
-        self._host = ActorHost(job.context.host, self._announce_shadows, self._blob)
+    def __init__(self, job: JobInfo, worker: WorkerChannel) -> None:
+        self._loop, self._job, self._worker = job.loop, job, worker
+        self._host = ActorHost(job.context.host, self._announce_shadows, self._blob, self._refs)
         self._queue: deque[Call] = deque()
-        self._channels: set[Channel] = set()
+        #: Each channel, and if it comes from another host, the id of its caller's client.
+        self._channels: dict[Channel, str | None] = {}
         self._creation: Call | None = None
-        self._has_had_creation = False
+        self._has_had_creation = self._has_handed_over = False
         self._checkpointer = Checkpointer(job, self._queue)
         self._host.on_save = self._checkpointer.send_state
+        self._lanes = Lanes(job.loop, self._host, self._queue, lambda: worker.quit)
+        how = job.spec.scheduling
+        self._scheduler = self._new_scheduler(how) if how else None
+
+    def _new_scheduler(self, how: Scheduling) -> "Scheduler":
+        from xrl.remote.job.scheduler import Scheduler
+
+        return Scheduler(self._job, how, self._host, self._queue, self._run_alone, self._mark_stale)
 
     def accept(self, channel: Channel) -> None:
-        self._channels.add(channel)
+        self._channels[channel] = None
         channel.on_message = partial(self._on_message, channel)
-        channel.on_break = lambda reason: self._channels.discard(channel)
+        channel.on_break = lambda reason: self._on_break(channel)
         if self._host.shadowed:
             self._announce_shadows(self._host.shadowed)
+
+    def _on_break(self, channel: Channel) -> None:
+        self._channels.pop(channel, None)
+        if self._scheduler:
+            self._scheduler.close_streams(channel)
 
     def _announce_shadows(self, names: set[str]) -> None:
         with self._loop.lock:
@@ -58,10 +80,17 @@ class Server:
         call = Call(*fields)
         if call.kind in _QUEUED:
             self._queue.append(call)
-            if self._job.spec.max_memory and len(self._queue) > 1:
+            scheduler, length = self._scheduler, len(self._queue)
+            actor_host.page[QUEUED] = length + scheduler.unstarted if scheduler else length
+            if length > 1 and self._job.spec.max_memory:
                 self._count_queue(call)
         elif call.kind == kinds.CANCEL:
             self._cancel(call.caller, call.number)
+        elif call.kind == kinds.CONSUMED:
+            if self._scheduler:
+                self._scheduler.on_consumed(call.caller, call.number, int(bytes(call.body)))
+        elif call.kind == kinds.CALLER:
+            self._channels[call.caller] = bytes(call.body).decode()
         elif call.kind == kinds.OWNER:  # the owner says which saved state it holds
             self._checkpointer.on_ack(call.caller, call.number)
         elif not self._has_had_creation:  # CREATE is the only kind left
@@ -81,41 +110,69 @@ class Server:
         for index, call in enumerate(self._queue):
             if call.number == number and call.caller is channel:
                 del self._queue[index]
+                actor_host.page[QUEUED] -= 1
                 channel.send(kinds.CANCELLED, number)
                 return
+        if self._scheduler:
+            self._scheduler.close_streams(channel, number)
         channel.send(kinds.STARTED, number)
 
     def run(self, must_quit: Callable[[], bool]) -> None:
+        try:
+            self._loop.wait(lambda: self._creation or must_quit())
+            if not (self._scheduler.construct(self._create) if self._scheduler else self._create()):
+                self._loop.wait(must_quit)  # its owner ends it, so that it is not restarted
+            elif self._scheduler or self._run_in_turn(must_quit):
+                self._scheduler = self._scheduler or self._new_scheduler(Scheduling(None, False))
+                self._scheduler.run(must_quit)
+            if self._has_handed_over:
+                self._only_save(must_quit)
+        finally:
+            self._host.drop_instance()
+
+    def _run_in_turn(self, must_quit: Callable[[], bool]) -> bool:
+        """Returns True at the first stream, since only a `Scheduler` can serve that."""
         loop, queue, lock, host = self._loop, self._queue, self._loop.lock, self._host
-        lanes = Lanes(loop, host, queue, must_quit)
 
         def has_work() -> object:
             return queue or must_quit()
 
-        try:
-            loop.wait(lambda: self._creation or must_quit())
-            if not self._create():
-                loop.wait(must_quit)  # its owner ends it, so that it is not restarted
-            while not must_quit():
+        while not must_quit():
+            if not queue:
+                loop.wait(has_work)
+            with lock:
                 if not queue:
-                    loop.wait(has_work)
-                with lock:
-                    if not queue:
-                        continue
-                    call = queue.popleft()
-                if call.kind in _SAVES:
-                    self._save(call)
-                    if call.kind == kinds.HAND_OVER:
-                        self._only_save(must_quit)
                     continue
-                # The kinds for lanes have the highest numbers, from OPEN_LANE on.
-                reply = lanes.handle(call) if call.kind >= kinds.OPEN_LANE else host.handle(call)
-                self._checkpointer.stale = True
-                with lock:
-                    call.caller.send(reply.kind, call.number, reply.body, reply.buffers)
-                del call, reply  # an idle actor keeps no large value alive
-        finally:
-            host.instance = None
+                if queue[0].kind == kinds.STREAM:
+                    return True
+                call = queue.popleft()
+                actor_host.page[QUEUED] = len(queue)
+            # The kinds for lanes have the highest numbers, from OPEN_LANE on.
+            if call.kind in _SAVES or call.kind >= kinds.OPEN_LANE:
+                if not self._run_alone(call):
+                    break
+                continue
+            reply = host.handle(call)
+            self._checkpointer.stale = True
+            with lock:
+                call.caller.send(reply.kind, call.number, reply.body, reply.buffers, reply.blobs)
+            del call, reply  # an idle actor keeps no large value alive
+        return False
+
+    def _run_alone(self, call: Call) -> bool:
+        """Save the state, or serve a lane. False once no other call may run."""
+        if call.kind in _SAVES:
+            self._save(call)
+            self._has_handed_over |= call.kind == kinds.HAND_OVER
+        else:
+            reply = self._lanes.handle(call)
+            self._mark_stale()
+            with self._loop.lock:
+                call.caller.send(reply.kind, call.number, reply.body, reply.buffers, reply.blobs)
+        return not self._has_handed_over
+
+    def _mark_stale(self) -> None:
+        self._checkpointer.stale = True
 
     def _save(self, call: Call) -> None:
         reply = self._host.handle(Call(None, kinds.SAVE))
@@ -133,7 +190,14 @@ class Server:
 
     def _blob(self, blob: Descriptor | bytes) -> Descriptor:
         """From another host only a blob's key arrives, and our worker has the blob."""
-        return self._fetch(blob) if isinstance(blob, bytes) else blob
+        return self._worker.fetch(blob) if isinstance(blob, bytes) else blob
+
+    def _refs(self, call: Call) -> ReturnedRefs:
+        is_remote = call.caller is not None and not call.caller.local
+        # Nobody reads the reply to a channel that has broken, and no client has an empty id.
+        return ReturnedRefs(
+            self._worker, self._channels.get(call.caller) or "" if is_remote else None
+        )
 
     def _create(self) -> bool:
         call, self._creation = self._creation, None

@@ -110,6 +110,10 @@ class Master:
         self._send(peer.id, m.Ping())
         return False
 
+    def _tell_if_ended(self, asker: Peer, peer: str) -> None:
+        if peer not in self.clients and peer not in self.workers and self._timers.knows_all_peers:
+            self._send(asker.id, m.PeerEnded(peer))
+
     # Workers.
 
     def _register_worker(self, peer: str, event: m.RegisterWorker) -> None:
@@ -148,6 +152,8 @@ class Master:
             worker.heartbeat = event
         elif isinstance(event, m.Leaving):
             self.actors.evacuate(worker)
+        elif isinstance(event, m.AskPeer):
+            self._tell_if_ended(worker, event.peer)
         elif isinstance(event, m.Goodbye):
             self._lose_worker(worker, event.cause)
         elif isinstance(event, (m.JobUp, m.JobDown)):
@@ -193,6 +199,8 @@ class Master:
     def _from_client(self, client: Client, event: Any) -> None:
         if isinstance(event, m.Goodbye):
             self._lose_client(client, event.cause)
+        elif isinstance(event, m.AskPeer):
+            self._tell_if_ended(client, event.peer)
         elif isinstance(event, m.Create) and event.spec.owner == client.id:
             self._reconciler.create(event.spec)
         elif isinstance(event, m.Watch):

@@ -107,6 +107,8 @@ def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRo
         busy=sample.busy,
         method=sample.method,
         running_s=sample.running_s,
+        running=sample.running,
+        queued=sample.queued,
     )
     if not detail:
         return row

@@ -25,6 +25,7 @@ class Timers:
         self.now = now
         self._silence = liveness * SILENT
         self._recovered_at = now + liveness * CUT_OFF if may_be_restarted else now
+        self._complete_at = now + self._silence
         self._after_recovery: deque[Action] = deque()
         self._timeouts: deque[_Timeout] = deque()
 
@@ -32,6 +33,11 @@ class Timers:
     def recovered(self) -> bool:
         """Whether the peers of an earlier master have had time to reconnect."""
         return self.now >= self._recovered_at
+
+    @property
+    def knows_all_peers(self) -> bool:
+        """Whether a peer of an earlier master that has not reconnected counts as gone."""
+        return self.now >= self._complete_at
 
     def after_recovery(self, action: Action) -> None:
         if self.recovered:

@@ -11,13 +11,17 @@ from xrl.remote.system.memory import Descriptor
 PROGRESS = 0  # what the running call last gave to `xrl.progress`, or -1
 DEADLINE = 1  # or 0
 TIMEOUT = 2
-RUNNING = 3  # the slot of the method that is running, or 0
+RUNNING = 3  # the slot of the method that has been running longest, or 0
 SINCE = 4
 QUEUE_PEAK = 5  # the most bytes that waiting calls have taken, if the actor has a max_memory
-_METHODS = 6  # how many slots are in use
-_FIRST_SLOT = 7  # a slot is a count of calls, their seconds, and then the method's name
+QUEUED = 6  # how many calls have arrived and not started
+_METHODS = 7  # how many slots are in use
+_FIRST_SLOT = 8
+# A slot's cells: finished calls, their seconds, running calls, and then the method's name. Only a
+# `Scheduler` counts the running calls.
+CALLS, SECONDS, ACTIVE, _NAME = range(4)
 _NAME_CELLS = 8
-_SLOT_CELLS = 2 + _NAME_CELLS
+_SLOT_CELLS = _NAME + _NAME_CELLS
 _MOST_METHODS = 100
 _SIZE = 8 * (_FIRST_SLOT + _MOST_METHODS * _SLOT_CELLS)
 
@@ -56,7 +60,7 @@ def progress_on(page: Page) -> int | None:
 
 
 def _name_at(page: Page, slot: int) -> memoryview:
-    return page[slot + 2 : slot + _SLOT_CELLS].cast("B")
+    return page[slot + _NAME : slot + _SLOT_CELLS].cast("B")
 
 
 def _slots(page: Page) -> range:
@@ -90,14 +94,16 @@ def queue_peak(page: Page) -> float:
 
 def methods(page: Page) -> list[MethodStats]:
     return [
-        MethodStats(_name(page, s), int(_finite(page[s])), _finite(page[s + 1]))
+        MethodStats(_name(page, s), int(_finite(page[s])), _finite(page[s + SECONDS]))
         for s in _slots(page)
     ]
 
 
 def totals(page: Page) -> tuple[int, float]:
     slots = _slots(page)
-    calls, seconds = (sum(page[slots.start + i : slots.stop : _SLOT_CELLS]) for i in (0, 1))
+    calls, seconds = (
+        sum(page[slots.start + i : slots.stop : _SLOT_CELLS]) for i in (CALLS, SECONDS)
+    )
     return int(_finite(calls)), _finite(seconds)
 
 
@@ -107,3 +113,13 @@ def running(page: Page) -> tuple[str | None, float]:
     if not slot or slot not in _slots(page):
         return None, 0.0
     return _name(page, int(slot)), _finite(monotonic() - since)
+
+
+def active(page: Page) -> dict[str, int]:
+    """How many calls of each method are running, if a `Scheduler` runs them."""
+    counts = ((slot, int(_finite(page[slot + ACTIVE]))) for slot in _slots(page))
+    return {_name(page, slot): count for slot, count in counts if count}
+
+
+def queued(page: Page) -> int:
+    return int(_finite(page[QUEUED]))

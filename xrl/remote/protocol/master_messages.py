@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
-PROTOCOL = 2
+PROTOCOL = 3
 #: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
@@ -46,6 +46,13 @@ class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
         return max(self.cpu // UNIT, 1)
 
 
+class Scheduling(Record):
+    """Given for an actor that has `max_concurrency`, or batched methods."""
+
+    max_concurrency: int | None
+    has_async_methods: bool
+
+
 class ActorSpec(Record):
     id: str
     session: str  # the id of the root client, whose code and names nested actors share
@@ -61,6 +68,7 @@ class ActorSpec(Record):
     preload: list[str] = []
     interface: bytes = b""  # lets `get_actor` build a handle
     program_env_vars: dict[str, str] = {}  # from `connect`; `env_vars` overrides them
+    scheduling: Scheduling | None = None
 
 
 class Assignment(Record):
@@ -121,6 +129,7 @@ class Death(Record):
     log: str = ""
     progress: int | None = None
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
+    running: dict[str, int] = {}  # each method's running calls, for an actor with `Scheduling`
 
 
 LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
@@ -192,6 +201,8 @@ class JobSample(Record):
     busy: float = 0.0
     method: str | None = None
     running_s: float = 0.0
+    running: int = 0
+    queued: int = 0
 
 
 class Heartbeat(Message):
@@ -204,6 +215,12 @@ class Heartbeat(Message):
 
 class Leaving(Message):
     pass
+
+
+class AskPeer(Message):
+    """Asks after a client or a worker. Answered by `PeerEnded` if it is gone, and else not."""
+
+    peer: str
 
 
 # From a client to the master.
@@ -299,6 +316,10 @@ class StopJob(Message):
     grace: Seconds
 
 
+class PeerEnded(Message):
+    peer: str
+
+
 class ActorView(Message):
     actor: str
     number: int
@@ -319,6 +340,6 @@ class Answer(Message):
     value: Any
 
 
-FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | Goodbye
+FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
 ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status
-FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer
+FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer

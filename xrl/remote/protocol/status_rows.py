@@ -27,6 +27,8 @@ class ActorRow(Record):
     busy: float
     method: str | None
     running_s: float
+    running: int
+    queued: int
 
 
 class DetailedRow(ActorRow):

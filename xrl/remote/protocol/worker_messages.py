@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from xrl.remote.protocol.job_stats import MethodStats
-from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message
+from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message, WorkerAddress
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel, ListenSettings
 
@@ -49,9 +49,23 @@ class Quitting(Message):
 
 
 class Fetch(Message):
-    """Answered by a `Fetch` that carries the blob, if the worker has it."""
+    """Answered by `Fetched`. With a `source`, that worker keeps the blob."""
 
     key: bytes
+    source: WorkerAddress | None = None
+
+
+class Keep(Message):
+    """Keep the attached blob, a returned `Ref`, for this client. Answered by `Fetched`."""
+
+    key: bytes
+    client: str
+
+
+class Fetched(Message):
+    """Has the question's number, and carries the blob unless there is trouble."""
+
+    trouble: str = ""
 
 
 # Between a client and a worker.
@@ -83,6 +97,22 @@ class Stored(Message):
 
 
 class Drop(Message):
+    key: bytes
+
+
+#: Why a kept blob cannot be downloaded.
+BLOB_GONE, WORKER_GONE = "it is no longer kept there", "that worker has left the cluster"
+
+
+class Download(Message):
+    """Asks for a kept blob. Answered by `Upload`, or by `Drop` if it is gone."""
+
+    key: bytes
+
+
+class Release(Message):
+    """The client has dropped the `Ref` to a kept blob."""
+
     key: bytes
 
 
@@ -130,6 +160,7 @@ class AskProfile(Message):
 class Profile(Message):
     sample: JobSample
     methods: list[MethodStats]
+    active: dict[str, int]
 
 
 class AskStack(Message):
@@ -153,7 +184,7 @@ class QueryFailed(Message):
 
 
 WorkerMessage = (
-    Setup | Forked | Listening | Quit | Quitting | Fetch
+    Setup | Forked | Listening | Quit | Quitting | Fetch | Keep | Fetched | Download | Release
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
     | DisconnectWarning | QueryFailed
@@ -168,8 +199,9 @@ def send(
     message: WorkerMessage,
     buffers: Sequence[Bytes] = (),
     blobs: Sequence[Any] = (),
+    number: int = 0,
 ) -> None:
-    channel.send(KIND, 0, encode(message), buffers, blobs)
+    channel.send(KIND, number, encode(message), buffers, blobs)
 
 
 def read(body: Bytes) -> WorkerMessage:

@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any
 
 from xrl.remote.protocol import worker_messages as m
-from xrl.remote.system import memory, shortage
+from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
+from xrl.remote.worker.kept_blobs import KeptBlobs, store
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20
-#: A worker takes no job or blob that would leave it fewer, so that it can still do its own work.
-SPARE_DESCRIPTORS = 12
 
 Reply = Callable[[m.WorkerMessage], None]
 
@@ -31,8 +30,10 @@ class _Peer:
 class ClientEndpoint:
     """Owns the clients' channels and their blobs. `Worker` and its jobs call it."""
 
-    def __init__(self, answer: Callable[[m.WorkerMessage, Reply], None], warning: str) -> None:
-        self._answer, self._warning = answer, warning
+    def __init__(
+        self, answer: Callable[[m.WorkerMessage, Reply], None], warning: str, kept: KeptBlobs
+    ) -> None:
+        self._answer, self._warning, self.kept = answer, warning, kept
         self._peers: dict[str, _Peer] = {}
         #: For each client, how many job folders may hold files that it has not been told of.
         self.job_folders: Counter[str] = Counter()
@@ -94,14 +95,17 @@ class ClientEndpoint:
             m.send(channel, m.Stored(message.key) if blob else m.Want(message.key))
         elif isinstance(message, m.Upload):
             try:
-                shortage.require(SPARE_DESCRIPTORS)
-                peer.blobs[message.key] = memory.seal(parts, message.key)
+                peer.blobs[message.key] = store(parts, message.key)
                 m.send(channel, m.Stored(message.key))
             except (OSError, MemoryError) as error:
                 lack = shortage.explain(error)
                 m.send(channel, m.Stored(message.key, str(lack or error), bool(lack)))
         elif isinstance(message, m.Drop):
             peer.blobs.pop(message.key, None)
+        elif isinstance(message, m.Download):
+            self.kept.upload(message.key, channel)
+        elif isinstance(message, m.Release):
+            self.kept.release(message.key)
         elif isinstance(message, m.Shown):
             peer.unread -= message.size
         elif isinstance(message, m.Flush):

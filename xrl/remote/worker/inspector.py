@@ -103,7 +103,8 @@ class Inspector:
 
 def _describe(job: Job) -> _JobRecord:
     job.usage.read_page()
-    profile = m.Profile(job.usage.sample, job_stats.methods(job.usage.page))
+    page = job.usage.page
+    profile = m.Profile(job.usage.sample, job_stats.methods(page), job_stats.active(page))
     return _JobRecord(job.log, job.assignment.incarnation, profile)
 
 
@@ -114,6 +115,8 @@ def _users_frames(dump: str) -> str:
         ours = [index for index, frame in enumerate(frames) if frame.startswith(OUR_FRAME)]
         # An actor that waits for another one has xrl's frames on top of its own, too.
         hosted = [index for index in ours if f"{os.sep}actor_host.py" in frames[index]]
+        if not hosted:  # a coroutine, whose frames lie right on top of xrl's
+            hosted = [index for index in ours if frames[index].endswith(" _run_async")]
         if hosted or not any(
             frames[index].endswith((" _run_in_background", " _run")) for index in ours
         ):

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,11 +13,12 @@ from xrl.remote.protocol.job_stats import DEADLINE, TIMEOUT
 from xrl.remote.protocol.master_messages import Cause, Death, JobUp, label
 from xrl.remote.settings import format_size, printable
 from xrl.remote.system import processes, shortage
-from xrl.remote.system.memory import Bytes
+from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
-from xrl.remote.worker.client_endpoint import SPARE_DESCRIPTORS, ClientEndpoint
+from xrl.remote.worker.client_endpoint import ClientEndpoint
 from xrl.remote.worker.job_usage import JobUsage, memory_over
+from xrl.remote.worker.kept_blobs import SPARE_DESCRIPTORS
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
 from xrl.remote.worker.spawner import Spawner, can_fork
@@ -88,7 +90,7 @@ class Job:
             self._capture.finish()
             self._loop.soon(lambda: self.start(may_fork=False))
 
-    def _on_message(self, kind: int, number: int, body: Bytes, *rest: Any) -> None:
+    def _on_message(self, kind: int, number: int, body: Bytes, _: Any, blobs: Any) -> None:
         message, job = worker_messages.read(body), self.assignment
         if isinstance(message, worker_messages.Forked):
             self.pid = message.pid
@@ -97,11 +99,21 @@ class Job:
             self._on_up(self.up)
         elif isinstance(message, worker_messages.Quitting):
             self._death = self._death or message.death
-        elif isinstance(message, worker_messages.Fetch) and self._channel is not None:
+        elif isinstance(message, worker_messages.Fetch) and message.source:
+            self._endpoint.kept.fetch(message.key, message.source, partial(self._answer, number))
+        elif isinstance(message, worker_messages.Fetch):
             blob = self._endpoint.blob(message.key)
-            worker_messages.send(self._channel, message, blobs=[blob] if blob else [])
+            self._answer(number, blob or "its owner has left this host")
+        elif isinstance(message, worker_messages.Keep):
+            answer = partial(self._answer, number)
+            self._endpoint.kept.keep(message.key, message.client, blobs[0], answer)
         if self._must_die:
             self.kill()
+
+    def _answer(self, number: int, outcome: Descriptor | str) -> None:
+        trouble, blobs = (outcome, []) if isinstance(outcome, str) else ("", [outcome])
+        if self._channel is not None and not self._channel.closed:
+            worker_messages.send(self._channel, worker_messages.Fetched(trouble), (), blobs, number)
 
     def _forward(self, stream: int, data: bytes) -> None:
         output = worker_messages.Output(self._label, stream, data)
@@ -164,7 +176,7 @@ class Job:
         if self.up is None and (lack := shortage.explain_output(self._capture.tail())):
             death = Death(f"could not be started, because it {lack}", Cause.SHORTAGE)
         death.host, death.memory = self.setup.hostname, self.usage.sample.memory
-        death.output = self._capture.tail()
+        death.output, death.running = self._capture.tail(), job_stats.active(self.usage.page)
         death.log = printable(str(self.log.path)) if self.log.written else ""
         if death.progress is None:
             death.progress = job_stats.progress_on(self.usage.page)

@@ -30,6 +30,8 @@ class JobUsage:
         sample = self.sample
         sample.calls, seconds = job_stats.totals(self.page)
         sample.method, sample.running_s = job_stats.running(self.page)
+        sample.running = sum(job_stats.active(self.page).values()) or int(bool(sample.method))
+        sample.queued = job_stats.queued(self.page)
         sample.busy = min((seconds + sample.running_s) / (monotonic() - self._started), 1.0)
 
 

@@ -19,13 +19,14 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import worker_messages
 from xrl.remote.system import gpus, processes, resources
 from xrl.remote.transport import routes
-from xrl.remote.transport.channel import ListenSettings
+from xrl.remote.transport.channel import Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker import kept_files, logs
 from xrl.remote.worker.client_endpoint import ClientEndpoint
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
+from xrl.remote.worker.kept_blobs import KeptBlobs
 from xrl.remote.worker.spawner import Spawner
 
 _CHECK_EVERY = 0.5
@@ -46,7 +47,10 @@ class Worker:
         self._inspector = Inspector(loop)
         # A private cluster's actors write in the client's own folder, so it needs no warning.
         warning = "" if config.session else kept_files.location_warning(config.folder, self._id)
-        self._endpoint = ClientEndpoint(self._inspector.answer, settings.printable(warning))
+        self._kept = KeptBlobs(self._id, self._dial)
+        self._endpoint = ClientEndpoint(
+            self._inspector.answer, settings.printable(warning), self._kept
+        )
         self._past_calls = 0
         self._heartbeat, self._heartbeat_at = m.Heartbeat(0), monotonic()
         self._jobs: dict[str, Job] = {}
@@ -93,6 +97,11 @@ class Worker:
             elastic=bool(config.session) and not config.cpus,
         )
 
+    def _dial(self, other: m.WorkerAddress) -> Channel:
+        master = self._master
+        dialer = routes.Dialer(self._loop, master.ip, self._config.token, master.liveness)
+        return routes.dial(dialer, other.id, other.routes)
+
     def _adopt_liveness(self) -> None:
         """We began to listen before the master had said what the cluster's timeout is."""
         if self._network is not None:
@@ -131,6 +140,8 @@ class Worker:
             job = self._jobs.get(m.job_key(message.actor, message.incarnation))
             if job is not None:
                 job.stop(message.grace)
+        elif isinstance(message, m.PeerEnded):
+            self._kept.on_peer_ended(message.peer)
 
     def _start(self, assignment: m.Assignment) -> None:
         actor, incarnation = assignment.spec.id, assignment.incarnation
@@ -224,6 +235,8 @@ class Worker:
         sessions = {job.assignment.spec.session for job in self._jobs.values()}
         self._spawner.keep_only(sessions | self._endpoint.sessions() | {self._config.session})
         self._end_ownerless()
+        for peer in self._kept.peers():
+            self._master.send(m.AskPeer(peer))
 
     def _end_ownerless(self) -> None:
         """While the master is away, nobody else would end the actors of a client that has gone."""

@@ -1,0 +1,3 @@
+from tests.actors.conftest import gate, probe
+
+__all__ = ["gate", "probe"]

@@ -1,0 +1,1 @@
+"""Ways to use actors together. They are built on the public API alone."""
