@@ -19,6 +19,20 @@ def test_stack_shows_an_actor_that_holds_the_gil_and_leaves_it_running(dashboard
     assert result.returncode and "not running" in result.stderr
 
 
+def test_stack_status_and_pages_show_the_running_and_the_queued_calls(dashboard):
+    actor = xrl.options(Sim, max_concurrency=3)()
+    for _ in range(5):
+        actor.rest.future(3600)
+    path, box = dashboard.page_of(actor), dashboard.box
+    eventually(lambda: "; 2 queued" in dashboard.fetch("/actors")[1].decode())
+    assert "3 calls running · 2 queued" in dashboard.fetch(path)[1].decode()
+    assert ", and 2 more; 2 queued" in box.xrl("status").stdout
+    text = box.xrl("stack", number_of(actor)).stdout
+    assert "3 calls are running: 3 of rest. Calls queued: 2" in text
+    assert text.count(" in rest") == 4 and "xrl/remote" not in text
+    xrl.kill(actor)
+
+
 def test_logs_follows_an_actor_to_its_death_and_remains_afterwards(dashboard):
     box, actor = dashboard.box, Sim()
     actor.say(b"one \x1b[31m\xff\n")
