@@ -7,6 +7,7 @@ also takes these arguments:
     port: The port of a new master. By default any free one.
     advertise: The host name or address by which workers reach the master.
     port_range: (FIRST, LAST): the ports on which each worker and its actors may listen.
+    resources: Your own counted resources that each worker offers, such as {"robot": 1}.
     exit_after: Seconds without a master after which a worker ends. 30 by default.
     wait, timeout: As for `Cluster.scale`.
     connect: False leaves this process unconnected, to hold workers for other programs.

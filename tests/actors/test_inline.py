@@ -68,6 +68,13 @@ def test_errors_and_exits_read_as_usual():
     assert not living()
 
 
+def test_spawn_has_a_size_and_reserves_nothing():
+    actors = xrl.spawn(xrl.options(Probe, resources={"robot": 1}, placement="spread"), 3)
+    contexts = [actor.run(xrl.context) for actor in (*actors, Probe())]
+    assert [context.size for context in contexts] == [3, 3, 3, 1]
+    assert {context.address for context in contexts} == {"127.0.0.1"}
+
+
 def test_names_contexts_and_nesting_work_as_usual():
     named = xrl.options(Probe, name="store")(5)
     with pytest.raises(ValueError):

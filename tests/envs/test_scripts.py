@@ -76,6 +76,15 @@ def test_actors_are_sized_to_the_gpus_and_the_host_that_they_ask_for(box):
             assert envs.num_actors == wanted
 
 
+def test_actors_are_sized_to_their_resources_and_too_many_are_refused(box):
+    xrl.connect(cpu_num=4, resources={"licence": 3}, placement_timeout=10)
+    options = {"resources": {"licence": 1}}
+    with pytest.raises(xrl.ResourceError, match=r"lack of 'licence'.* at most 3.*num_actors"):
+        xrl.make_vec(walkers(8), num_actors=4, actor_options=options)
+    with xrl.make_vec(walkers(8), actor_options=options) as envs:
+        assert envs.num_actors == 3
+
+
 @pytest.mark.slow
 def test_example_learns_acrobot(box):
     output = box.python(ROOT / "examples/vector_envs.py").stdout

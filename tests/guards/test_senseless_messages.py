@@ -28,6 +28,10 @@ def random_value(kind, rng):
             return random_value(rng.choice(kind.types), rng)
         case inspect.ListType():
             return [random_value(kind.item_type, rng) for _ in range(rng.randrange(3))]
+        case inspect.VarTupleType():
+            return tuple(random_value(kind.item_type, rng) for _ in range(rng.choice([0, 0, 1, 2])))
+        case inspect.TupleType():
+            return tuple(random_value(item, rng) for item in kind.item_types)
         case inspect.DictType():
             return (
                 {rng.choice(_WORDS): random_value(kind.value_type, rng)} if rng.randrange(2) else {}

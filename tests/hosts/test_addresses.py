@@ -20,6 +20,33 @@ def test_actors_are_reached_on_hosts_with_two_interfaces_and_loopback_names(lab)
     assert client("near.relay(far, 'out').get()[0], far.relay(near, 'back').get()[0]") == [1, 1]
 
 
+def test_spread_actors_reach_each_other_at_their_context_address(lab):
+    head, node = lab.add("head", (1, 0)), lab.add("node", (2, 0))
+    address = f"{lab.address(head, 0)}:8010"
+    head.xrl("start", "--cpu-num", 8, "--advertise", "head")
+    client = Console(head, "localhost:8010")
+    client("""
+        @xrl.remote_class
+        class Peer:
+            def listen(self):
+                import socket
+                self.server = socket.create_server((xrl.context().address, 0))
+                return xrl.context().host, self.server.getsockname()
+
+            def dial(self, address):
+                import socket
+                with socket.create_connection(address, 10) as connection:
+                    return connection.getpeername()[0]
+    """)
+    assert client("Peer().listen()[1][0]") in (lab.address(head, 0), lab.address(head, 1))
+
+    node.xrl("connect", "--address", address, "--cpu-num", 2)
+    client("a, b = xrl.spawn(xrl.options(Peer, placement='spread'), 2)")
+    client("places = dict([a.listen(), b.listen()])")
+    reached = client("a.dial(places['node']), b.dial(places['head'])")
+    assert reached == [lab.address(node, 0), lab.address(head, 0)]
+
+
 def test_address_that_callers_cannot_reach_is_named_and_advertise_mends_it(lab):
     head, node, laptop = lab.add("head", (0, 1)), lab.add("node", (0, 1)), lab.add("laptop")
     head.xrl("start", "--cpu-num", 0, "--liveness-timeout", 4)

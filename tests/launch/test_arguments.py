@@ -48,6 +48,7 @@ def test_line_that_is_no_host_is_named(tmp_path, line):
         ("ssh", {"hosts": ["a"], "port_range": (9, 1)}, "port_range must be"),
         ("ssh", {"hosts": ["a"], "timeout": float("nan")}, "timeout must be"),
         ("ssh", {"hosts": ["a"], "master": "nowhere"}, "is not an address"),
+        ("ssh", {"hosts": ["a"], "resources": {"robot": -1}}, "resource 'robot' must be"),
         ("slurm", {}, "in no Slurm allocation"),
         ("slurm", {"workers": 1.5}, "workers must be a whole number"),
         ("slurm", {"workers": 1, "cpus": 0}, "cpus must be a whole number, 1 or more"),

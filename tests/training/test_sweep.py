@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module", autouse=True)
 def _three_cpus(shared_box):
-    xrl.connect(cpu_num=3, placement_timeout=20)
+    xrl.connect(cpu_num=3, resources={"licence": 1}, placement_timeout=20)
 
 
 class Picky(envs.Cue):
@@ -80,3 +80,15 @@ def test_bad_grid_is_refused_before_any_trial(tmp_path, grid, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sweep("a2c", envs.Cue, grid=grid, steps=1, run_dir=tmp_path)
     assert not [*tmp_path.iterdir()]
+
+
+def test_trials_take_turns_for_their_samplers_resources(tmp_path, caplog):
+    options = {"n_cpu": 0, "resources": {"licence": 1}}
+    config = {**SMALL, "num_workers": 1, "worker_options": options}
+    rows = sweep("a2c", envs.Cue, config, seeds=[0, 1], steps=64, run_dir=tmp_path)
+    assert [row["error"] for row in rows] == [None, None] and "is waiting" not in caplog.text
+
+
+def test_more_samplers_than_the_private_cluster_holds_are_refused_at_once(make):
+    with pytest.raises(xrl.ResourceError, match=r"can hold only 3.*num_workers"):
+        make("a2c", envs.Cue, {"num_workers": 4, "num_envs": 4})

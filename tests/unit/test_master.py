@@ -10,9 +10,14 @@ from xrl.remote.protocol.master_messages import Phase
 LIVENESS = 10.0
 
 
-def worker_info(name, cpus=2, gpus=(), python="3.11"):
+def thousandths(resources):
+    return {name: int(amount * 1000) for name, amount in (resources or {}).items()}
+
+
+def worker_info(name, cpus=2, gpus=(), python="3.11", resources=None, host=None, **more):
+    address, size = m.WorkerAddress(name, host or name, [], {}), (cpus * 1000, [*gpus], 0)
     return m.WorkerInfo(
-        m.WorkerAddress(name, name, [], {}), f"{name}.lab", 1, python, cpus * 1000, [*gpus], 0
+        address, f"{name}.lab", 1, python, *size, resources=thousandths(resources), **more
     )
 
 
@@ -20,14 +25,24 @@ def client_info(job=None):
     return m.ClientInfo("laptop", "train.py", "machine", 1, 1, job)
 
 
-def spec(actor, cpu=1, gpu=0, host=None, owner="client", **more):
-    demand = m.Demand(int(cpu * 1000), int(gpu * 1000), host, "3.11")
+def spec(actor, cpu=1, gpu=0, host=None, owner="client", resources=None, **more):
+    counted = tuple(thousandths(resources).items())
+    demand = m.Demand(int(cpu * 1000), int(gpu * 1000), host, "3.11", counted)
     return m.ActorSpec(actor, "client", owner, "Sim", demand, **more)
 
 
+def group_specs(name, size, placement=None, **wants):
+    group = m.Group(name, size, placement and m.Placement(placement))
+    return [spec(f"{name}-{index}", index=index, group=group, **wants) for index in range(size)]
+
+
+def create_message(specs):
+    return m.Create(specs[0], [other.id for other in specs[1:]])
+
+
 class Cluster:
-    def __init__(self, restarted=False):
-        self.now, self.master, self.sent = 0.0, Master(0.0, LIVENESS, restarted), []
+    def __init__(self, restarted=False, may_grow=True):
+        self.now, self.master, self.sent = 0.0, Master(0.0, LIVENESS, restarted, may_grow), []
         self.tell("client", m.Join(client_info(), [], [], []))
 
     def tell(self, peer, event):
@@ -39,6 +54,17 @@ class Cluster:
     def create(self, actor, **wants):
         self.tell(wants.get("owner", "client"), m.Create(spec(actor, **wants)))
         return self.view(actor)
+
+    def spawn(self, name, size, **wants):
+        self.tell("client", create_message(group_specs(name, size, **wants)))
+        return self.hosts(name)
+
+    def hosts(self, group):
+        """The worker of each member, by index. None for one that has no slot."""
+        members = [
+            a for a in self.master.actors.by_id.values() if a.spec.id.startswith(f"{group}-")
+        ]
+        return [actor.worker and actor.worker.id for actor in members]
 
     def pass_time(self, seconds, beating=(), cut_off=()):
         for _ in range(round(seconds / (LIVENESS * TICK))):

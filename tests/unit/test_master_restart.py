@@ -61,6 +61,21 @@ def test_actor_catches_up_with_a_borrower_that_heard_of_a_later_incarnation(c):
     assert (c.view("a").phase, c.view("a").incarnation) == (Phase.STARTING, 2)
 
 
+def test_catching_up_costs_no_restart_for_an_actor_that_never_ran(c):
+    claim(c, spec("a", max_restarts=1), placed=False)
+    c.tell("borrower", m.Join(client_info(), [], ["a"], [], {"a": 1}))
+    c.pass_time(LIVENESS)
+    assert (c.view("a").incarnation, c.view("a").restarts) == (2, 0)
+
+
+def test_job_that_an_earlier_master_stopped_before_it_came_up_costs_no_restart(c):
+    claim(c, spec("a", max_restarts=1), placed=False)
+    c.pass_time(LIVENESS * 0.25)
+    register_worker(c, "w")
+    c.tell("w", m.JobDown("a", 0, m.Death("was killed by SIGKILL", stopped_early=True)))
+    assert (c.view("a").incarnation, c.view("a").restarts) == (1, 0)
+
+
 def test_waiting_actor_keeps_its_name_against_a_newcomer(c):
     c.create("newcomer", name="learner")
     claim(c, spec("holder", owner="other", name="learner"), number=7, placed=False)

@@ -70,6 +70,7 @@ class _Daemons:
             flags["bind"],
             flags["advertise"] or "",
             flags["port_range"],
+            resources=flags["resources"],
             **more,
         )
         self.start("worker", address, worker=config)
@@ -154,6 +155,11 @@ def start(
     port: int, cpu_num: int | None, liveness_timeout: float, block: bool, **flags: Any
 ) -> None:
     """Start a cluster: a master, and a worker on this host."""
+    if cpu_num == 0 and flags["resources"]:
+        raise click.UsageError(
+            "--cpu-num 0 starts no worker that could offer a --resource. Offer a CPU too, or give "
+            "--resource to `xrl connect`."
+        )
     everywhere = flags["bind"] == "0.0.0.0"
     local = f"{'localhost' if everywhere else flags['bind']}:{port}"
     token = auth.ensure_token()

@@ -36,6 +36,7 @@ def _backend(function: Callable[..., None]) -> click.Command:
     """Makes a subcommand, with the flags that all of them share."""
     shared = [
         click.option("--cpus", type=_COUNT, help="CPUs for each worker."),
+        params.resource_flag,
         click.option("--python", metavar="PATH", help="The interpreter on the workers' hosts."),
         click.option(
             "--master",

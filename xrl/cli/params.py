@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import click
 
-from xrl.remote import settings
+from xrl.remote import settings, user_resources
 
 F = TypeVar("F", bound=Callable[..., Any])
 PORT = click.IntRange(1, 65535)
 
 
-def _reader(read: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+def _reader(read: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
     def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
         try:
             return None if text is None else read(text)
@@ -82,6 +82,16 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+resource_flag = click.option(
+    "--resource",
+    "resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=_reader(user_resources.from_flags),
+    help="A counted resource of your own for a worker to offer, such as robot=1. Repeatable.",
+)
+
+
 def worker_flags(command: F) -> F:
     flags = [
         click.option(
@@ -90,6 +100,7 @@ def worker_flags(command: F) -> F:
             callback=_gpus,
             help="GPUs to offer, such as 0,1. [default: all visible]",
         ),
+        resource_flag,
         click.option(
             "--bind",
             metavar="IP",

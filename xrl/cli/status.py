@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,6 +56,7 @@ def _show(console: Any, report: dict[str, Any]) -> None:
             "host, address, CPUs used, GPUs used, memory used, actors",
             map(_worker, report["workers"]),
         ),
+        *_resource_tables(report),
         _table("Clients", "host, pid, script, actors", map(_client, report["clients"])),
         _table(
             "Actors",
@@ -71,6 +73,27 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     for table in tables:
         console.print()
         console.print(table)
+
+
+def _resource_tables(report: dict[str, Any]) -> list[Any]:
+    """One table if any worker offers resources, else none."""
+    holders = defaultdict(list)
+    for actor in report["actors"]:
+        if actor["state"] in ("starting", "running", "stopping"):
+            for name in actor["resources"]:
+                holders[actor["worker"], name].append(f"#{actor['number']}")
+    rows = [
+        [
+            name,
+            worker["hostname"],
+            worker["address"],
+            f"{worker['used_resources'][name]} of {total}",
+            " ".join(holders[worker["id"], name]),
+        ]
+        for worker in report["workers"]
+        for name, total in worker["total_resources"].items()
+    ]
+    return [_table("Resources", "name, host, address, used, by actors", rows)] if rows else []
 
 
 def _table(title: str, columns: str, rows: Iterable[Iterable[object]]) -> Any:

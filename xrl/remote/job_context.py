@@ -2,25 +2,60 @@
 
 import os
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrl.remote import system as system  # refuses any OS but Linux
 from xrl.remote.session_info import SessionInfo
+from xrl.remote.settings import LOOPBACK
 
 if TYPE_CHECKING:
     from xrl.remote.program.state import ProgramState
+    from xrl.remote.protocol.master_messages import ActorSpec
     from xrl.remote.protocol.worker_messages import Setup
     from xrl.remote.system.memory import Descriptor
     from xrl.remote.transport.event_loop import EventLoop
 
 
-class Context(NamedTuple):
-    """Tells an actor from its copies and from its earlier incarnations."""
-
+class _Items(NamedTuple):
     name: str | None
     host: str
     index: int  # type: ignore[assignment]
     incarnation: int
+
+
+class Context(_Items):
+    """Tells an actor from its copies and from its earlier incarnations.
+
+    As a tuple it holds `name`, `host`, `index` and `incarnation`. The others are only attributes.
+    """
+
+    _size, _address = 1, LOOPBACK
+
+    @property
+    def size(self) -> int:
+        """How many actors its `spawn` created. 1 for an actor that was created alone."""
+        return self._size
+
+    @property
+    def address(self) -> str:
+        """An IP address of its host that the cluster's other hosts can reach."""
+        return self._address
+
+    def _replace(self, /, **changes: Any) -> "Context":
+        changed = super()._replace(**changes)
+        vars(changed).update(vars(self))
+        return changed
+
+    __replace__ = _replace  # for `copy.replace`
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, size={self.size}, address={self.address!r})"
+
+
+def context_of(spec: "ActorSpec", host: str, incarnation: int, address: str = LOOPBACK) -> Context:
+    made = Context(spec.name, host, spec.index, incarnation)
+    made._size, made._address = spec.group.size if spec.group else 1, address
+    return made
 
 
 class JobInfo:
@@ -34,7 +69,7 @@ class JobInfo:
     def __init__(self, loop: "EventLoop", setup: "Setup") -> None:
         self.loop, self.setup, self.spec = loop, setup, setup.assignment.spec
         incarnation = setup.assignment.incarnation
-        self.context = Context(self.spec.name, setup.hostname, self.spec.index, incarnation)
+        self.context = context_of(self.spec, setup.hostname, incarnation, setup.address)
         self.is_restarted = incarnation > 0
 
     def session_info(self) -> SessionInfo:
@@ -51,5 +86,5 @@ inline_context: ContextVar[Context | None] = ContextVar("inline_context", defaul
 
 
 def context() -> Context | None:
-    """Inside an actor: its `name`, `host`, `index` and `incarnation`. None elsewhere."""
+    """Inside an actor: which one it is, and where it runs. None elsewhere."""
     return job.context if job else inline_context.get()

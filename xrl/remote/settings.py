@@ -19,6 +19,11 @@ PARENT_VARIABLE = "XRL_PARENT"
 WORKER_VARIABLE = "XRL_WORKER_FOLDER"
 #: The address of `connect(inline=True)`.
 INLINE = "inline"
+LOOPBACK = "127.0.0.1"
+
+
+def is_loopback(ip: str) -> bool:
+    return ip.startswith("127.")
 
 
 def is_private(address: str) -> bool:

@@ -221,6 +221,13 @@ def _capacity(configs: list[RunConfig]) -> tuple[int, dict[str, Any]]:
     slots, on_gpu = int(free // each), any(c.device.startswith("cuda") for c in configs)
     if on_gpu:
         slots = min(slots, int(sum(worker["vacant_gpus"] for worker in workers)))
+    for config in configs:
+        resources = config.worker_options.get("resources") if config.num_workers else None
+        xrl.remote_class(resources=resources)  # refuses what makes no sense
+        for name, amount in (resources or {}).items():
+            vacant = sum(worker["vacant_resources"].get(name, 0) for worker in workers)
+            if amount:
+                slots = min(slots, int(vacant / (amount * config.num_workers)))
     # Where there is no room for even one, the learner leaves its CPU to its samplers.
     return max(slots, 1), {"n_cpu": int(free >= each), "n_gpu": int(on_gpu)}
 

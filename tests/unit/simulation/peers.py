@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.unit.test_master import client_info, worker_info
+from tests.unit.test_master import client_info, create_message, worker_info
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Phase
 from xrl.remote.settings import LEAVING
@@ -35,14 +35,15 @@ class Job:
     assignment: m.Assignment
     up: m.JobUp | None = None
     killed: bool = False  # it has had SIGKILL, so its slot is free
+    was_stopped: bool = False
     built: bool = False
     client: "Client | None" = None
 
 
 class Worker(Peer):
-    def __init__(self, world, name, cpus, gpus):
+    def __init__(self, world, name, cpus, gpus, resources):
         super().__init__(world, name)
-        self.info = worker_info(name, cpus, gpus)
+        self.info = worker_info(name, cpus, gpus, resources=resources)
         self.jobs, self.ended, self.leaving = {}, {}, False
         self._beat()
 
@@ -65,6 +66,7 @@ class Worker(Peer):
                 job = self.jobs[key] = Job(order.assignment)
                 self.world.within(0.5, lambda: self._listen(job))
         elif job := self.jobs.get(m.job_key(order.actor, order.incarnation)):
+            job.was_stopped = True
             job.killed |= not order.grace
             self.world.within(order.grace + 0.05, lambda: self.finish(job, "was stopped"))
 
@@ -78,7 +80,8 @@ class Worker(Peer):
     def finish(self, job, cause):
         given = job.assignment
         if self.jobs.pop(given.key, None):
-            self.ended[given.key] = m.JobDown(given.spec.id, given.incarnation, m.Death(cause))
+            death = m.Death(cause, stopped_early=job.was_stopped and job.up is None)
+            self.ended[given.key] = m.JobDown(given.spec.id, given.incarnation, death)
             self.send(self.ended[given.key])
             if job.client:
                 job.client.die()
@@ -128,10 +131,15 @@ class Client(Peer):
         ending = [link.ending for link in self.links.values() if link.ending]
         self.send(m.Join(client_info(self.job), claims, watched, ending, seen))
 
-    def hold(self, actor, spec=None):
+    def create(self, specs):
+        for spec in specs:
+            self.links[spec.id] = Link(m.ActorView(spec.id, 0, 0, 0, Phase.WAITING), spec)
+        self.send(create_message(specs))
+
+    def hold(self, actor):
         if actor not in self.links:
-            self.links[actor] = Link(m.ActorView(actor, 0, 0, 0, Phase.WAITING), spec)
-            self.send(m.Create(spec) if spec else m.Watch(actor))
+            self.links[actor] = Link(m.ActorView(actor, 0, 0, 0, Phase.WAITING), None)
+            self.send(m.Watch(actor))
 
     def end(self, actor, grace):
         link = self.links[actor]

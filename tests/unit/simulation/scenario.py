@@ -9,7 +9,7 @@ import sys
 from tests.unit.simulation import invariants
 from tests.unit.simulation.peers import Client, Worker
 from tests.unit.simulation.world import World
-from tests.unit.test_master import spec
+from tests.unit.test_master import group_specs, spec
 from xrl.remote.protocol.master_messages import Cause
 
 
@@ -17,13 +17,14 @@ class Scenario:
     def __init__(self, seed):
         self.world = World(seed)
         self.pick = self.world.random.choice
-        self.specs, self.closed = {}, set()
+        self.specs, self.closed, self.closed_groups = {}, set(), set()
         self._ids = itertools.count()
         for step in (self.add_worker, self.add_client) * 2:
             step()
 
     def play(self, faults):
         uses = [self.create] * 5 + [self.borrow] * 3 + [self.end, self.end, self.add_worker]
+        uses.append(self.spawn)
         for _ in range(60):
             self.pick(uses + faults)()
             self.world.run(self.pick([0, 0, 0.01, 0.1, 0.3, 1.5]))
@@ -37,27 +38,38 @@ class Scenario:
     def add_worker(self):
         if len(self.world.workers) < 4:
             gpus = self.pick([(), ("0",), ("0", "1")])
-            Worker(self.world, f"w{next(self._ids)}", self.pick([1, 2, 4]), gpus)
+            resources = self.pick([{}, {"robot": 1}, {"robot": 2, "licence": 1}])
+            Worker(self.world, f"w{next(self._ids)}", self.pick([1, 2, 4]), gpus, resources)
 
     def add_client(self):
         Client(self.world, f"c{next(self._ids)}")
 
-    def create(self):
-        pick, actor = self.pick, f"a{next(self._ids)}"
+    def _ask(self, make_specs):
+        pick = self.pick
 
         def ask(client):
-            self.specs[actor] = spec(
-                actor,
+            specs = make_specs(
                 cpu=pick([0.5, 0.5, 1, 2]),
                 gpu=pick([0, 0, 0, 0, 0.5, 1, 2]),
+                resources=pick(
+                    [{}] * 9 + [{"robot": 1}, {"robot": 0.5}, {"robot": 1, "licence": 1}]
+                ),
                 host=pick([None] * 12 + [worker.id for worker in self.world.workers]),
                 owner=client.id,
-                name=pick([None, None, "learner", "replay"]),
                 max_restarts=pick([0, 1, -1, -1]),
             )
-            client.hold(actor, self.specs[actor])
+            self.specs.update((each.id, each) for each in specs)
+            client.create(specs)
 
         self._to_one(self.world.clients, ask)
+
+    def create(self):
+        name = self.pick([None, None, "learner", "replay"])
+        self._ask(lambda **wants: [spec(f"a{next(self._ids)}", name=name, **wants)])
+
+    def spawn(self):
+        size, placement = self.pick([2, 2, 3, 5]), self.pick([None, "pack", "spread"])
+        self._ask(lambda **wants: group_specs(f"g{next(self._ids)}", size, placement, **wants))
 
     def _handles(self):
         return [(client, actor) for client in self.world.clients for actor in client.links]
@@ -68,6 +80,8 @@ class Scenario:
     def end(self):
         def close(held):
             self.closed.add(held[1])
+            if group := self.specs[held[1]].group:
+                self.closed_groups.add(group)
             held[0].end(held[1], self.pick([0, 3]))
 
         self._to_one(self._handles(), close)
@@ -142,7 +156,13 @@ def gentle(seed):
         for actor, death in s.world.deaths
         if death.cause in (Cause.UNPLACED, Cause.NAME_IN_USE)
     }
-    assert {actor for actor, _ in s.world.deaths} <= s.closed | refused
+    # A group that is still waiting ends with any of its members.
+    given_up = {
+        actor
+        for actor, death in s.world.deaths
+        if s.specs[actor].group in s.closed_groups and death.text == "was closed" and not death.host
+    }
+    assert {actor for actor, _ in s.world.deaths} <= s.closed | refused | given_up
     links = [link for client in s.world.clients for link in client.links.values() if link.spec]
     # A master that dies after telling a borrower of an end, and before telling the owner, takes
     # that end with it. Nobody is left who would report it, so the owner's actor can come back.

@@ -37,6 +37,8 @@ class World:
         self.drained = set()
         #: The actors whose owners gave up waiting for that.
         self.overdue_moves = []
+        #: The keys of the jobs that any master has told a worker to start.
+        self.started = set()
         self._delay = self.random.choice([0.002, 0.05, 0.2])
         self._events, self._order = [], itertools.count()
         self.master = Master(0.0, LIVENESS)
@@ -72,6 +74,7 @@ class World:
             self._send_all(self.master.tick(self.now))
 
     def _send_all(self, commands):
+        invariants.check_starts(self.master, commands, self.started)
         for name, message in commands:
             peer = self.peers[name]
             if isinstance(message, m.ActorView):

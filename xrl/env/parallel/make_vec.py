@@ -61,6 +61,7 @@ def make_vec(
             f"actor_options cannot set {taken[0]}, because make_vec runs its actors itself. "
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
+    xrl.options(EnvActor, **options)  # refuses what makes no sense, before it is counted with
     count, n_cpu = _count_actors(len(factories), num_actors, options)
     # With wait=False, starting a replacement actor does not block `recv`.
     factory = xrl.options(EnvActor, **{"n_cpu": n_cpu, "wait": False, **options})
@@ -111,14 +112,17 @@ def _count_actors(
     num_envs: int, num_actors: int | None, options: dict[str, Any]
 ) -> tuple[int, float]:
     """How many actors, and the fraction of a core with which all of them fit."""
-    # A value that makes no sense is refused later, by `xrl.options`.
-    given = {key: value for key, value in options.items() if isinstance(value, (int, float))}
-    n_cpu, n_gpu = max(1, given.get("n_cpu", 1)), given.get("n_gpu", 0)
+    n_cpu, n_gpu = max(1, options.get("n_cpu", 1)), options.get("n_gpu", 0)
+    resources = {
+        name: amount for name, amount in (options.get("resources") or {}).items() if amount
+    }
 
     def capacity(worker: dict[str, Any]) -> int:
         if options.get("host") not in (None, worker["hostname"], worker["address"]):
             return 0
         fit, gpus = int(worker["vacant_cpus"] / n_cpu), worker["vacant_gpus"]
+        for name, amount in resources.items():
+            fit = min(fit, int(worker["vacant_resources"].get(name, 0) / amount))
         if n_gpu >= 0.001:  # a fraction lies within one GPU
             return min(fit, int(gpus / n_gpu), math.ceil(gpus) * max(int(1 / n_gpu), 1))
         return fit

@@ -56,7 +56,7 @@ class Client:
         self.hosted_actor = self._job.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = script_source()
-        self.reconfigure(info.files, info.modules, None)
+        self.reconfigure(info.files, info.modules)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
             token=info.token or auth.read_token(), session=self.session
@@ -94,12 +94,8 @@ class Client:
                 zmq_socket.flush_context()
             raise
 
-    def reconfigure(self, files: Sequence[str], packages: Sequence[str], cpus: int | None) -> None:
+    def reconfigure(self, files: Sequence[str], packages: Sequence[str]) -> None:
         """Add the files and packages of a `connect`. If nothing is shipped, only check them."""
-        if cpus and self.cluster is not None and cpus != self.cluster.cpus:
-            raise ValueError(
-                "The private cluster is running. To resize it, xrl.disconnect() first."
-            )
         if self.project is not None:
             self.project.declare(files)
             self.project.add_packages(packages)
@@ -193,14 +189,16 @@ class Client:
                     state.environ[name] = job.program.environ[name]
         return Request(pickle.dumps((pickle.dumps(state), request.body)), request.buffers, blobs)
 
-    def create(self, spec: m.ActorSpec, request: Request) -> OwnerLink:
+    def create_all(self, specs: list[m.ActorSpec], request: Request) -> list[OwnerLink]:
+        """Ask for one actor, or for a whole group, whose specs differ only in `id` and `index`."""
         with self.loop.changing():
             self.loop.run_soon_actions()  # a handle that was just dropped frees its slot first
             if self.master.closed:
                 raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
-            link = self._links[spec.id] = OwnerLink(self, spec, request)
-            self.master.send(m.Create(spec))
-        return link
+            links = [OwnerLink(self, spec, request) for spec in specs]
+            self._links.update((link.id, link) for link in links)
+            self.master.send(m.Create(specs[0], [spec.id for spec in specs[1:]]))
+        return links
 
     def abort(self, actors: list[str]) -> None:
         """End those of `actors` that the master has been asked to create."""

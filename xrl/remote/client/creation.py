@@ -11,7 +11,7 @@ from xrl.remote.client.options import Options
 from xrl.remote.client.request import pack
 from xrl.remote.client.session import AnyClient, heavy_libraries
 from xrl.remote.program.modules import importing_frame, own_modules
-from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand
+from xrl.remote.protocol.master_messages import UNIT, ActorSpec, Demand, Group, Placement
 from xrl.remote.serialize import codec
 from xrl.remote.system import memory
 
@@ -42,11 +42,11 @@ def start(
     request = pack(target, args, kwargs, parameters, codec.dumps_uncached)
     request.buffers = [*map(memory.private_copy, request.buffers)]
     request = client.add_program(request)
-    amounts = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
-    demand = Demand(*amounts, options.host, settings.python_version())  # type: ignore[call-arg, arg-type]
+    demand, group = _demand(options), _group(options, count)
     # Chosen first, so that `abort` finds an actor even if Ctrl-C lands before it is in `links`.
     ids = [settings.new_id() for _ in range(count)]
     links: list[Any] = []
+    specs = []
     try:
         for index, actor in enumerate(ids):
             spec = ActorSpec(
@@ -57,6 +57,7 @@ def start(
                 demand=demand,
                 name=name,
                 index=index,
+                group=group,
                 max_memory=options.max_memory and float(options.max_memory),
                 max_restarts=int(options.max_restarts),
                 checkpoint_every=options.checkpoint_every and float(options.checkpoint_every),
@@ -65,7 +66,8 @@ def start(
                 interface=encoded if name else b"",
                 program_env_vars=dict(client.session_info.env_vars),
             )
-            links.append(client.create(spec, request))
+            specs.append(spec)
+        links += client.create_all(specs, request)
         if wait:
             for future in waiting.as_completed([link.created for link in links]):
                 future.get()
@@ -79,3 +81,14 @@ def start(
                 if failure is not None:
                     failure.read = True
         raise
+
+
+def _demand(options: Options) -> Demand:
+    cpu, gpu = (round(float(amount) * UNIT) for amount in (options.n_cpu, options.n_gpu))
+    resources = tuple((name, round(n * UNIT)) for name, n in (options.resources or {}).items())
+    return Demand(cpu, gpu, options.host, settings.python_version(), resources)
+
+
+def _group(options: Options, count: int) -> Group | None:
+    placement = Placement(options.placement) if options.placement else None
+    return Group(settings.new_id(), count, placement) if count > 1 else None

@@ -6,7 +6,7 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, Generic, NoReturn, TypeVar, cast, get_origin, overload
+from typing import Any, Generic, Literal, NoReturn, TypeVar, cast, get_origin, overload
 
 from xrl._checks import NONE, check
 from xrl.remote.client import session
@@ -25,6 +25,8 @@ def remote_class(
     wait: bool = True,
     n_cpu: float = 1,
     n_gpu: float = 0,
+    resources: Mapping[str, float] | None = None,
+    placement: Literal["pack", "spread"] | None = None,
     max_memory: float | None = None,
     max_restarts: int = 0,
     checkpoint_every: float | None = None,
@@ -43,6 +45,8 @@ def remote_class(cls: Any = None, /, **settings: Any) -> Any:
         wait: Whether calls block. If False they return futures.
         n_cpu: The CPUs that an actor reserves; a fraction lets actors share one.
         n_gpu: The GPUs that it reserves, and finds in CUDA_VISIBLE_DEVICES.
+        resources: Your own counted resources that it reserves, such as {"robot": 1}.
+        placement: For `spawn`: "pack" uses as few hosts as it can, and "spread" as many.
         max_memory: Kill it if it uses more than this many MB.
         max_restarts: How often it is started again after dying. -1 is always.
         checkpoint_every: Seconds between saves of its state, from which a restart resumes.
@@ -189,7 +193,10 @@ def options(cls: Callable[..., T], /, name: str | None = None, **overrides: Any)
 
 
 def spawn(cls: Callable[..., T], n: int, /, *args: Any, **kwargs: Any) -> list[T]:
-    """Create `n` actors as `cls(*args, **kwargs)` in parallel, and wait. If one fails, all end."""
+    """Create `n` actors as `cls(*args, **kwargs)` in parallel, and wait. If one fails, all end.
+
+    They get their slots all together, and hold none while they wait for that.
+    """
     factory = _factory(cls, "spawn")
     check("The number of actors", n, numbers.Integral, lambda n: 0 <= n <= 100_000, "0 to 100,000")
     if factory._name is not None and n > 1:

@@ -40,7 +40,7 @@ class InlineLink:
         self.refusal: Failure | None = None
         #: Held by the thread whose call the actor is running.
         self.lock = threading.RLock()
-        self._context = job_context.Context(spec.name, socket.gethostname(), spec.index, 0)
+        self._context = job_context.context_of(spec, socket.gethostname(), 0)
         self._host = ActorHost(self._context.host, self.shadowed.update, lambda blob: blob)
         self._running_in: int | None = None
         self._queue: deque[Unsent] = deque()
@@ -142,6 +142,9 @@ class InlineClient:
 
     def add_program(self, request: Request) -> Request:
         return request
+
+    def create_all(self, specs: list[ActorSpec], request: Request) -> list[InlineLink]:
+        return [self.create(spec, request) for spec in specs]
 
     def create(self, spec: ActorSpec, request: Request) -> InlineLink:
         self._count += 1

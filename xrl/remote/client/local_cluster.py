@@ -11,10 +11,11 @@ from xrl.remote.worker.reaper import new_folder_path
 class LocalCluster(Daemon):
     """A master and a worker in one process. `session` starts it, and `Client` stops it."""
 
-    def __init__(self, cpus: int, preload: list[str]) -> None:
+    def __init__(self, cpus: int, resources: dict[str, float], preload: list[str]) -> None:
         folder = new_folder_path(private=True)
         self.address = f"ipc://{folder}/master"
-        self.token, self.session, self.cpus = os.urandom(32).hex(), settings.new_id(), cpus
+        self.token, self.session = os.urandom(32).hex(), settings.new_id()
+        self._cpus, self._resources = cpus, resources
         worker = WorkerConfig(
             self.address,
             self.token,
@@ -23,10 +24,18 @@ class LocalCluster(Daemon):
             interface="127.0.0.1" if settings.forces_tcp() else None,
             session=self.session,
             preload=preload,
+            resources=resources,
         )
         super().__init__(token=self.token, listen=self.address, worker=worker)
         self._monitor: Daemon | None = None
         self._url = ""
+
+    def refuse_resize(self, cpus: int | None, resources: dict[str, float]) -> None:
+        """For a later `connect`, which may repeat the size or leave it out."""
+        if (cpus and cpus != self._cpus) or (resources and resources != self._resources):
+            raise ValueError(
+                "The private cluster is running. To resize it, xrl.disconnect() first."
+            )
 
     def start_monitor(self) -> str:
         """Returns the dashboard's URL."""

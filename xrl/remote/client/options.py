@@ -6,12 +6,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from xrl._checks import NONE, check
+from xrl.remote import user_resources
+from xrl.remote.user_resources import is_amount
 
 
 class Options(NamedTuple):
     wait: bool = True
     n_cpu: float = 1
     n_gpu: float = 0
+    resources: Mapping[str, float] | None = None
+    placement: str | None = None
     max_memory: float | None = None
     max_restarts: int = 0
     checkpoint_every: float | None = None
@@ -25,6 +29,8 @@ class Options(NamedTuple):
             check(name, value, *_RULES[name])
         if changes.get("env_vars"):  # a copy, so that what was checked is what is used
             changes = {**changes, "env_vars": dict(changes["env_vars"])}
+        if "resources" in changes:
+            changes = {**changes, "resources": user_resources.checked(changes["resources"])}
         return self._replace(**changes)
 
 
@@ -35,10 +41,6 @@ def check_timeout(timeout: Any) -> None:
 
 def is_text(value: str) -> bool:
     return 0 < len(value) <= 200 and value.isprintable()
-
-
-def _is_amount(value: float) -> bool:
-    return value == 0 or 0.001 <= value <= 1e6
 
 
 def _is_environment(variables: Mapping[Any, Any]) -> bool:
@@ -54,12 +56,14 @@ def _is_environment(variables: Mapping[Any, Any]) -> bool:
 
 _RULES: dict[str, tuple[Any, Callable[[Any], bool] | None, str]] = {
     "wait": (bool, None, "True or False"),
-    "n_cpu": (numbers.Real, _is_amount, "a number of CPUs: 0, or from 0.001 up"),
+    "n_cpu": (numbers.Real, is_amount, "a number of CPUs: 0, or from 0.001 up"),
     "n_gpu": (
         numbers.Real,
-        lambda value: _is_amount(value) and (value < 1 or value == int(value)),
+        lambda value: is_amount(value) and (value < 1 or value == int(value)),
         "a whole number of GPUs, or a fraction of one",
     ),
+    "resources": ((Mapping, NONE), None, "a dict of names and amounts, such as {'robot': 1}"),
+    "placement": ((str, NONE), lambda how: how in ("pack", "spread"), "'pack', 'spread' or None"),
     "max_memory": ((numbers.Real, NONE), lambda mb: 0 < mb < math.inf, "a positive number of MB"),
     "max_restarts": (numbers.Integral, lambda n: -1 <= n < 2**31, "a count, or -1 for always"),
     "checkpoint_every": ((numbers.Real, NONE), lambda s: 0.001 <= s < 1e9, "a number of seconds"),

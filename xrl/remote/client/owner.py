@@ -153,17 +153,22 @@ class OwnerLink(Link):
             if (limit := self.client.session_info.placement_timeout) is not None:
                 self._placement_timers.append(self.loop.later(limit, self._on_placement_timeout))
         super().update(view)
+        if view.shortfall and not self.is_finished:
+            self.warn(f"{self.class_name} is waiting. It {view.shortfall}")
 
     def _warn_unplaced(self) -> None:
-        self.warn(
-            f"{self.class_name} is waiting for {self.view.waits_for}. It starts when a worker "
-            "joins (`xrl connect`) or has room. Or lower n_cpu: for make_vec, in actor_options."
-        )
+        if not self.view.shortfall:
+            self.warn(
+                f"{self.class_name} is waiting for {self.view.waits_for}. It starts when a worker "
+                "joins (`xrl connect`) or has room. Or lower n_cpu: for make_vec, in actor_options."
+            )
 
     def _on_placement_timeout(self) -> None:
+        waited = f"{self.label} waited {self.client.session_info.placement_timeout:g} s"
         message = (
-            f"{self.label} waited {self.client.session_info.placement_timeout:g} s for "
-            f"{self.view.waits_for}. Close other actors, lower n_cpu, add a worker with "
-            "`xrl connect`, or raise placement_timeout in xrl.connect."
+            f"{waited} for {self.view.waits_for}. Close other actors, lower n_cpu, add a worker "
+            "with `xrl connect`, or raise placement_timeout in xrl.connect."
         )
+        if self.view.shortfall:  # closing other actors would not help
+            message = f"{waited}, its placement_timeout. It {self.view.shortfall}"
         self._abort(Failure(ResourceError, message), "found no slot")

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xrl._checks import NONE, check, flag, seconds
-from xrl.remote import auth, job_context, session_info, settings
+from xrl.remote import auth, job_context, session_info, settings, user_resources
 from xrl.remote.client.options import Options
 from xrl.remote.session_info import PLACEMENT_TIMEOUT, SessionInfo
 from xrl.remote.settings import INLINE, is_private
@@ -64,6 +64,7 @@ def connect(
     distributed_files: Iterable[str | os.PathLike[str]] = (),
     *,
     cpu_num: int | None = None,
+    resources: Mapping[str, float] | None = None,
     token: str | None = None,
     inline: bool = False,
     placement_timeout: float | None = PLACEMENT_TIMEOUT,
@@ -78,6 +79,7 @@ def connect(
         master_address: HOST:PORT. By default $XRL_ADDRESS, else a private cluster is started.
         distributed_files: Files, folders or globs to ship along with the project's Python files.
         cpu_num: The private cluster's CPUs. By default it takes any number of actors.
+        resources: Your own counted resources that the private cluster has, such as {"robot": 1}.
         token: The cluster's secret. By default $XRL_TOKEN, else the file $XRL_HOME/token.
         inline: Run actors in this process, for debugging.
         placement_timeout: How many seconds an actor may wait for a slot. None is for ever.
@@ -89,6 +91,7 @@ def connect(
     """
     global _client, _connection
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
+    offered = user_resources.checked(resources)
     if not isinstance(token, (str, NONE)):  # `check` would show it
         raise TypeError(f"token must be a string, not {type(token).__name__}.")
     token = token and auth.clean_token(token)
@@ -125,7 +128,9 @@ def connect(
                 )
             if not is_inline:
                 client: Any = _client
-                client.reconfigure(files, packages, cpu_num)
+                if client.cluster is not None:
+                    client.cluster.refuse_resize(cpu_num, offered)
+                client.reconfigure(files, packages)
                 _publish(client, extended(client.session_info))
         elif inline:
             from xrl.remote.client.inline import InlineClient
@@ -135,7 +140,7 @@ def connect(
             info = _inherited_info()
             if info is None or address not in (None, info.address):
                 info = SessionInfo(address or _default_address(), token or "", "")
-            _client = _open(extended(info), int(cpu_num or 0))
+            _client = _open(extended(info), int(cpu_num or 0), offered)
         _connection = _connection or Connection(_client.address)
         if monitor:
             _start_monitor(_client, _connection)
@@ -220,13 +225,14 @@ def _publish(client: "Client", info: SessionInfo) -> None:
     session_info.publish(client.session_info)
 
 
-def _open(info: SessionInfo, cpus: int = 0) -> "Client":
+def _open(info: SessionInfo, cpus: int = 0, resources: dict[str, float] | None = None) -> "Client":
     from xrl.remote.client import local_cluster
 
     cluster = None
     if not info.address:
         # The fork server that starts with it serves only actors with no `env_vars`.
-        cluster = local_cluster.LocalCluster(cpus, [] if info.env_vars else heavy_libraries())
+        preload = [] if info.env_vars else heavy_libraries()
+        cluster = local_cluster.LocalCluster(cpus, resources or {}, preload)
         info = info._replace(address=cluster.address, token=cluster.token, session=cluster.session)
     try:
         from xrl.remote.client.client import Client  # while the private cluster boots

@@ -5,12 +5,13 @@ import numbers
 import os
 import re
 import socket
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, TypedDict
 
 from xrl import _checks
 from xrl._checks import NONE, check
-from xrl.remote import auth, settings
+from xrl.remote import auth, settings, user_resources
 from xrl.remote.client import session
 from xrl.remote.client.output import inform
 from xrl.remote.daemon import Daemon
@@ -28,6 +29,7 @@ class Shared(TypedDict, total=False):
     port: int | None
     advertise: str | None
     port_range: tuple[int, int] | None
+    resources: Mapping[str, float] | None
     exit_after: float
     wait: bool
     timeout: float | None
@@ -48,6 +50,7 @@ def _checked(given: Shared) -> Shared:
     check("port_range", get("port_range"), (tuple, list, NONE), _is_range, "like (9000, 9100)")
     check("exit_after", get("exit_after"), numbers.Real, lambda s: 0 < s < 1e9, "seconds")
     _checks.flag("connect", get("connect"))
+    options["resources"] = user_resources.checked(get("resources"))
     return options
 
 
@@ -78,6 +81,7 @@ class Cluster:
             flags = ["--exit-after", str(float(options["exit_after"]))]
             if ports := options.get("port_range"):
                 flags += ["--port-range", "{}-{}".format(*ports)]
+            flags += user_resources.to_flags(options["resources"] or {})
             command = Command(public, port, flags, token)
             self._supervisor = SupervisorClient(backend, command, address)
             stack.callback(self._supervisor.close)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from xrl.remote.master.placement import Slots
+from xrl.remote.master.placement import QueueKey, Slots
+from xrl.remote.master.reasons import Reasons
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.master.timers import Timers
 from xrl.remote.protocol import master_messages as m
@@ -30,8 +31,10 @@ class Actors:
         send: Callable[[str, m.Message], None],
         on_job_end: Callable[[str], None],
         timers: Timers,
+        may_grow: bool,
     ) -> None:
         self.slots = Slots()
+        self._reasons = Reasons(self.slots, may_grow)
         self.by_id: dict[str, Actor] = {}
         self.names: dict[tuple[str, str], Actor] = {}
         # After a restart, a name's new holder can be reported while its old one is still ending.
@@ -60,7 +63,7 @@ class Actors:
     def admit(self, actor: Actor, may_refuse: bool) -> bool:
         """Queue or refuse a new actor. False if the decision must wait until `may_refuse`."""
         spec = actor.spec
-        never = self.slots.why_never(spec.demand)
+        never = self._reasons.why_never(spec.demand)
         if (never or spec.name is not None) and not may_refuse:
             return False
         if never:
@@ -73,11 +76,30 @@ class Actors:
         return True
 
     def enqueue(self, actor: Actor) -> None:
-        self.slots.enqueue(actor)
-        self._start(self.slots.place(actor.spec.demand))
+        key = self.slots.enqueue(actor)
+        if key.group is not None:
+            return  # `place_groups` follows, when the rest of its group is queued too
+        self._start(self.slots.place(key))
         if actor.phase is Phase.WAITING:
-            actor.waits_for = self.slots.why_waiting(actor.spec.demand)
+            actor.waits_for = self._reasons.why_waiting(key.demand)
             self.notify_watchers(actor)
+
+    def place_groups(self) -> None:
+        """At the end of each event: start or refuse the groups it affects, or say why they wait."""
+        for key in self.slots.take_changed_groups():
+            self._start(self.slots.place(key))
+            if members := list(self.slots.waiting(key).values()):
+                self._explain_or_refuse(key.demand, members)
+
+    def _explain_or_refuse(self, demand: m.Demand, members: list[Actor]) -> None:
+        shortfall = self._reasons.why_never_together(demand, len(members))
+        waits_for = self._reasons.why_waiting(demand, len(members))
+        for actor in members:
+            if shortfall and not self._reasons.may_grow:
+                self.mark_dead(actor, Death(shortfall, Cause.UNPLACED))
+            elif actor.waits_for != waits_for:  # or each worker that joins would cause a warning
+                actor.waits_for, actor.shortfall = waits_for, shortfall
+                self.notify_watchers(actor)
 
     def place_waiting(self) -> None:
         self._start(self.slots.place_waiting())
@@ -85,14 +107,13 @@ class Actors:
     def _start(self, placed: Iterable[Actor]) -> None:
         for actor in placed:
             actor.move_to(Phase.STARTING)
-            actor.waits_for = ""
             self.send_command(actor)
             self.notify_watchers(actor)
 
     def send_command(self, actor: Actor) -> None:
         """Tell the actor's worker what it should be doing. Saying so twice is harmless."""
         if actor.worker is not None and actor.phase is Phase.STARTING:
-            self.send(actor.worker.id, m.StartJob(actor.assignment()))
+            self.send(actor.worker.id, m.StartJob(actor.assignment(), self.slots.any_route_ip()))
         elif actor.phase is Phase.STOPPING:
             self.stop_job(actor, actor.grace)
 
@@ -107,10 +128,9 @@ class Actors:
 
     def adopt(self, actor: Actor, worker: Worker, job: m.Assignment) -> None:
         """Take over a job that `worker` was running before this master started."""
+        self.slots.dequeue(actor)
         actor.move_to(Phase.STARTING)
         actor.incarnation, actor.restarts = job.incarnation, job.restarts
-        actor.waits_for = ""
-        self.slots.dequeue(actor)
         self.slots.reserve(actor, worker, job.gpus)
         self._restore_name(actor)
 
@@ -132,7 +152,8 @@ class Actors:
         if actor.phase is Phase.DEAD:
             return
         if actor.worker is None:
-            self.mark_dead(actor, Death(text, cause))
+            for member in self._waiting_together(actor):
+                self.mark_dead(member, Death(text, cause))
         elif actor.phase is not Phase.STOPPING:
             actor.move_to(Phase.STOPPING)
             actor.death, actor.grace = Death(text, cause, actor.worker.info.host.name), grace
@@ -142,6 +163,12 @@ class Actors:
         elif grace < actor.grace:
             actor.grace = grace
             self.send_command(actor)
+
+    def _waiting_together(self, actor: Actor) -> list[Actor]:
+        """A waiting group ends as one. Otherwise its rest could start, only to be ended next."""
+        key = QueueKey.of(actor)
+        queue = self.slots.waiting(key)
+        return list(queue.values()) if key.group and actor.spec.id in queue else [actor]
 
     def evacuate(self, worker: Worker) -> None:
         """End the actors of a worker that is leaving, except those that can move."""
@@ -174,9 +201,10 @@ class Actors:
             self.crashed.append(actor)
             self.crashes += 1
         # A job that never came up costs no restart: in an outage, an actor can be placed on one
-        # cut-off worker after another.
+        # cut-off worker after another, and a new master can hear of a job that the last stopped.
         if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else decided already
-            actor.never_ran = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
+            was_lost_early = actor.phase is Phase.STARTING and death.cause is Cause.WORKER_LOST
+            actor.never_ran = was_lost_early or death.stopped_early
         is_free = death.cause is Cause.MOVED or (actor.never_ran and actor.spec.max_restarts != 0)
         actor.died_at, key = self._timers.now, actor.key
         actor.last_worker = actor.worker.id if actor.worker else None
@@ -203,7 +231,7 @@ class Actors:
 
     def mark_dead(self, actor: Actor, death: Death) -> None:
         actor.move_to(Phase.DEAD)
-        actor.death, actor.died_at, actor.waits_for = death, self._timers.now, ""
+        actor.death, actor.died_at = death, self._timers.now
         self.slots.dequeue(actor)
         self._free_name(actor)
         self.notify_watchers(actor)

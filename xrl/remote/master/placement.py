@@ -1,58 +1,77 @@
-"""Which worker an actor goes to: of those that fit, the one with the most free CPUs."""
+"""Which worker an actor goes to: of those that fit, the one with the most free CPUs.
 
-import difflib
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+Actors wait in queues, one for each demand. The members of a `spawn` have a queue of their own,
+which they leave all at once.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from math import inf
 from typing import Any, NamedTuple
 
+from xrl.remote.master.capacity import Capacity, free_room, pick_gpus
+from xrl.remote.master.groups import choose_workers
 from xrl.remote.master.records import Actor, Worker
-from xrl.remote.protocol.master_messages import UNIT, Demand
+from xrl.remote.protocol.master_messages import UNIT, Demand, Group
 
 
-class _Capacity(NamedTuple):
-    """What an idle worker has. A large cluster has few kinds."""
+class QueueKey(NamedTuple):
+    demand: Demand
+    group: Group | None
 
-    cpu: float
-    gpu: int
-    python: str
-
-    def fits(self, demand: Demand) -> bool:
-        return self.cpu >= demand.cpu and self.gpu >= demand.gpu and self.python == demand.python
+    @classmethod
+    def of(cls, actor: Actor) -> "QueueKey":
+        # A member that restarts is placed alone.
+        return cls(actor.spec.demand, None if actor.incarnation else actor.spec.group)
 
 
 class Slots:
-    """Owns the workers' free CPUs and GPUs, and the actors that wait. `Actors` calls it."""
+    """Owns what the workers have free, and the actors that wait. `Actors` calls it."""
 
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         # Indexes, so that a placement costs the same in a cluster of any size.
         self._by_free_cpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
         self._by_host: defaultdict[str, dict[str, Worker]] = defaultdict(dict)
+        self._by_resource: defaultdict[str, dict[str, Worker]] = defaultdict(dict)
         self._with_free_gpu: defaultdict[int, dict[str, Worker]] = defaultdict(dict)
-        self._by_capacity: defaultdict[_Capacity, dict[str, Worker]] = defaultdict(dict)
-        # By host, then demand. After many removals, a plain dict is slow to find its first item.
-        self._queues: defaultdict[str | None, dict[Demand, OrderedDict[str, Actor]]]
+        self._by_capacity: defaultdict[Capacity, dict[str, Worker]] = defaultdict(dict)
+        self._route_ips: dict[str, str] = {}
+        # By host first. After many removals, a plain dict is slow to find its first item.
+        self._queues: defaultdict[str | None, dict[QueueKey, OrderedDict[str, Actor]]]
         self._queues = defaultdict(dict)
         #: The hosts that have gained room since `place_waiting`. None stands for any host.
         self._freed_hosts: dict[str | None, None] = {}
+        #: The groups that may still gain members in this event, and so cannot be placed yet.
+        self._arriving: dict[QueueKey, None] = {}
+        self._workers_changed = False
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.id] = worker
         self._index(worker)
-        self._by_capacity[_capacity(worker)][worker.id] = worker
-        for name in _names(worker):
-            self._by_host[name][worker.id] = worker
+        for index, key in self._fixed_entries(worker):
+            index[key][worker.id] = worker
+        if worker.info.route_ip:
+            self._route_ips[worker.id] = worker.info.route_ip
         self._mark_freed(worker)
+        self._workers_changed = True
 
     def remove(self, worker: Worker) -> None:
         """Place nothing more on `worker`."""
         if self.workers.pop(worker.id, None):
             self._unindex(worker)
-            _discard(self._by_capacity, _capacity(worker), worker.id)
-            for name in _names(worker):
-                _discard(self._by_host, name, worker.id)
+            for index, key in self._fixed_entries(worker):
+                _discard(index, key, worker.id)
+            self._route_ips.pop(worker.id, None)
+            self._workers_changed = True
+
+    def _fixed_entries(self, worker: Worker) -> list[tuple[dict[Any, Any], object]]:
+        """Where `worker` is listed whatever it has free, as (index, key)."""
+        return [
+            (self._by_capacity, Capacity.of(worker)),
+            *((self._by_host, name) for name in worker.names),
+            *((self._by_resource, name) for name in worker.info.resources),
+        ]
 
     def _index(self, worker: Worker) -> None:
         self._by_free_cpu[worker.free_cpu][worker.id] = worker
@@ -65,7 +84,16 @@ class Slots:
 
     def _mark_freed(self, worker: Worker) -> None:
         # Actors that can run nowhere else come first.
-        self._freed_hosts.update(dict.fromkeys((*_names(worker), None)))
+        self._freed_hosts.update(dict.fromkeys((*worker.names, None)))
+
+    def capacities(self, host: str | None) -> Mapping[Capacity, int]:
+        """How many workers there are of each capacity, on `host` or on any."""
+        if host is not None:
+            return Counter(map(Capacity.of, self._by_host.get(host, {}).values()))
+        return {capacity: len(workers) for capacity, workers in self._by_capacity.items()}
+
+    def any_route_ip(self) -> str:
+        return next(iter(self._route_ips.values()), "")
 
     def reserve(self, actor: Actor, worker: Worker, gpus: list[str]) -> None:
         actor.worker, actor.gpus, actor.drained = worker, gpus, ()
@@ -86,89 +114,86 @@ class Slots:
         for gpu in actor.gpus:
             if gpu in worker.free_gpu:
                 worker.free_gpu[gpu] += sign * min(demand.gpu, UNIT)
+        for name, amount in demand.resources:
+            if name in worker.free_resources:
+                worker.free_resources[name] += sign * amount
         if worker.id in self.workers:
             self._index(worker)
 
-    def enqueue(self, actor: Actor) -> None:
-        demand = actor.spec.demand
-        self._queues[demand.host].setdefault(demand, OrderedDict())[actor.spec.id] = actor
+    # The queues.
+
+    def enqueue(self, actor: Actor) -> QueueKey:
+        key = QueueKey.of(actor)
+        self._queues[key.demand.host].setdefault(key, OrderedDict())[actor.spec.id] = actor
+        if key.group is not None:
+            self._arriving[key] = None
+        return key
 
     def dequeue(self, actor: Actor) -> None:
-        demand = actor.spec.demand
-        if demand.host in self._queues:
-            _discard(self._queues[demand.host], demand, actor.spec.id)
-            if not self._queues[demand.host]:
-                del self._queues[demand.host]
+        host = actor.spec.demand.host
+        if host in self._queues:
+            _discard(self._queues[host], QueueKey.of(actor), actor.spec.id)
+            if not self._queues[host]:
+                del self._queues[host]
+
+    def waiting(self, key: QueueKey) -> Mapping[str, Actor]:
+        return self._queues.get(key.demand.host, {}).get(key, {})
+
+    def take_changed_groups(self) -> list[QueueKey]:
+        """At the end of an event: the groups that it brought, or all if workers came or went."""
+        changed, self._arriving = self._arriving, {}
+        if self._workers_changed:
+            self._workers_changed = False
+            return [key for queues in self._queues.values() for key in queues if key.group]
+        return list(changed)
 
     def place_waiting(self) -> Iterator[Actor]:
         """Give out the room that has come free, to as many waiting actors as fit."""
         hosts, self._freed_hosts = self._freed_hosts, {}
         for host in hosts:
-            for demand in list(self._queues.get(host, ())):
-                yield from self.place(demand)
+            for key in list(self._queues.get(host, ())):
+                if key not in self._arriving:
+                    yield from self.place(key)
 
-    def place(self, demand: Demand) -> Iterator[Actor]:
-        """Give slots to the actors that wait with this demand, oldest first."""
-        queue = self._queues[demand.host][demand]
-        while queue and (found := self._find(demand)):
-            actor = next(iter(queue.values()))
-            self.dequeue(actor)
-            self.reserve(actor, *found)
-            yield actor
+    def place(self, key: QueueKey) -> Iterator[Actor]:
+        """Give slots to the actors in this queue: oldest first, or to a group all or none."""
+        queue, demand = self.waiting(key), key.demand
+        if key.group is None:
+            while queue and (found := next(self._with_room(demand), None)):
+                yield self._assign(next(iter(queue.values())), found[0])
+            return
+        placement = key.group.placement
+        # By default, no worker is chosen before each one with more free CPUs has been.
+        rooms = dict(islice(self._with_room(demand), None if placement else len(queue)))
+        if sum(rooms.values()) >= len(queue):
+            members = sorted(queue.values(), key=lambda actor: actor.spec.index)
+            workers = choose_workers(rooms, len(members), demand.cpu, placement)
+            yield from map(self._assign, members, workers)
 
-    def _find(self, demand: Demand) -> tuple[Worker, list[str]] | None:
+    def _assign(self, actor: Actor, worker: Worker) -> Actor:
+        self.dequeue(actor)
+        self.reserve(actor, worker, pick_gpus(worker.free_gpu, actor.spec.demand.gpu))
+        return actor
+
+    def _with_room(self, demand: Demand) -> Iterator[tuple[Worker, int]]:
+        """The workers that fit `demand`, and how many times. The most free CPUs come first."""
         for worker in self._candidates(demand):
             if worker.free_cpu < demand.cpu and not worker.info.elastic:
                 break
-            gpus = _pick_gpus(worker.free_gpu, demand.gpu)
-            if gpus is not None and worker.info.python == demand.python:
-                return worker, gpus
-        return None
+            if room := free_room(worker, demand):
+                yield worker, room
 
     def _candidates(self, demand: Demand) -> Iterable[Worker]:
         if demand.host is not None:
-            pool = self._by_host.get(demand.host, {})
-            return sorted(pool.values(), key=lambda worker: -worker.free_cpu)
+            return _most_free_first(self._by_host.get(demand.host, {}))
+        if pools := [self._by_resource.get(name, {}) for name, count in demand.resources if count]:
+            return _most_free_first(min(pools, key=len))
         index = self._with_free_gpu if demand.gpu else self._by_free_cpu
         return (worker for free in sorted(index, reverse=True) for worker in index[free].values())
 
-    def why_never(self, demand: Demand) -> str:
-        """Why no worker could meet `demand` even when idle. Empty if one could, or none exists."""
-        workers = self.workers.values()
-        kinds: Iterable[_Capacity] = self._by_capacity
-        if demand.host is not None:
-            kinds = map(_capacity, self._by_host.get(demand.host, {}).values())
-        if not workers or any(capacity.fits(demand) for capacity in kinds):
-            return ""
-        if demand.host is not None and demand.host not in self._by_host:
-            return self._no_such_host(demand.host)
-        capacities = [
-            f"{info.host.name} has {_amounts(info.cpu, len(info.gpus) * UNIT)}"
-            + (f" and runs Python {info.python}" if info.python != demand.python else "")
-            for info in (worker.info for worker in islice(workers, 8))
-        ]
-        if len(workers) > len(capacities):
-            capacities.append(f"`xrl status` lists {len(workers) - len(capacities)} more")
-        python = any(capacity.python != demand.python for capacity in self._by_capacity)
-        return (
-            f"needs {_describe(demand)}{f' under Python {demand.python}' if python else ''}, "
-            f"and no worker has that: {'; '.join(capacities)}. "
-            "Ask for less, or add such a worker with `xrl connect`."
-        )
 
-    def _no_such_host(self, host: str) -> str:
-        near = difflib.get_close_matches(host, islice(self._by_host, 1000), n=1)
-        names = dict.fromkeys(worker.info.host.name for worker in self.workers.values())
-        return (
-            f"asks for host={host!r}, and no worker has that name or address. "
-            + (f"Did you mean {near[0]!r}? " if near else "")
-            + f"The hosts are {', '.join(islice(names, 8))}{', ...' * (len(names) > 8)}. "
-            "Name one that `xrl status` lists, or run `xrl connect` on that host."
-        )
-
-    def why_waiting(self, demand: Demand) -> str:
-        reason = "no worker has that free" if self.workers else "the cluster has no workers"
-        return f"{_describe(demand)}: {reason}"
+def _most_free_first(workers: Mapping[str, Worker]) -> list[Worker]:
+    return sorted(workers.values(), key=lambda worker: -worker.free_cpu)
 
 
 def _discard(index: dict[Any, Any], key: object, member: str) -> None:
@@ -176,30 +201,3 @@ def _discard(index: dict[Any, Any], key: object, member: str) -> None:
         index[key].pop(member, None)
         if not index[key]:
             del index[key]
-
-
-def _names(worker: Worker) -> tuple[str, str]:
-    return worker.info.host.name, worker.info.address
-
-
-def _pick_gpus(free: dict[str, int], amount: int) -> list[str] | None:
-    """Fractions share the fullest GPU that fits, which keeps whole ones free."""
-    if not amount:
-        return []
-    count = max(amount // UNIT, 1)
-    fitting = sorted((gpu for gpu in free if free[gpu] >= min(amount, UNIT)), key=free.__getitem__)
-    return fitting[:count] if len(fitting) >= count else None
-
-
-def _capacity(worker: Worker) -> _Capacity:
-    info = worker.info
-    return _Capacity(inf if info.elastic else info.cpu, len(info.gpus) * UNIT, info.python)
-
-
-def _amounts(cpu: int, gpu: int) -> str:
-    cpus = f"{cpu / UNIT:g} CPU{'s' * (cpu != UNIT)}"
-    return f"{cpus} and {gpu / UNIT:g} GPU{'s' * (gpu != UNIT)}" if gpu else cpus
-
-
-def _describe(demand: Demand) -> str:
-    return _amounts(demand.cpu, demand.gpu) + (f" on {demand.host}" if demand.host else "")

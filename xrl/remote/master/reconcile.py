@@ -36,7 +36,7 @@ class Reconciler:
 
     # From the owner.
 
-    def create(self, spec: m.ActorSpec) -> None:
+    def create(self, spec: m.ActorSpec, after_recovery: bool = False) -> None:
         if spec.id in self._actors.by_id:
             return
         actor = self._add(spec, Phase.WAITING)
@@ -45,13 +45,14 @@ class Reconciler:
         def admit() -> bool:
             return not actor.deferred or self._actors.admit(actor, self._timers.recovered)
 
-        if not admit():
+        if after_recovery or not admit():
             self._timers.after_recovery(admit)
 
     def claim(self, client: Client, claim: m.Claim) -> None:
         actor = self._actors.by_id.get(claim.spec.id)
         if actor is None and not (claim.number or claim.placed or claim.incarnation):
-            self.create(claim.spec)
+            # The owner may have heard of others in its group, which are queued only then.
+            self.create(claim.spec, after_recovery=claim.spec.group is not None)
             return
         if actor is None:
             actor = self._add(claim.spec, Phase.UNCLAIMED, claim.number)
@@ -144,8 +145,9 @@ class Reconciler:
             if not self._actors.has_joined(actor.spec.owner):
                 self._timers.after_timeout(check)
                 return
+            has_run = actor.phase is Phase.RUNNING  # only then does it cost a restart
             self._actors.supersede(actor, incarnation, actor.restarts)
-            self._actors.restart(actor, m.LOST_UNSEEN)
+            self._actors.restart(actor, m.LOST_UNSEEN, is_free=not has_run)
             self._actors.place_waiting()
 
         self._timers.after_timeout(check)

@@ -38,8 +38,14 @@ class Worker(Peer):
     heard_at: float
     free_cpu: int
     free_gpu: dict[str, int]
+    free_resources: dict[str, int]
     heartbeat: m.Heartbeat = field(default_factory=lambda: m.Heartbeat(0))
     leaving: bool = False
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What the option `host` can call it."""
+        return self.info.host.name, self.info.address
 
 
 @dataclass(eq=False, slots=True)
@@ -54,9 +60,10 @@ class Actor:
     pid: int | None = None
     routes: list[str] = field(default_factory=list)
     waits_for: str = ""
+    shortfall: str = ""
     death: m.Death | None = None
     died_at: float = 0.0
-    #: Whether the incarnation that ended last was lost with its worker before it came up.
+    #: Whether the incarnation that ended last was stopped or lost before it came up.
     never_ran: bool = False
     #: The id of the worker that has its latest log.
     last_worker: str | None = None
@@ -88,6 +95,7 @@ class Actor:
         if phase not in TRANSITIONS[self.phase]:
             raise RuntimeError(f"an actor cannot go from {self.phase.value} to {phase.value}")
         self.phase, self.deferred = phase, False
+        self.waits_for = self.shortfall = ""
 
     def assignment(self) -> m.Assignment:
         return m.Assignment(self.spec, self.number, self.incarnation, self.restarts, self.gpus)
@@ -106,4 +114,5 @@ class Actor:
             self.moving,
             self.is_drained,
             self.spec.max_memory,
+            self.shortfall,
         )

@@ -21,7 +21,10 @@ class MasterServer:
     """Owns the socket and the `Master`. The daemon makes it, and the event loop calls it."""
 
     def __init__(self, loop: EventLoop, endpoint: str, token: str, liveness: float) -> None:
-        self._state = Master(monotonic(), liveness, may_be_restarted=endpoint.startswith("tcp:"))
+        is_started = endpoint.startswith("tcp:")  # as opposed to private
+        self._state = Master(
+            monotonic(), liveness, may_be_restarted=is_started, may_grow=is_started
+        )
         self._machine = processes.machine_id()
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
         self._local_clients: dict[str, ClientInfo] = {}

@@ -6,6 +6,8 @@ mends a broken connection also rebuilds a restarted master.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.reconcile import Reconciler
@@ -29,12 +31,14 @@ class Master:
     `MasterServer` calls `handle` for each message and `tick` on a timer, and sends the results.
     """
 
-    def __init__(self, now: float, liveness: float, may_be_restarted: bool = True) -> None:
+    def __init__(
+        self, now: float, liveness: float, may_be_restarted: bool = True, may_grow: bool = True
+    ) -> None:
         self.liveness = liveness
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
         self._timers = Timers(now, liveness, may_be_restarted)
-        self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers)
+        self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers, may_grow)
         self._reconciler = Reconciler(self.actors, self._timers)
         self._ticked_at = now
         self._commands: Commands = []
@@ -59,7 +63,7 @@ class Master:
             self._from_client(self.clients[peer], event)
         elif not isinstance(event, m.Goodbye):
             self._send(peer, m.Rejoin())
-        return self._take_commands()
+        return self._finish_event()
 
     def tick(self, now: float) -> Commands:
         """Call this every `TICK` of the liveness timeout."""
@@ -82,12 +86,13 @@ class Master:
             if client.id in self.clients and self._is_cut_off(client):
                 self._lose_client(client, "died or was cut off")
         self._timers.run_due()
-        return self._take_commands()
+        return self._finish_event()
 
     def _send(self, peer: str, message: Message) -> None:
         self._commands.append((peer, message))
 
-    def _take_commands(self) -> Commands:
+    def _finish_event(self) -> Commands:
+        self.actors.place_groups()
         commands, self._commands = self._commands, []
         return commands
 
@@ -116,9 +121,14 @@ class Master:
         info, actors = event.info, self.actors
         worker = self.workers.get(peer)
         if worker is None:
-            gpus = dict.fromkeys(info.gpus, m.UNIT)
-            worker = Worker(id=peer, info=info, heard_at=0, free_cpu=info.cpu, free_gpu=gpus)
-            self.workers[peer] = worker
+            worker = self.workers[peer] = Worker(
+                id=peer,
+                info=info,
+                heard_at=0,
+                free_cpu=info.cpu,
+                free_gpu=dict.fromkeys(info.gpus, m.UNIT),
+                free_resources=dict(info.resources),
+            )
             actors.slots.add(worker)
         self._send(peer, m.Welcome(self.liveness))
         self._heard(worker)
@@ -195,6 +205,8 @@ class Master:
             self._lose_client(client, event.cause)
         elif isinstance(event, m.Create) and event.spec.owner == client.id:
             self._reconciler.create(event.spec)
+            for index, actor_id in enumerate(event.others, start=1):
+                self._reconciler.create(replace(event.spec, id=actor_id, index=index))
         elif isinstance(event, m.Watch):
             self._reconciler.watch(client, event.actor)
         elif isinstance(event, m.Vacate) and event.actor in client.actors:

@@ -50,7 +50,7 @@ def _number(thousandths: int) -> float:
 
 
 def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
-    info, free_gpu = worker.info, sum(worker.free_gpu.values())
+    info, free_gpu, free = worker.info, sum(worker.free_gpu.values()), worker.free_resources
     return {
         "id": worker.id,
         "hostname": info.host.name,
@@ -62,6 +62,9 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
         "vacant_cpus": _number(max(worker.free_cpu, 0)),
         "used_gpus": _number(len(info.gpus) * UNIT - free_gpu),
         "vacant_gpus": _number(free_gpu),
+        "total_resources": {name: _number(n) for name, n in info.resources.items()},
+        "used_resources": {name: _number(n - free[name]) for name, n in info.resources.items()},
+        "vacant_resources": {name: _number(max(n, 0)) for name, n in free.items()},
         "used_memory": worker.heartbeat.used_memory,
         "vacant_memory": max(info.memory - worker.heartbeat.used_memory, 0),
         "actor_num": len(worker.actors),
@@ -97,6 +100,7 @@ def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRo
         n_cpu=_number(spec.demand.cpu),
         n_gpu=_number(spec.demand.gpu),
         gpus=actor.gpus,
+        resources={name: _number(amount) for name, amount in spec.demand.resources},
         restarts=actor.restarts,
         waits_for=actor.waits_for or None,
         death=death.text if death else None,

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
 PROTOCOL = 2
-#: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
+#: CPUs, GPUs and users' resources are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
 #: Far enough below 64 bits that whatever the master works out from counts can still be sent.
@@ -35,11 +35,25 @@ class Phase(str, enum.Enum):
     DEAD = "dead"
 
 
+class Placement(enum.Enum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+class Group(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    """The actors of one `spawn`, which get their first slots all together."""
+
+    id: str
+    size: Count
+    placement: Placement | None = None
+
+
 class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
     cpu: Count
     gpu: Count
     host: str | None
     python: str
+    resources: tuple[tuple[str, Count], ...] = ()  # not a dict, because a demand is a key
 
     @property
     def threads(self) -> int:
@@ -54,6 +68,7 @@ class ActorSpec(Record):
     demand: Demand
     name: str | None = None
     index: int = 0
+    group: Group | None = None
     max_memory: float | None = None
     max_restarts: int = 0
     checkpoint_every: float | None = None
@@ -119,6 +134,7 @@ class Death(Record):
     memory: int = 0
     output: str = ""
     log: str = ""
+    stopped_early: bool = False  # by a master's order, before it came up
     progress: int | None = None
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
 
@@ -144,6 +160,8 @@ class WorkerInfo(Record):
     gpus: list[str]
     memory: Count
     elastic: bool = False  # takes any number of actors
+    resources: dict[str, Count] = {}
+    route_ip: str = ""  # its end of its route to the master, unless that is on loopback
 
 
 class ClientInfo(Record):
@@ -210,7 +228,10 @@ class Leaving(Message):
 
 
 class Create(Message):
+    """A whole group comes in one message, as it does in a `Join`, so none is ever seen in part."""
+
     spec: ActorSpec
+    others: list[str] = []  # the ids of the rest of its group, from index 1 on
 
 
 class End(Message):
@@ -291,6 +312,8 @@ class Ping(Message):
 
 class StartJob(Message):
     assignment: Assignment
+    #: Any worker's `route_ip`. It shows a worker on the master's host which network others are on.
+    peer_ip: str = ""
 
 
 class StopJob(Message):
@@ -312,6 +335,7 @@ class ActorView(Message):
     moving: bool = False  # its worker is leaving: send no more calls to this incarnation
     drained: bool = False  # it is moving, and all who hold a handle have said `Drained`
     max_memory: float | None = None
+    shortfall: str = ""  # why its group cannot start before more workers join, and what to do
 
 
 class Answer(Message):

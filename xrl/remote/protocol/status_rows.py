@@ -17,6 +17,7 @@ class ActorRow(Record):
     n_cpu: float
     n_gpu: float
     gpus: list[str]
+    resources: dict[str, float]
     restarts: int
     waits_for: str | None
     death: str | None

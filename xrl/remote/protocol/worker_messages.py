@@ -20,6 +20,7 @@ KIND = 30
 class Setup(Message):
     assignment: Assignment
     hostname: str
+    address: str
     socket: str
     folder: str
     master: str

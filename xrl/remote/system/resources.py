@@ -80,6 +80,19 @@ def address_towards(ip: str) -> str:
     return address
 
 
+def own_addresses() -> list[str]:
+    """The IPv4 addresses of the interfaces that are up. Those with a default route come first."""
+    routes = map(str.split, Path("/proc/net/route").read_text().splitlines()[1:])
+    default = {interface for interface, destination, *_ in routes if destination == "00000000"}
+    interfaces, states = psutil.net_if_addrs(), psutil.net_if_stats()
+    return [
+        entry.address
+        for name in sorted(interfaces, key=lambda name: name not in default)
+        for entry in interfaces[name]
+        if entry.family == socket.AF_INET and name in states and states[name].isup
+    ]
+
+
 def oom_kills() -> int:
     """How many processes the kernel has killed for memory since it booted."""
     with suppress(OSError):

@@ -21,3 +21,5 @@ class WorkerConfig(NamedTuple):
     heartbeat_file: str | None = None
     #: Set by `xrl.launch`, which finds the worker in a status by this id.
     launch_id: str = ""
+    #: The user's own counted resources that it offers.
+    resources: dict[str, float] = {}  # noqa: RUF012

@@ -21,7 +21,7 @@ from xrl.remote.system import gpus, processes, resources
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.worker import kept_files, logs
+from xrl.remote.worker import host_address, kept_files, logs
 from xrl.remote.worker.client_endpoint import ClientEndpoint
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.inspector import Inspector
@@ -43,6 +43,7 @@ class Worker:
     def __init__(self, loop: EventLoop, config: WorkerConfig, spawner: Spawner) -> None:
         self._loop, self._config, self._spawner = loop, config, spawner
         self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
+        self._configured_ip = host_address.configured(config)
         self._inspector = Inspector(loop)
         # A private cluster's actors write in the client's own folder, so it needs no warning.
         warning = "" if config.session else kept_files.location_warning(config.folder, self._id)
@@ -71,8 +72,9 @@ class Worker:
     def _open(self) -> m.WorkerInfo:
         """Start listening. Only a route to the master shows which address is ours."""
         config = self._config
-        address = config.advertise or resources.address_towards(self._master.ip)
-        advertised = "" if address.startswith("127.") and not config.advertise else address
+        own_end = resources.address_towards(self._master.ip)
+        route_ip = "" if settings.is_loopback(own_end) else own_end
+        address, advertised = config.advertise or own_end, config.advertise or route_ip
         if config.interface is not None:
             self._network = self._inspector.network = ListenSettings(
                 config.interface, advertised, config.ports, config.token, self._master.liveness
@@ -91,6 +93,8 @@ class Worker:
             gpus.gpu_ids() if config.gpus is None else config.gpus,
             self._memory.total,
             elastic=bool(config.session) and not config.cpus,
+            resources={name: round(n * m.UNIT) for name, n in config.resources.items()},
+            route_ip=route_ip,
         )
 
     def _adopt_liveness(self) -> None:
@@ -126,13 +130,13 @@ class Worker:
 
     def _from_master(self, message: Any) -> None:
         if isinstance(message, m.StartJob):
-            self._start(message.assignment)
+            self._start(message.assignment, message.peer_ip)
         elif isinstance(message, m.StopJob):
             job = self._jobs.get(m.job_key(message.actor, message.incarnation))
             if job is not None:
                 job.stop(message.grace)
 
-    def _start(self, assignment: m.Assignment) -> None:
+    def _start(self, assignment: m.Assignment, peer_ip: str) -> None:
         actor, incarnation = assignment.spec.id, assignment.incarnation
         if assignment.key in self._jobs:
             return  # the master repeats StartJob after a reconnection
@@ -145,6 +149,7 @@ class Worker:
         setup = worker_messages.Setup(
             assignment,
             self._hostname,
+            self._configured_ip or host_address.by_route(self._master.ip, peer_ip),
             os.path.join(config.folder, settings.new_id()),
             kept_files.job_folder(config.folder, log.folder),
             config.master,
@@ -182,6 +187,7 @@ class Worker:
     def _finish(self, job: Job, status: int = 0, out_of_memory: bool = False) -> None:
         assignment = job.assignment
         death = job.ended(status, out_of_memory)
+        death.stopped_early = job.was_stopped and job.up is None
         down = m.JobDown(assignment.spec.id, assignment.incarnation, death)
         self._inspector.ended(job)
 
