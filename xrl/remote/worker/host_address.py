@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from functools import cache
 
 from xrl.remote.settings import LOOPBACK, is_loopback
 from xrl.remote.system import resources
@@ -28,5 +29,10 @@ def by_route(*peers: str) -> str:
             with suppress(OSError):
                 return resources.address_towards(peer)
     with suppress(OSError):
-        return next((ip for ip in resources.own_addresses() if not is_loopback(ip)), LOOPBACK)
+        return _guess()
     return LOOPBACK
+
+
+@cache  # a host of containers has hundreds of interfaces, and each job's start asks
+def _guess() -> str:
+    return next((ip for ip in resources.own_addresses() if not is_loopback(ip)), LOOPBACK)
