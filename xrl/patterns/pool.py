@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import xrl
 from xrl._checks import check, integer
+from xrl.patterns.capacity import how_many_fit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -211,7 +212,7 @@ class Pool(futures.Executor):
     """A `concurrent.futures.Executor` across the cluster. Each task goes to a free process.
 
     Args:
-        max_workers: How many processes it has. By default, as many as the free CPUs can hold.
+        max_workers: How many processes it has. By default, as many as the free slots hold.
         retries: How often a task is run again after its process has died in it.
         initializer: Runs in each process when that starts or restarts, with `initargs`.
         actor_options: As for `remote_class`, such as `n_gpu` or `max_memory`.
@@ -232,7 +233,7 @@ class Pool(futures.Executor):
             raise TypeError(f"A Pool's processes run one task at a time, and take no {min(fixed)}.")
         factory = xrl.options(PoolProcess, **actor_options)
         if max_workers is None:
-            max_workers = _how_many_fit(actor_options.get("n_cpu", 1))
+            max_workers = how_many_fit(actor_options)
         self._max_workers = integer("max_workers", max_workers, 1, 10_000)
         processes = xrl.spawn(factory, self._max_workers, initializer, *initargs)
         self._dispatcher = _Dispatcher(processes, retries)
@@ -277,10 +278,6 @@ class Pool(futures.Executor):
             for process in self._dispatcher.processes:
                 xrl.kill(process)
         self.shutdown()
-
-
-def _how_many_fit(n_cpu: float) -> int:
-    return max(int(xrl.cluster_status()["total_vacant_cpus"] / (n_cpu or 1)), 1)
 
 
 def _run_chunk(function: Callable[..., T], rows: list[Sequence[Any]]) -> list[T]:
