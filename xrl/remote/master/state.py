@@ -6,6 +6,8 @@ mends a broken connection also rebuilds a restarted master.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.reconcile import Reconciler
@@ -29,12 +31,14 @@ class Master:
     `MasterServer` calls `handle` for each message and `tick` on a timer, and sends the results.
     """
 
-    def __init__(self, now: float, liveness: float, may_be_restarted: bool = True) -> None:
+    def __init__(
+        self, now: float, liveness: float, may_be_restarted: bool = True, may_grow: bool = True
+    ) -> None:
         self.liveness = liveness
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
         self._timers = Timers(now, liveness, may_be_restarted)
-        self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers)
+        self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers, may_grow)
         self._reconciler = Reconciler(self.actors, self._timers)
         self._ticked_at = now
         self._commands: Commands = []
@@ -59,7 +63,7 @@ class Master:
             self._from_client(self.clients[peer], event)
         elif not isinstance(event, m.Goodbye):
             self._send(peer, m.Rejoin())
-        return self._take_commands()
+        return self._finish_event()
 
     def tick(self, now: float) -> Commands:
         """Call this every `TICK` of the liveness timeout."""
@@ -82,12 +86,13 @@ class Master:
             if client.id in self.clients and self._is_cut_off(client):
                 self._lose_client(client, "died or was cut off")
         self._timers.run_due()
-        return self._take_commands()
+        return self._finish_event()
 
     def _send(self, peer: str, message: Message) -> None:
         self._commands.append((peer, message))
 
-    def _take_commands(self) -> Commands:
+    def _finish_event(self) -> Commands:
+        self.actors.place_groups()
         commands, self._commands = self._commands, []
         return commands
 
@@ -110,15 +115,24 @@ class Master:
         self._send(peer.id, m.Ping())
         return False
 
+    def _tell_if_ended(self, asker: Peer, peer: str) -> None:
+        if peer not in self.clients and peer not in self.workers and self._timers.knows_all_peers:
+            self._send(asker.id, m.PeerEnded(peer))
+
     # Workers.
 
     def _register_worker(self, peer: str, event: m.RegisterWorker) -> None:
         info, actors = event.info, self.actors
         worker = self.workers.get(peer)
         if worker is None:
-            gpus = dict.fromkeys(info.gpus, m.UNIT)
-            worker = Worker(id=peer, info=info, heard_at=0, free_cpu=info.cpu, free_gpu=gpus)
-            self.workers[peer] = worker
+            worker = self.workers[peer] = Worker(
+                id=peer,
+                info=info,
+                heard_at=0,
+                free_cpu=info.cpu,
+                free_gpu=dict.fromkeys(info.gpus, m.UNIT),
+                free_resources=dict(info.resources),
+            )
             actors.slots.add(worker)
         self._send(peer, m.Welcome(self.liveness))
         self._heard(worker)
@@ -148,6 +162,8 @@ class Master:
             worker.heartbeat = event
         elif isinstance(event, m.Leaving):
             self.actors.evacuate(worker)
+        elif isinstance(event, m.AskPeer):
+            self._tell_if_ended(worker, event.peer)
         elif isinstance(event, m.Goodbye):
             self._lose_worker(worker, event.cause)
         elif isinstance(event, (m.JobUp, m.JobDown)):
@@ -193,8 +209,12 @@ class Master:
     def _from_client(self, client: Client, event: Any) -> None:
         if isinstance(event, m.Goodbye):
             self._lose_client(client, event.cause)
+        elif isinstance(event, m.AskPeer):
+            self._tell_if_ended(client, event.peer)
         elif isinstance(event, m.Create) and event.spec.owner == client.id:
             self._reconciler.create(event.spec)
+            for index, actor_id in enumerate(event.others, start=1):
+                self._reconciler.create(replace(event.spec, id=actor_id, index=index))
         elif isinstance(event, m.Watch):
             self._reconciler.watch(client, event.actor)
         elif isinstance(event, m.Vacate) and event.actor in client.actors:

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
-PROTOCOL = 2
-#: CPUs and GPUs are counted in thousandths, so that fractions add up exactly.
+PROTOCOL = 3
+#: CPUs, GPUs and users' resources are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
 #: Far enough below 64 bits that whatever the master works out from counts can still be sent.
@@ -35,15 +35,36 @@ class Phase(str, enum.Enum):
     DEAD = "dead"
 
 
+class Placement(enum.Enum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+class Group(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    """The actors of one `spawn`, which get their first slots all together."""
+
+    id: str
+    size: Count
+    placement: Placement | None = None
+
+
 class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
     cpu: Count
     gpu: Count
     host: str | None
     python: str
+    resources: tuple[tuple[str, Count], ...] = ()  # not a dict, because a demand is a key
 
     @property
     def threads(self) -> int:
         return max(self.cpu // UNIT, 1)
+
+
+class Scheduling(Record):
+    """Given for an actor that has `max_concurrency`, or batched methods."""
+
+    max_concurrency: int | None
+    has_async_methods: bool
 
 
 class ActorSpec(Record):
@@ -54,6 +75,7 @@ class ActorSpec(Record):
     demand: Demand
     name: str | None = None
     index: int = 0
+    group: Group | None = None
     max_memory: float | None = None
     max_restarts: int = 0
     checkpoint_every: float | None = None
@@ -61,6 +83,7 @@ class ActorSpec(Record):
     preload: list[str] = []
     interface: bytes = b""  # lets `get_actor` build a handle
     program_env_vars: dict[str, str] = {}  # from `connect`; `env_vars` overrides them
+    scheduling: Scheduling | None = None
 
 
 class Assignment(Record):
@@ -119,8 +142,10 @@ class Death(Record):
     memory: int = 0
     output: str = ""
     log: str = ""
+    stopped_early: bool = False  # by a master's order, before it came up
     progress: int | None = None
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
+    running: dict[str, int] = {}  # each method's running calls, for an actor with `Scheduling`
 
 
 LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
@@ -144,6 +169,8 @@ class WorkerInfo(Record):
     gpus: list[str]
     memory: Count
     elastic: bool = False  # takes any number of actors
+    resources: dict[str, Count] = {}
+    route_ip: str = ""  # its end of its route to the master, unless that is on loopback
 
 
 class ClientInfo(Record):
@@ -192,6 +219,8 @@ class JobSample(Record):
     busy: float = 0.0
     method: str | None = None
     running_s: float = 0.0
+    running: int = 0
+    queued: int = 0
 
 
 class Heartbeat(Message):
@@ -206,11 +235,20 @@ class Leaving(Message):
     pass
 
 
+class AskPeer(Message):
+    """Asks after a client or a worker. Answered by `PeerEnded` if it is gone, and else not."""
+
+    peer: str
+
+
 # From a client to the master.
 
 
 class Create(Message):
+    """A whole group comes in one message, as it does in a `Join`, so none is ever seen in part."""
+
     spec: ActorSpec
+    others: list[str] = []  # the ids of the rest of its group, from index 1 on
 
 
 class End(Message):
@@ -291,12 +329,18 @@ class Ping(Message):
 
 class StartJob(Message):
     assignment: Assignment
+    #: Any worker's `route_ip`. It shows a worker on the master's host which network others are on.
+    peer_ip: str = ""
 
 
 class StopJob(Message):
     actor: str
     incarnation: int
     grace: Seconds
+
+
+class PeerEnded(Message):
+    peer: str
 
 
 class ActorView(Message):
@@ -312,6 +356,7 @@ class ActorView(Message):
     moving: bool = False  # its worker is leaving: send no more calls to this incarnation
     drained: bool = False  # it is moving, and all who hold a handle have said `Drained`
     max_memory: float | None = None
+    shortfall: str = ""  # why its group cannot start before more workers join, and what to do
 
 
 class Answer(Message):
@@ -319,6 +364,6 @@ class Answer(Message):
     value: Any
 
 
-FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | Goodbye
+FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
 ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status
-FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | ActorView | Answer
+FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer
