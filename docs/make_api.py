@@ -43,7 +43,14 @@ MODULES = [
 #: Functions whose results have a class that users do not import.
 FACTORIES = [xrl.connect, xrl.context, xrl.lane, xrl.utils.ReplayMemory.sample]
 #: Classes that users get from xrl and never call, so their constructors are private.
-NOT_CALLED = [xrl.Future, xrl.Ref, xrl.launch.Cluster, xrl.env.ActorVectorEnv, xrl.train.Policy]
+NOT_CALLED = [
+    xrl.Future,
+    xrl.Ref,
+    xrl.Stream,
+    xrl.launch.Cluster,
+    xrl.env.ActorVectorEnv,
+    xrl.train.Policy,
+]
 #: The trainer makes the instances of these, and of their subclasses.
 MADE_BY_TRAINER = xrl.train.parts.Recipe, xrl.train.parts.Net
 #: Here a method that overrides another is listed only if it has a docstring of its own.

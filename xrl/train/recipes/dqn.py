@@ -120,13 +120,21 @@ class DQN(QLearning):
 
     config: Config
     presets: ClassVar = {
-        "classic": {"lr": ((0, 2.5e-3), (100_000, 5e-5))},
+        "classic": {
+            "lr": ((0, 2.5e-3), (100_000, 5e-5)),
+            "updates_per_step": 0.25,
+            "target_update_every": 256,
+            "n_step": 5,
+            "huber": True,
+        },
         "box2d": {
             "lr": ((0, 1e-3), (100_000, 2e-4)),
             "updates_per_step": 0.5,
             "target_update_every": 250,
             "epsilon": ((0, 1.0), (12_000, 0.05)),
-            "n_step": 3,
+            "gamma": 0.995,
+            "n_step": 8,
+            "huber": True,
         },
         "atari": QLearning.presets["atari"],
     }
