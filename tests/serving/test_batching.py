@@ -42,6 +42,7 @@ def test_batch_that_is_not_full_runs_after_its_wait(batcher):
     ("returns", "words"),
     [
         (lambda batch: [1] * 200, "returned 200 results for a batch of"),
+        (lambda batch: tuple(batch), "returned a tuple"),
         (lambda batch: None, "returned a NoneType"),
         (lambda batch: {"a": 1}, "returned a dict"),
         (lambda batch: throw(ValueError("bad batch")), "bad batch"),

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import signal
 import threading
 from concurrent import futures
@@ -54,7 +55,7 @@ def test_failure_is_its_own_tasks_and_an_exception_is_not_retried(cluster, tmp_p
         tasks = [pool.submit(log_and_square, tmp_path, n, {3: 1, 5: 2}.get(n, 0)) for n in range(9)]
         raised = pool.submit(lambda: (log_and_square(tmp_path, 9), throw(xrl.ActorDiedError("x"))))
         unsendable = pool.submit(id, threading.Lock())
-    assert "SIGKILL" in str(tasks.pop(5).exception())
+    assert re.search(r"(?s)SIGKILL.*given up.*retries=1", str(tasks.pop(5).exception()))
     assert [task.result() for task in tasks] == [n * n for n in range(9) if n != 5]
     assert raised.exception().remote_traceback and isinstance(unsendable.exception(), TypeError)
     runs = [len((tmp_path / str(n)).read_text()) for n in range(10)]
@@ -105,6 +106,28 @@ def test_ctrl_c_in_the_with_block_ends_the_running_tasks(cluster, gate):
         eventually(gate.entered)
         raise KeyboardInterrupt
     assert held.exception()
+
+
+def test_wait_after_an_exception_is_explained_and_ctrl_c_ends_it(cluster, gate, caplog):
+    def interrupt(thread):
+        eventually(
+            lambda: "KeyError will be raised once a Pool has finished 2 tasks" in caplog.text
+        )
+        signal.pthread_kill(thread, signal.SIGINT)
+
+    threading.Thread(target=interrupt, args=[threading.get_ident()]).start()
+    with pytest.raises(KeyboardInterrupt), xrl.Pool(1) as pool:
+        held, waiting = pool.submit(gate), pool.submit(int)
+        eventually(gate.entered)
+        raise KeyError
+    assert held.exception() and waiting.cancelled()
+
+
+def test_habits_from_ray_are_answered(pool):
+    with pytest.raises(TypeError, match="A Pool takes retries"):
+        xrl.Pool(max_retries=1)
+    with pytest.raises(TypeError, match=r"its result\(\)"):
+        xrl.get([pool.submit(int)])
 
 
 def test_dropped_pool_finishes_its_tasks_and_ends(cluster):

@@ -106,6 +106,8 @@ def test_misuse_is_explained(cluster):
     source = Source()
     with pytest.raises(TypeError, match=r"for item in actor\.count"):
         source.count.future(1)
+    with pytest.raises(TypeError, match="`for` loop"):
+        xrl.get(source.count(1))
     with pytest.raises(TypeError, match="returned a generator"):
         source.hidden()
     with pytest.raises(TypeError, match="stream cannot leave its process"):

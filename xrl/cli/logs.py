@@ -160,6 +160,8 @@ def _doing(profile: "Profile") -> str:
     text = (
         f"has been in {sample.method} for {sample.running_s:.1f} s" if sample.method else "is idle"
     )
+    if sample.queued and not sample.method:
+        text = "is starting a call"
     if sample.running > 1:
         counts = ", ".join(f"{count} of {name}" for name, count in profile.active.items())
         text += f". {sample.running} calls are running: {counts}"

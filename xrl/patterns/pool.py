@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import logging
 import threading
 import weakref
 from collections import deque
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _MAX_FAILED_PINGS = 5
 #: Seconds after which a task goes to another process, if its own has not answered.
 _PING_TIMEOUT = 0.25
+_EXPLAIN_WAIT_AFTER = 1.0
 
 
 @xrl.remote_class(max_restarts=-1)
@@ -67,7 +69,7 @@ class _Dispatcher:
     """Owns the waiting tasks, and for each process a thread that feeds it. `Pool` calls it."""
 
     def __init__(self, processes: list[Any], retries: int) -> None:
-        self.processes, self._retries = processes, retries
+        self._processes, self._retries = processes, retries
         self._changed = threading.Condition()
         self._tasks: deque[_Task] = deque()
         self._unfinished, self._living = 0, len(processes)
@@ -79,7 +81,7 @@ class _Dispatcher:
         ]
         for thread in self._threads:
             thread.start()
-        atexit.register(self.shutdown)  # runs before xrl disconnects, which was registered earlier
+        atexit.register(self.finish)  # runs before xrl disconnects, which was registered earlier
 
     def add(self, tasks: list[_Task]) -> None:
         with self._changed:
@@ -100,6 +102,25 @@ class _Dispatcher:
             if thread is not threading.current_thread():
                 thread.join()
 
+    def finish(self, what: str = "The program will end") -> None:
+        """Shut down where the user expects no wait, and so say what it is for."""
+        self.shutdown(wait=False)
+        with self._changed:
+            if not self._changed.wait_for(self._is_over, _EXPLAIN_WAIT_AFTER):
+                logging.getLogger("xrl.remote").warning(
+                    "%s once a Pool has finished %d tasks. Ctrl-C ends them.",
+                    what,
+                    self._unfinished,
+                )
+        self.shutdown()
+
+    def kill(self) -> None:
+        """Actors ignore Ctrl-C, so their tasks would run on."""
+        self.shutdown(wait=False, cancel=True)
+        for process in self._processes:
+            xrl.kill(process)
+        self.shutdown()
+
     def _is_over(self) -> bool:
         return self._refusal is not None and not self._unfinished
 
@@ -114,7 +135,7 @@ class _Dispatcher:
             self._lose_process(error)
         finally:
             if self._is_over():
-                atexit.unregister(self.shutdown)
+                atexit.unregister(self.finish)
 
     def _serve(self, process: Any) -> bool:
         """Run tasks until the pool is over, which gives False, or until the process dies."""
@@ -155,13 +176,17 @@ class _Dispatcher:
     def _give_back(self, task: _Task) -> None:
         with self._changed:
             self._tasks.appendleft(task)
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _on_death(self, task: _Task, error: Exception) -> None:
         task.deaths += 1
         if task.deaths <= self._retries:
             self._give_back(task)
         else:
+            cure = (
+                f"This task is given up. To run it again, raise the Pool's retries={self._retries}."
+            )
+            error.args = (f"{error}\n{cure}",)
             task.future.set_exception(error.with_traceback(None))
             self._count_finished()
 
@@ -186,6 +211,7 @@ class _Dispatcher:
                 return
             self._refusal = lambda: futures.BrokenExecutor(message)
             tasks, self._tasks, self._unfinished = self._tasks, deque(), 0
+            self._changed.notify_all()
         for task in tasks:
             if task.has_started or task.future.set_running_or_notify_cancel():
                 task.future.set_exception(futures.BrokenExecutor(message))
@@ -229,6 +255,8 @@ class Pool(futures.Executor):
     ) -> None:
         retries = integer("retries", retries, 0)
         check("initializer", initializer, object, callable, "a function, or None")
+        if "max_retries" in actor_options:
+            raise TypeError("max_retries is Ray's name. A Pool takes retries.")
         if fixed := actor_options.keys() & {"wait", "max_concurrency", "checkpoint_every", "name"}:
             raise TypeError(f"A Pool's processes run one task at a time, and take no {min(fixed)}.")
         factory = xrl.options(PoolProcess, **actor_options)
@@ -273,11 +301,16 @@ class Pool(futures.Executor):
         self._dispatcher.shutdown(wait, cancel_futures)
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        if kind is KeyboardInterrupt:  # actors ignore Ctrl-C, so their tasks would run on
-            self._dispatcher.shutdown(wait=False, cancel=True)
-            for process in self._dispatcher.processes:
-                xrl.kill(process)
-        self.shutdown()
+        try:
+            if kind is None:
+                self.shutdown()
+            elif kind is not KeyboardInterrupt:
+                self._dispatcher.finish(f"{kind.__name__} will be raised")
+        except KeyboardInterrupt:
+            self._dispatcher.kill()
+            raise
+        if kind is KeyboardInterrupt:
+            self._dispatcher.kill()
 
 
 def _run_chunk(function: Callable[..., T], rows: list[Sequence[Any]]) -> list[T]:

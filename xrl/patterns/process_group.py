@@ -40,8 +40,8 @@ def init_process_group(actors: Iterable[Any], backend: str | None = None) -> Non
 
 def _in_each(actors: list[Any], function: Any, argument: Any) -> list[Any]:
     calls = [xrl.apply(actor, function, argument) for actor in actors]
-    if errors := [error for call in calls if (error := call.exception())]:
-        raise errors[0]
+    for call in calls:
+        call.exception()  # or all errors but the first would be logged as unread
     return xrl.get(calls)
 
 

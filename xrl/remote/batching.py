@@ -10,6 +10,8 @@ from xrl._checks import integer, number
 S = TypeVar("S")
 A = TypeVar("A")
 R = TypeVar("R")
+#: `return actions, values` would pass for the results of a batch of two, so tuples are refused.
+_NOT_ROWS = (Mapping, str, bytes, set, tuple)
 
 
 class Limits(NamedTuple):
@@ -83,13 +85,14 @@ def _columns(args: Sequence[Any], kwargs: dict[str, Any]) -> Columns:
 
 
 def _results(returned: Any, batch: Columns, args: Sequence[Any], method: Any) -> Any:
-    is_list = hasattr(returned, "__len__") and not isinstance(returned, (Mapping, str, bytes, set))
+    is_list = hasattr(returned, "__len__") and not isinstance(returned, _NOT_ROWS)
     is_list = is_list and getattr(returned, "ndim", 1) != 0
     if not is_list or len(returned) != batch.size:
         what = f"{len(returned)} results" if is_list else f"a {type(returned).__name__}"
         raise ValueError(
             f"{method.__qualname__} returned {what} for a batch of {batch.size}. A batched "
-            "method returns a list with one result for each call, in their order."
+            "method returns a list with one result for each call, in their order, such as "
+            "list(zip(actions, values))."
         )
     results = list(returned)
     return results if args and args[0] is batch else results[0]

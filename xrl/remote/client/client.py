@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from xrl.remote import auth, job_context, settings
 from xrl.remote.client import descriptors
+from xrl.remote.client.future import Future
 from xrl.remote.client.link import Link, LinkState
 from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
@@ -39,6 +40,13 @@ _EXIT_GRACE = 0.5
 _CLOSE_UNUSED_EVERY = 2.0
 #: Seconds for which a warning is not repeated.
 _WARN_EVERY = 60.0
+_DISCONNECTED = "ended with its owner, which disconnected"
+
+
+def _excuse_disconnect(future: Future[Any]) -> None:
+    """A call that fails because another of our actors has ended first is not worth logging."""
+    if future._failure and _DISCONNECTED in future._failure.message:
+        future._failure.read = True
 
 
 class Client:
@@ -293,7 +301,9 @@ class Client:
         with self.loop.changing():
             owned = [link for link in self._links.values() if isinstance(link, OwnerLink)]
             for link in owned:
-                link.end("ended with its owner, which disconnected", _EXIT_GRACE)
+                link.end(_DISCONNECTED, _EXIT_GRACE)
+                for future in link.calls.sent.values():
+                    future._listen(_excuse_disconnect)
 
         def all_ended() -> bool:
             while owned and owned[-1].id not in self._links:

@@ -11,6 +11,7 @@ from xrl._checks import check
 from xrl.remote.client.future import Future, FutureSource
 from xrl.remote.client.options import check_timeout
 from xrl.remote.client.ref import Ref
+from xrl.remote.client.stream import Stream
 from xrl.remote.exceptions import FutureObjectEmpty
 
 T = TypeVar("T")
@@ -120,7 +121,7 @@ def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
 
 def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[Any]]:
     check_timeout(timeout)
-    if isinstance(futures, Ref):
+    if isinstance(futures, (Ref, Stream)):
         futures = [futures]  # for the hint below
     elif isinstance(futures, Future) or not isinstance(futures, Iterable):
         raise TypeError(f"xrl.{function} takes a list of futures, not a {type(futures).__name__}.")
@@ -132,7 +133,13 @@ def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[A
                 hint = "Those are a dict's keys: pass its values()."
             elif isinstance(item, Ref):
                 hint = "Read it with ref.get()."
-            raise TypeError(f"xrl.{function} takes futures, not a {type(item).__name__}. {hint}")
+            elif isinstance(item, Stream):
+                hint = "Read it with a `for` loop."
+            elif hasattr(item, "set_running_or_notify_cancel"):
+                hint = "That one is a pool's: use its result(), or concurrent.futures.wait."
+            raise TypeError(
+                f"xrl.{function} takes actors' futures, not a {type(item).__name__}. {hint}"
+            )
     return listed
 
 

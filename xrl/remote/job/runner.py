@@ -7,10 +7,11 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote import actor_host, job_context
-from xrl.remote.actor_host import ActorHost
+from xrl.remote.actor_host import ActorHost, Call
 from xrl.remote.job.threads import Threads
-from xrl.remote.job.work import Stream, Work
+from xrl.remote.job.work import Replies, Stream, Work
 from xrl.remote.protocol import job_stats
+from xrl.remote.protocol.call_messages import Reply
 from xrl.remote.protocol.job_stats import ACTIVE, DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.transport.event_loop import EventLoop
@@ -26,9 +27,14 @@ class Runner:
     """
 
     def __init__(
-        self, loop: EventLoop, host: ActorHost, how: Scheduling, on_end: Callable[[Work], None]
+        self,
+        loop: EventLoop,
+        host: ActorHost,
+        how: Scheduling,
+        send: Callable[[Call, Reply], None],
+        on_end: Callable[[Work], None],
     ) -> None:
-        self._loop, self._host, self._on_end = loop, host, on_end
+        self._loop, self._host, self._send, self._on_end = loop, host, send, on_end
         self._is_concurrent = how.max_concurrency is not None
         #: The work that has started, oldest first, with its slot in the statistics.
         self.running: dict[Work, int] = {}
@@ -67,8 +73,7 @@ class Runner:
             else:
                 self._threads.submit(work, self._on_threads)
         except RuntimeError as error:  # no thread could be started
-            work.fail(error)
-            self._end(work)
+            self._end(work, work.fail(error))
 
     def _submitter(self, stream: Stream) -> Callable[[Work], None]:
         if stream not in self._own:
@@ -91,34 +96,36 @@ class Runner:
             value = work.invoke()
             if type(value) is types.CoroutineType:
                 value = self._host.complete(value)
-            work.finish(value)
+            replies = work.finish(value)
         except SystemExit as error:
             self.exit = error
             self._loop.soon(lambda: None)  # wakes the main thread
             return
         except BaseException as error:
-            work.fail(error)
+            replies = work.fail(error)
         if self._is_concurrent:
             job_context.running_call.set(None)
             actor_host.on_progress.set(None)
-        self._end(work)
+        self._end(work, replies)
 
     async def _run_async(self, work: Work) -> None:
         self._enter(work)
         try:
             value = work.invoke()
-            work.finish(await value if type(value) is types.CoroutineType else value)
+            replies = work.finish(await value if type(value) is types.CoroutineType else value)
         except BaseException as error:
-            work.fail(error)  # which raises a SystemExit again
-        self._end(work)
+            replies = work.fail(error)  # which raises a SystemExit again
+        self._end(work, replies)
 
-    def _end(self, work: Work) -> None:
+    def _end(self, work: Work, replies: Replies) -> None:
         page = actor_host.page
         self._host.find_shadows()
         with self._loop.lock:
             slot = self.running.pop(work)
             self._on_threads -= not work.is_async
-            page[slot + ACTIVE] -= len(work.calls)
+            page[slot + ACTIVE] -= len(work.calls)  # first, or a death could name an answered call
+            for call, reply in replies:
+                self._send(call, reply)
             is_over = type(work) is not Stream or work.is_over
             page[slot + job_stats.CALLS] += len(work.calls) * is_over
             page[slot + job_stats.SECONDS] += monotonic() - work.started_at

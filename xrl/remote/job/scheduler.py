@@ -44,7 +44,7 @@ class Scheduler:
         self._loop, self._host, self._queue = job.loop, host, queue
         self._run_alone, self._on_call_end = run_alone, on_call_end
         self._limit = how.max_concurrency or 1
-        self._runner = Runner(job.loop, host, how, self._on_end)
+        self._runner = Runner(job.loop, host, how, self._send, self._on_end)
         self._running = job.running = self._runner.running
         self._quiescence = Quiescence(job.loop, self._running)
         #: What has left the queue and starts next.
@@ -140,7 +140,7 @@ class Scheduler:
         elif limits:
             self._add_to_batch(call, shape, is_async, limits)
         else:
-            self._ready.append(Work(self._host, self._send, call, is_async))
+            self._ready.append(Work(self._host, call, is_async))
 
     def _describe_method(self, name: str) -> tuple[bool, Limits | None]:
         member = inspect.getattr_static(type(self._host.instance), name, None)
@@ -155,7 +155,7 @@ class Scheduler:
         if shape in self._batches:
             (batch := self._batches[shape]).add(call)
         else:
-            batch = self._batches[shape] = Batch(self._host, self._send, call, is_async, limits)
+            batch = self._batches[shape] = Batch(self._host, call, is_async, limits)
             # Through the queue, so that the calls which arrived in time still join.
             with self._loop.lock:
                 batch.cancel_timer = self._loop.later(
@@ -225,7 +225,7 @@ class Scheduler:
     # Streams. The event loop's handlers call the public methods.
 
     def _open_stream(self, call: Call, is_async: bool) -> None:
-        stream = Stream(self._host, self._send, call, is_async)
+        stream = Stream(self._host, call, is_async)
         self._count_started(1)
         with self._loop.lock:
             self._streams[call.caller, call.number] = stream

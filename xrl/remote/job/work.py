@@ -9,14 +9,14 @@ from xrl.remote.batching import Columns, Limits
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol.call_messages import READ_AHEAD_BYTES, READ_AHEAD_ITEMS, Reply
 
-Send = Callable[[Call, Reply], None]
+Replies = list[tuple[Call, Reply]]
 
 
 class Work:
     """One call. A thread or a task calls `invoke`, and then `finish` or `fail`."""
 
-    def __init__(self, host: ActorHost, send: Send, call: Call, is_async: bool) -> None:
-        self._host, self._send, self.is_async = host, send, is_async
+    def __init__(self, host: ActorHost, call: Call, is_async: bool) -> None:
+        self._host, self.is_async = host, is_async
         self.calls, self.name = [call], call.name
         self.started_at = 0.0
         #: What it last gave to `xrl.progress`, and by when it must do so again.
@@ -27,22 +27,19 @@ class Work:
         """Gives a value, or a coroutine for one."""
         return self._host.invoke(self.calls[0])
 
-    def finish(self, value: Any) -> None:
-        self._send(self.calls[0], self._host.encode(self.calls[0], value))
+    def finish(self, value: Any) -> Replies:
+        return [(self.calls[0], self._host.encode(self.calls[0], value))]
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> Replies:
         reply = error_reply(error, self.progress)
-        for call in self.calls:
-            self._send(call, reply)
+        return [(call, reply) for call in self.calls]
 
 
 class Batch(Work):
     """Calls of one batched method that pass the same parameters."""
 
-    def __init__(
-        self, host: ActorHost, send: Send, call: Call, is_async: bool, limits: Limits
-    ) -> None:
-        super().__init__(host, send, call, is_async)
+    def __init__(self, host: ActorHost, call: Call, is_async: bool, limits: Limits) -> None:
+        super().__init__(host, call, is_async)
         self.limits, self.callers = limits, {call.caller}
         self.cancel_timer: Callable[[], object] = lambda: None
 
@@ -58,25 +55,26 @@ class Batch(Work):
         batch = Columns(len(calls), args, kwargs)
         return self._host.invoke(Call(None, kinds.CALL, target=self.name, args=[batch]))
 
-    def finish(self, value: Any) -> None:
+    def finish(self, value: Any) -> Replies:
         if type(value) is not list or len(value) != len(self.calls):
             raise TypeError(
                 f"A decorator changed the results of {self.name}. Put it below @xrl.batched."
             )
-        for call, result in zip(self.calls, value, strict=True):
-            try:
-                reply = self._host.encode(call, result)
-            except Exception as error:
-                reply = error_reply(error)
-            self._send(call, reply)
+        return [*map(self._reply, self.calls, value)]
+
+    def _reply(self, call: Call, result: Any) -> tuple[Call, Reply]:
+        try:
+            return call, self._host.encode(call, result)
+        except Exception as error:
+            return call, error_reply(error)
 
 
 class Stream(Work):
     """A generator. Each turn makes one item, so other calls run in between."""
 
-    def __init__(self, host: ActorHost, send: Send, call: Call, is_async: bool) -> None:
+    def __init__(self, host: ActorHost, call: Call, is_async: bool) -> None:
         super().__init__(
-            host, send, Call(call.caller, call.kind, call.number, target=call.target), is_async
+            host, Call(call.caller, call.kind, call.number, target=call.target), is_async
         )
         self._iteration = Iteration(host, call)
         #: The sizes of the items that the caller has not consumed.
@@ -102,21 +100,20 @@ class Stream(Work):
         self._is_last_turn = self.is_closing
         return self._iteration.close() if self._is_last_turn else self._iteration.next()
 
-    def finish(self, value: Any) -> None:
+    def finish(self, value: Any) -> Replies:
         call = self.calls[0]
         if value is END or self._is_last_turn:
             self.is_over = True
-            self._send(call, self._outcome)
-            return
+            return [(call, self._outcome)]
         try:
             reply = self._host.encode(call, value)
         except Exception as error:
             self._outcome, self.is_closing = error_reply(error), True
-            return
+            return []
         reply.kind = kinds.ITEM
         self._unread.append(kinds.size(reply.body, reply.buffers))
-        self._send(call, reply)
+        return [(call, reply)]
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> Replies:
         self.is_over = True
-        super().fail(error)
+        return super().fail(error)
