@@ -67,7 +67,7 @@ class Client:
 
 class Source:
     def items(self) -> Iterator[int]:
-        yield from range(ITEMS)
+        yield from (item for item in range(ITEMS))  # Ray needs an iterator with `send`
 
 
 def double(value: int) -> int:
