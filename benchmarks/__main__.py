@@ -1,6 +1,5 @@
 """`python -m benchmarks [SUITE ...]` prints tables, saves JSON, and fails if a must is missed."""
 
-import dataclasses
 import importlib
 import json
 import os
@@ -32,7 +31,7 @@ def main() -> None:
         for table in tables:
             print(table.markdown(), flush=True)
             misses += table.misses
-        record = {"setting": setting, "tables": [dataclasses.asdict(table) for table in tables]}
+        record = {"setting": setting, "tables": [vars(table) for table in tables]}
         (folder / f"{suite}.json").write_text(json.dumps(record, indent=1))
     print(f"The samples are in {folder}.")
     if misses:
