@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -142,3 +143,31 @@ def test_progress_reaches_the_caller_from_a_raise_a_crash_and_a_hang():
     with pytest.raises(ZeroDivisionError) as caught:
         counter.run(lambda: 1 / 0)
     assert caught.value.progress is None
+
+
+@xrl.remote_class(wait=False, max_restarts=1)
+class SlowToBuild:
+    def __init__(self, crashes=False):
+        time.sleep(0.05)  # so that the first call is already waiting in the job
+        if crashes:
+            os._exit(1)
+
+    def crash(self):
+        os._exit(1)
+
+    def incarnation(self):
+        return xrl.context().incarnation
+
+
+def test_actor_that_dies_before_its_constructors_reply_has_left_is_restarted():
+    for _ in range(10):  # over TCP, a thread sends the reply, and the crash often overtakes it
+        with pytest.raises(xrl.ActorDiedError, match=r"during crash\(\)"):
+            (actor := SlowToBuild()).crash().get()
+        assert actor.incarnation().get() == 1
+
+
+def test_actor_that_dies_in_its_first_constructor_is_not_said_to_restart():
+    actor = SlowToBuild(crashes=True)
+    for _ in range(2):
+        with pytest.raises(xrl.ActorDiedError, match=r"(?s)during __init__.*is not restarted"):
+            actor.incarnation().get()

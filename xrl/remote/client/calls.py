@@ -1,5 +1,6 @@
 """The calls that one process has open to one actor: sent in order, once each, and all settled."""
 
+import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -242,6 +243,14 @@ class Calls:
         self.channel, self._in_flight = None, 0
         self.sent.clear()
         self._cancelling.clear()
+
+    def settle_lost_reply(self, future: Future[Any]) -> None:
+        """This call is known to have returned None, although the actor died before replying."""
+        self.sent.pop(future._number, None)
+        if future in self.awaiting_cause:
+            self.awaiting_cause.remove(future)
+            self.interrupted = next((f._name for f in self.awaiting_cause if f._number), None)
+        future._settle(kinds.RESULT, pickle.dumps(None))
 
     def fail_awaiting(self, explain: Callable[[str | None], Failure]) -> None:
         """Fail the calls that await a cause. `explain` gets the interrupted call's name."""

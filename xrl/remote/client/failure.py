@@ -12,6 +12,7 @@ from xrl.remote.serialize import error_report
 from xrl.remote.settings import format_size
 from xrl.remote.system.memory import Bytes
 
+RESTARTING = "It is being restarted, and later calls wait for that."
 _ADVICE = {
     Cause.CRASHED: "To recover automatically, set max_restarts.",
     Cause.CALLED_EXIT: "Raise an exception instead, and the actor lives on.",
@@ -74,10 +75,8 @@ class RaisedInActor(Failure):
         self.progress = report.progress
 
 
-def explain_death(
-    label: str, death: Death, during: str | None = None, restarted: bool = False
-) -> Failure:
-    """`during` is the oldest call that the actor had been sent and had not answered."""
+def explain_death(label: str, death: Death, during: str | None = None, cure: str = "") -> Failure:
+    """`during` is the oldest call that was sent and not answered. `cure` replaces the advice."""
     if death.cause is Cause.UNPLACED:
         return Failure(ResourceError, f"{label} {death.text}")
     if death.cause is Cause.NAME_IN_USE:
@@ -97,16 +96,14 @@ def explain_death(
     lines += [" ".join(filter(None, details))]
     lines += [f"    {line}" for line in death.output.splitlines()]
     lines += [f"Full log: {death.log}" if death.log else "", more and f"{more}."]
-    lines += [_advice(death, restarted)]
+    lines += [cure or _advice(death)]
     quiet = death.cause in (Cause.ENDED, Cause.WORKER_STOPPED)
     failure = Failure(ActorDiedError, "\n".join(filter(None, lines)), quiet)
     failure.progress, failure.has_ended = death.progress, death.cause is Cause.ENDED
     return failure
 
 
-def _advice(death: Death, restarted: bool) -> str:
-    if restarted:
-        return "It is being restarted, and later calls wait for that."
+def _advice(death: Death) -> str:
     if not death.restarts_used:
         return _ADVICE[death.cause]
     own = "" if death.cause in (Cause.CRASHED, Cause.WORKER_LOST) else _ADVICE[death.cause]

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from xrl._checks import NONE, check
-from xrl.remote.client.failure import explain_death
+from xrl.remote.client.failure import RESTARTING, explain_death
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.link import Link
@@ -110,7 +110,7 @@ class Lane:
         link = self._link
         if key and link.view.incarnation > self._incarnation and link.view.death:
             lost: Future[Any] = Future(link.calls, self._name, None)
-            lost._fail(explain_death(link.label, link.view.death, self._name, restarted=True))
+            lost._fail(explain_death(link.label, link.view.death, self._name, cure=RESTARTING))
             return lost
         return link.calls.submit(LANE_RESULT, self._name, Request(key), self._handle)
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from xrl.remote.client import ref
 from xrl.remote.client.calls import WINDOW, Calls, window_for
-from xrl.remote.client.failure import Failure, RaisedInActor, explain_death
+from xrl.remote.client.failure import RESTARTING, Failure, RaisedInActor, explain_death
 from xrl.remote.client.output import SerialExecutor
 from xrl.remote.client.remote_blobs import remote_blob
 from xrl.remote.client.worker_link import WorkerLink
@@ -231,7 +231,7 @@ class Link:
             self.calls.close_channel()
         if self.state in (LinkState.CONNECTED, LinkState.AWAITING_CAUSE):
             self._transition(LinkState.DISCONNECTED)
-        self.calls.fail_awaiting(partial(explain_death, self.label, death, restarted=True))
+        self.calls.fail_awaiting(partial(explain_death, self.label, death, cure=RESTARTING))
 
     def finish(self, why: Death | Failure) -> None:
         """No call will ever run again."""

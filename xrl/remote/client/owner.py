@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from xrl.remote.client.calls import Unsent
-from xrl.remote.client.failure import Failure, RaisedInActor
+from xrl.remote.client.failure import Failure, RaisedInActor, explain_death
 from xrl.remote.client.future import Future
 from xrl.remote.client.link import ClientServices, Link
 from xrl.remote.exceptions import ActorDiedError, ResourceError
@@ -19,6 +19,7 @@ from xrl.remote.transport.channel import Channel
 
 #: An actor that dies this often in a row, without ever being built, is given up.
 _MAX_FAILED_STARTS = 5
+_NOT_RESTARTED = "An actor whose first __init__ is cut short is not restarted. Create it again."
 
 
 class OwnerLink(Link):
@@ -67,7 +68,13 @@ class OwnerLink(Link):
         self.end(text, 0)
 
     def _on_restart(self, death: Death) -> None:
-        was_built = self._construction._done
+        construction = self._construction
+        if construction._number and not construction._done:  # it was sent, and not answered
+            if death.was_built:
+                self.calls.settle_lost_reply(construction)
+            elif construction is self.created:
+                self._abort(explain_death(self.label, death, "__init__", cure=_NOT_RESTARTED))
+        was_built = construction._done
         self._failed_starts += not was_built and death.cause not in (Cause.MOVED, Cause.WORKER_LOST)
         has_state = self._hand_over and self._hand_over._done and not self._hand_over._failure
         super()._on_restart(death)

@@ -15,7 +15,7 @@ from xrl.remote.job_context import JobInfo
 from xrl.remote.program.state import ProgramState, apply
 from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import snapshot
-from xrl.remote.protocol.job_stats import QUEUE_PEAK, QUEUED
+from xrl.remote.protocol.job_stats import BUILT, QUEUE_PEAK, QUEUED
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.serialize import codec
 from xrl.remote.system import gpus, memory, shortage
@@ -214,6 +214,7 @@ class Server:
         if reply.kind == kinds.RESULT and self._job.spec.checkpoint_every:
             # Saved at once, so that a state which cannot be pickled fails the constructor.
             reply = self._host.handle(Call(None, kinds.SAVE))
+        actor_host.page[BUILT] = reply.kind == kinds.RESULT
         with self._loop.lock:
             self._checkpointer.start()
             call.caller.send(reply.kind, call.number, reply.body, reply.buffers)

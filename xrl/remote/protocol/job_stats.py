@@ -15,8 +15,9 @@ RUNNING = 3  # the slot of the method that has been running longest, or 0
 SINCE = 4
 QUEUE_PEAK = 5  # the most bytes that waiting calls have taken, if the actor has a max_memory
 QUEUED = 6  # how many calls have arrived and not started
-_METHODS = 7  # how many slots are in use
-_FIRST_SLOT = 8
+BUILT = 7  # 1 once the constructor has succeeded
+_METHODS = 8  # how many slots are in use
+_FIRST_SLOT = 9
 # A slot's cells: finished calls, their seconds, running calls, and then the method's name. Only a
 # `Scheduler` counts the running calls.
 CALLS, SECONDS, ACTIVE, _NAME = range(4)

@@ -146,6 +146,7 @@ class Death(Record):
     progress: int | None = None
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
     running: dict[str, int] = {}  # each method's running calls, for an actor with `Scheduling`
+    was_built: bool = False  # its constructor had succeeded, even if the reply died with it
 
 
 LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
