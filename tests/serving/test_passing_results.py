@@ -92,16 +92,18 @@ def test_ref_is_passed_on_as_a_future_and_through_an_actor(probe):
 
 def test_dropped_refs_leave_no_memory_behind(probe, cluster):
     def blobs():
-        paths = []
+        inodes = set()
         for process in [psutil.Process(), *cluster.processes()]:
             with suppress(OSError):
                 for link in Path(f"/proc/{process.pid}/fd").iterdir():
                     with suppress(OSError):
-                        paths.append(str(link.readlink()))
-        return sum("xrl-blob" in path for path in paths)
+                        if "xrl-blob" in str(link.readlink()):
+                            inodes.add(link.stat().st_ino)
+        return inodes
 
+    earlier = blobs()  # such as the project snapshot of an earlier test in this process
     refs = [probe.run(make_ref) for _ in range(5)]
-    assert [probe.run(len, ref) for ref in refs] == [LARGE] * 5 and blobs() >= 5
+    assert [probe.run(len, ref) for ref in refs] == [LARGE] * 5 and len(blobs() - earlier) >= 5
     refs.clear()
     gc.collect()
-    eventually(lambda: not blobs())
+    eventually(lambda: blobs() <= earlier)
