@@ -87,8 +87,6 @@ class Calls:
         self.unsent: deque[Unsent] = deque()
         self.sent: dict[int, Future[Any]] = {}
         self.awaiting_cause: list[Future[Any]] = []
-        #: The name of the oldest call that was in `sent` at the break, and so may have run.
-        self.interrupted: str | None = None
         #: The most bytes in flight. 0 holds new calls back for the actor's next incarnation.
         self.window = WINDOW
         self._in_flight = self._last_number = self._uncounted = 0
@@ -236,7 +234,6 @@ class Calls:
         """Close the channel. Open calls then await the cause, unless they are being held back."""
         if self.channel is not None:
             self.channel.close()
-        self.interrupted = self.interrupted or next((f._name for f in self.sent.values()), None)
         self.awaiting_cause += self.sent.values()
         while self.window and self.unsent:
             self.awaiting_cause.append(self.unsent.popleft().future)
@@ -249,15 +246,14 @@ class Calls:
         self.sent.pop(future._number, None)
         if future in self.awaiting_cause:
             self.awaiting_cause.remove(future)
-            self.interrupted = next((f._name for f in self.awaiting_cause if f._number), None)
         future._settle(kinds.RESULT, pickle.dumps(None))
 
     def fail_awaiting(self, explain: Callable[[str | None], Failure]) -> None:
         """Fail the calls that await a cause. `explain` gets the interrupted call's name."""
-        futures, interrupted = self.awaiting_cause, self.interrupted
-        self.awaiting_cause, self.interrupted = [], None
+        futures, self.awaiting_cause = self.awaiting_cause, []
         if futures:
-            failure = explain(interrupted)
+            # Only a call that was sent has a number, and so may have run. The oldest comes first.
+            failure = explain(next((f._name for f in futures if f._number), None))
             for future in futures:
                 future._fail(failure)
 
