@@ -96,4 +96,4 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 bench-learning:
-	$(MAKE) bench ARGS="training learning"
+	$(MAKE) bench ARGS="training learning evidence"

@@ -10,7 +10,7 @@ from importlib import metadata
 from benchmarks.isolation import ROOT
 
 USUAL = ("actors", "serving", "envs", "scale", "dashboard")
-SUITES = (*USUAL, "training", "learning")
+SUITES = (*USUAL, "training", "learning", "evidence")
 
 
 def main() -> None:
