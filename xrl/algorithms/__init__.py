@@ -8,6 +8,7 @@ from xrl.algorithms.ddqn import DDQN
 from xrl.algorithms.dqn import DQN
 from xrl.algorithms.impala import IMPALA
 from xrl.algorithms.layers import DuelingHead, NoisyLinear
+from xrl.algorithms.oac import OAC
 from xrl.algorithms.policy_gradient import PolicyGradient
 from xrl.algorithms.ppo import PPO
 from xrl.algorithms.qmix import QMIX
@@ -21,6 +22,7 @@ __all__ = [
     "DDQN",
     "DQN",
     "IMPALA",
+    "OAC",
     "PPO",
     "QMIX",
     "SAC",

@@ -8,7 +8,7 @@ __all__ = ["CompatWrapper"]
 
 
 def _uses_old_gym_api(env: Any) -> bool:
-    while isinstance(env, gym.Wrapper) and not isinstance(env, CompatWrapper):
+    while isinstance(env, gym.Wrapper) and not isinstance(env, CompatWrapper | _GymnasiumForm):
         env = env.env
     return isinstance(env, CompatWrapper)
 
@@ -72,3 +72,22 @@ class CompatWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         """Returns `obs, reward, done, info`. A time limit sets `TimeLimit.truncated` in info."""
         return _step(self.env, action)
+
+
+class _GymnasiumForm(gym.Wrapper[Any, Any, Any, Any]):
+    """The reverse of `CompatWrapper`."""
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(**options), {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, done, info = _step(self.env, action)
+        truncated = bool(info.get("TimeLimit.truncated"))
+        return obs, reward, done and not truncated, truncated, info
+
+
+def _in_gymnasium_form(env: gym.Env[Any, Any], caller: str) -> gym.Env[Any, Any]:
+    """An env of either form, as one that Gymnasium's wrappers can take."""
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"{caller} takes a gymnasium.Env, not {env!r}.")
+    return _GymnasiumForm(env) if _uses_old_gym_api(env) else env

@@ -1,26 +1,51 @@
 """Replay memories, logging and small helpers. Names load on first use, and none needs torch."""
 
 import importlib
-import socket
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from xrl.utils import logger, rl_utils, scheduler, summary, tensorboard, time_stat, window_stat
+    from xrl.utils import (
+        logger,
+        machine_info,
+        rl_utils,
+        scheduler,
+        summary,
+        tensorboard,
+        time_stat,
+        window_stat,
+    )
     from xrl.utils.csv_logger import CSVLogger
     from xrl.utils.episode_memory import EpisodeMemory
+    from xrl.utils.machine_info import (
+        get_free_tcp_port,
+        get_gpu_count,
+        get_ip_address,
+        is_gpu_available,
+    )
     from xrl.utils.n_step import NStep
     from xrl.utils.prioritized_memory import PrioritizedMemory
     from xrl.utils.replay_memory import ReplayMemory
+    from xrl.utils.rl_utils import calc_discount_sum_rewards, calc_gae
+    from xrl.utils.scheduler import LinearDecayScheduler, PiecewiseScheduler
+    from xrl.utils.utils import check_model_method
 
 __all__ = [
     "CSVLogger",
     "EpisodeMemory",
+    "LinearDecayScheduler",
     "NStep",
+    "PiecewiseScheduler",
     "PrioritizedMemory",
     "ReplayMemory",
+    "calc_discount_sum_rewards",
+    "calc_gae",
+    "check_model_method",
     "get_free_tcp_port",
     "get_gpu_count",
+    "get_ip_address",
+    "is_gpu_available",
     "logger",
+    "machine_info",
     "rl_utils",
     "scheduler",
     "summary",
@@ -35,21 +60,16 @@ _MODULE_OF = {
     "NStep": "n_step",
     "PrioritizedMemory": "prioritized_memory",
     "ReplayMemory": "replay_memory",
+    "LinearDecayScheduler": "scheduler",
+    "PiecewiseScheduler": "scheduler",
+    "calc_discount_sum_rewards": "rl_utils",
+    "calc_gae": "rl_utils",
+    "check_model_method": "utils",
+    "get_free_tcp_port": "machine_info",
+    "get_gpu_count": "machine_info",
+    "get_ip_address": "machine_info",
+    "is_gpu_available": "machine_info",
 }
-
-
-def get_free_tcp_port() -> str:
-    """A port that was free a moment ago. It is a string, as in PARL."""
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return str(probe.getsockname()[1])
-
-
-def get_gpu_count() -> int:
-    """How many GPUs this process may use. `CUDA_VISIBLE_DEVICES` decides, if it is set."""
-    from xrl.remote.system.gpus import gpu_ids
-
-    return len(gpu_ids())
 
 
 if not TYPE_CHECKING:

@@ -26,6 +26,7 @@ class PrioritizedMemory(ReplayMemory):
     """
 
     _KIND = "prioritized"
+    _max_priority: float
 
     def __init__(
         self,
@@ -39,9 +40,6 @@ class PrioritizedMemory(ReplayMemory):
     ) -> None:
         super().__init__(max_size, obs_dim, act_dim, obs_dtype=obs_dtype, seed=seed)
         self._alpha = fraction("alpha", alpha)
-        self._priorities = np.zeros(self.max_size)  # without alpha, so that any alpha loads them
-        self._tree = SumTree(self.max_size)
-        self._max_priority = 1.0
 
     def make_index(self, batch_size: int) -> Array:
         """One index from each of `batch_size` equal segments of the total priority."""
@@ -69,6 +67,12 @@ class PrioritizedMemory(ReplayMemory):
             raise ValueError("td_errors has a NaN or an infinity. Has the loss diverged?")
         self._max_priority = max(self._max_priority, float(priorities.max()))
         self._set(indices, priorities)
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._priorities = np.zeros(self.max_size)  # without alpha, so that any alpha loads them
+        self._tree = SumTree(self.max_size)
+        self._max_priority = 1.0
 
     def _set(self, indices: Array, priorities: Array | float) -> None:
         self._priorities[indices] = priorities

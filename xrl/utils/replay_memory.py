@@ -1,6 +1,7 @@
 """Uniform replay of transitions."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from xrl.utils._arrays import Array, exact_array, numeric_array, storage_dtype
 from xrl.utils._memory_file import PathLike, SavedMemory
 
 __all__ = ["Batch", "ReplayMemory"]
+
+_D4RL_KEYS = "observations", "actions", "rewards", "next_observations", "terminals"
 
 
 class Batch(NamedTuple):
@@ -62,8 +65,7 @@ class ReplayMemory:
         if self._obs_dtype is not None and self._obs_dtype.kind not in "biuf":
             raise TypeError(f"obs_dtype must be a type of number, not {self._obs_dtype}.")
         self._rng = _memory_file.new_generator(seed)
-        self._columns: dict[str, Array] = {}  # made once the observations' dtype is known
-        self._size = self._next = 0
+        self._clear()
 
     def __len__(self) -> int:
         return self._size
@@ -116,6 +118,34 @@ class ReplayMemory:
         with _memory_file.read(pathname, self._KIND) as saved:
             attributes = self._attributes_from(saved)
         vars(self).update(attributes)
+
+    def load_from_d4rl(self, dataset: Mapping[str, Any]) -> None:
+        """Replace the contents with a dataset's transitions. On any error, nothing changes.
+
+        It has `observations`, `actions`, `rewards`, `next_observations` and `terminals`.
+        """
+        if missing := [key for key in _D4RL_KEYS if key not in dataset]:
+            raise ValueError(f"The dataset lacks {', '.join(missing)}.")
+        columns = {key: np.atleast_1d(numeric_array(key, dataset[key])) for key in _D4RL_KEYS}
+        rows = len(columns["observations"])
+        if not 0 < rows <= self.max_size:
+            room = f"1 to its max_size, {self.max_size:,}"
+            raise ValueError(f"The dataset has {rows:,} transitions, and this memory takes {room}.")
+        for key, column in columns.items():
+            if len(column) != rows:
+                raise ValueError(
+                    f"The dataset has {len(column)} {key} for {rows} observations."
+                )
+            if not (is_finite := np.isfinite(column).reshape(rows, -1).all(1)).all():
+                raise ValueError(f"The dataset's {key}[{is_finite.argmin()}] is NaN or infinite.")
+        loaded = copy.copy(self)
+        loaded._clear()
+        loaded.extend(*columns.values())
+        vars(self).update(vars(loaded))
+
+    def _clear(self) -> None:
+        self._columns: dict[str, Array] = {}  # made once the observations' dtype is known
+        self._size = self._next = 0
 
     def _load_newest(self, pathname: PathLike) -> None:
         """As `load`, but of a file that holds too many, it keeps the newest."""
