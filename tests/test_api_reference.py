@@ -13,6 +13,7 @@ PAGE = (ROOT / "docs" / "api.md").read_text()
 RELEASED = [*sections("module").items(), *sections("torch-module").items()]
 #: Public modules that the released list may lack.
 FOR_RECIPES = {"xrl.train.recipes", "xrl.train.parts", "xrl.algorithms.losses"}
+FOR_PARL = {"xrl.env.atari_wrappers", "xrl.env.mujoco_wrappers", "xrl.utils.machine_info"}
 #: How the page words the special methods.
 SPECIAL = {"__await__": "awaited", "__enter__": "`with` block", "__len__": "`len`"}
 
@@ -61,7 +62,7 @@ def test_page_names_the_members_of_the_objects_that_xrl_returns():
 
 
 def test_page_shows_no_private_module_path():
-    public = {name for name, _ in RELEASED} | FOR_RECIPES
+    public = {name for name, _ in RELEASED} | FOR_RECIPES | FOR_PARL
     for path in set(re.findall(r"\bxrl(?:\.\w+)+", PAGE)):
         module, _, name = path.rpartition(".")
         assert path in public or (module in public and is_described(module, name)), path

@@ -133,9 +133,7 @@ class ReplayMemory:
             raise ValueError(f"The dataset has {rows:,} transitions, and this memory takes {room}.")
         for key, column in columns.items():
             if len(column) != rows:
-                raise ValueError(
-                    f"The dataset has {len(column)} {key} for {rows} observations."
-                )
+                raise ValueError(f"The dataset has {len(column)} {key} for {rows} observations.")
             if not (is_finite := np.isfinite(column).reshape(rows, -1).all(1)).all():
                 raise ValueError(f"The dataset's {key}[{is_finite.argmin()}] is NaN or infinite.")
         loaded = copy.copy(self)
