@@ -30,15 +30,17 @@ class Claim(NamedTuple):
     seeds: Sequence[int] = (0, 1, 2)
 
 
-def trained(algo: Any, env: Any, steps: int, **settings: Any) -> Callable[[int], float]:
-    """A contender whose score is its last policy's mean return over 30 episodes."""
+def trained(
+    algo: Any, env: Any, steps: int, result: str = "episode_reward_mean", **settings: Any
+) -> Callable[[int], float]:
+    """A contender whose score is its last policy's `result` over 30 episodes."""
 
     def score(seed: int) -> float:
         from xrl.train import Trainer
 
         with Trainer(algo, env, {"seed": seed, "eval_every": None, **settings}) as trainer:
             trainer.fit(steps)
-            return trainer.evaluate(30)["episode_reward_mean"]
+            return trainer.evaluate(30)[result]
 
     return score
 

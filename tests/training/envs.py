@@ -50,6 +50,22 @@ class Aim(Cue):
         return 1 - abs(action[0] - self.cue - 2)
 
 
+class Walk(gym.Env):
+    """A point on a line is paid for being near 1, which is four of its eight steps away."""
+
+    observation_space = spaces.Box(-2, 2, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = np.zeros(1, np.float32), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.time = self.place + action / 4, self.time + 1
+        return self.place, 1 - abs(self.place[0] - 1), False, self.time == 8, {}
+
+
 class TwoCues(Cue):
     action_space = spaces.MultiDiscrete([3, 2], start=[0, 5])
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 QUICK = {"learning_starts": 100, "batch_size": 32, "model_config": {"hidden": [32]}, "lr": 0.01}
 PPO = {"rollout_length": 32, "epochs": 4, "lr": 0.005, "gamma": 0.5}
+HIRO = {"goal_dims": [0], "goal_every": 4, "gamma": 0.5, "low_gamma": 0.5, "lr": 0.005}
 TASKS = {
     "pg": (envs.Cue, {"rollout_length": 16}),
     "ppo": (envs.Cue, PPO),
@@ -29,6 +30,9 @@ TASKS = {
         ["ddpg", "td3", "sac"],
         (envs.Aim, {**QUICK, "gamma": 0, "model_config": {"hidden": [64]}, "lr": 0.005}),
     ),
+    **dict.fromkeys(["lin_ucb", "lin_ts"], (envs.Cue, {})),
+    "pcl": (envs.Cue, {"lr": 0.01}),
+    "hiro": (envs.Walk, {**QUICK, **HIRO}),
     "qmix": (envs.TwoStep, {"lr": 0.005, "epsilon": 1}),
 }
 
@@ -46,7 +50,10 @@ def learns(trainer, goal, steps=20_000):
 def test_algorithm_learns_and_its_checkpoint_holds_what_it_learned(make, tmp_path, algo):
     env, config = TASKS[algo]
     config = {**config, "steps_per_iteration": 200}
-    trainer, goal = make(algo, env, config), {envs.Cue: 4, envs.Aim: 3.4, envs.TwoStep: 8}[env]
+    trainer, goal = (
+        make(algo, env, config),
+        {envs.Cue: 4, envs.Aim: 3.4, envs.Walk: 5, envs.TwoStep: 8}[env],
+    )
     assert learns(trainer, goal)
     path, before = trainer.save(tmp_path / "saved"), trainer.evaluate()
     assert same(trainer, load_policy(path).get_weights())

@@ -40,6 +40,10 @@ RUNS = {
     "td3": (envs.Aim, REPLAY),
     "sac": (envs.Aim, REPLAY),
     "qmix": (envs.TwoStep, {**COPIES, "mixer_width": 4}),
+    "lin_ucb": (envs.Cue, {}),
+    "lin_ts": (envs.Masked, {}),
+    "pcl": (envs.TwoCues, {**REPLAY, "path_length": 3}),
+    "hiro": (envs.Walk, {**REPLAY, "goal_dims": [0], "goal_every": 3}),
     "es": (envs.Cue, {"batch_size": 4}),
     "ars": (envs.Cue, {"batch_size": 4}),
 }

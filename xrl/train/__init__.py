@@ -19,7 +19,11 @@ ApexConfig = recipes.Apex.Config
 DDPGConfig = recipes.DDPG.Config
 DQNConfig = recipes.DQN.Config
 ESConfig = recipes.ES.Config
+HIROConfig = recipes.HIRO.Config
 IMPALAConfig = recipes.IMPALA.Config
+LinTSConfig = recipes.LinTS.Config
+LinUCBConfig = recipes.LinUCB.Config
+PCLConfig = recipes.PCL.Config
 PGConfig = recipes.PG.Config
 PPOConfig = recipes.PPO.Config
 QMIXConfig = recipes.QMIX.Config
@@ -36,8 +40,12 @@ __all__ = [
     "DDPGConfig",
     "DQNConfig",
     "ESConfig",
+    "HIROConfig",
     "IMPALAConfig",
+    "LinTSConfig",
+    "LinUCBConfig",
     "ModelConfig",
+    "PCLConfig",
     "PGConfig",
     "PPOConfig",
     "Policy",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +13,10 @@ from xrl.train.learning.recipe import FlowName, Recipe, missing
 from xrl.train.nets.base import Net
 
 #: The built-in recipes, by the names that commands and checkpoints use.
-RECIPES: dict[str, type[Recipe]] = {n.lower(): getattr(recipes, n) for n in recipes.__all__}
+RECIPES: dict[str, type[Recipe]] = {
+    re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(): getattr(recipes, name)
+    for name in recipes.__all__
+}
 
 
 def find(algo: object) -> type[Recipe]:
@@ -20,10 +24,10 @@ def find(algo: object) -> type[Recipe]:
     if isinstance(algo, str) and ":" in algo:
         algo = names.resolve(algo.strip())
     elif isinstance(algo, str):
-        name = algo.strip().lower().replace("-", "")
-        if name not in RECIPES:
-            raise ValueError(nearest("algorithm", algo, RECIPES) + " For your own: module:Class.")
-        return RECIPES[name]
+        for name, recipe in RECIPES.items():
+            if name.replace("_", "") == re.sub("[-_]", "", algo.strip().lower()):
+                return recipe
+        raise ValueError(nearest("algorithm", algo, RECIPES) + " For your own: module:Class.")
     if not (isinstance(algo, type) and issubclass(algo, Recipe)):
         raise TypeError(
             f"The algorithm is a name such as 'ppo', or a subclass of a recipe such as "

@@ -16,6 +16,7 @@ from xrl.train.learning.batch import Batch, Stats
 from xrl.train.learning.off_policy import OffPolicy
 from xrl.train.learning.on_policy import OnPolicy
 from xrl.train.learning.optimizers import SGD, Adam, RMSprop
+from xrl.train.learning.paths import PathReplay
 from xrl.train.learning.recipe import Recipe
 from xrl.train.nets.base import Choice, Exploration, Net
 from xrl.train.nets.continuous import DeterministicNet, SquashedNet
@@ -54,6 +55,7 @@ __all__ = [
     "Net",
     "OffPolicy",
     "OnPolicy",
+    "PathReplay",
     "PolicyNet",
     "Positive",
     "QNet",

@@ -30,6 +30,8 @@ class OffPolicy(Recipe):
         memory_size: fields.Count = 100_000  # transitions
         learning_starts: fields.Whole = 1000
         updates_per_step: fields.Positive = 1.0  # gradient steps for each env step
+        her: bool = False  # hindsight experience replay, on a goal env
+        her_goals: fields.Count = 4  # copies of each step, with other goals
 
     config: Config
     #: Settings that a saved memory depends on, so that a resumed run cannot change them.
@@ -73,9 +75,11 @@ class OffPolicy(Recipe):
         if isinstance(self.memory, PrioritizedMemory):
             self.memory.update_priorities(batch.index, priorities_in(stats))
 
-    def _new_memory(self, size: int, seed: int) -> ReplayMemory:
+    def _new_memory(self, size: int, seed: int, width: int = 0) -> ReplayMemory:
+        """`width` is how many numbers are stored as an action, if that is not just the action."""
         layout, actions = self.net.layout, self.action_space
-        width = 0 if isinstance(actions, spaces.Discrete) else int(np.prod(actions.shape or ()))
+        if not (width or isinstance(actions, spaces.Discrete)):
+            width = int(np.prod(actions.shape or ()))
         shape = size, layout.size, width
         options: dict[str, Any] = {"obs_dtype": layout.dtype, "seed": seed}
         options |= {"frames": layout.frames} if layout.bytes else {}

@@ -195,6 +195,4 @@ def set_progress(recipe: Recipe, steps: int, rank: float = 0.0) -> None:
     """Bring its schedules and its exploration to this point in the run."""
     for name, tensor in recipe.scheduled.items():
         tensor.fill_(fields.value_at(getattr(recipe.config, name), steps))
-    epsilon, noise = recipe.exploration(steps, rank)
-    recipe.net.epsilon.fill_(epsilon)
-    recipe.net.noise.fill_(noise)
+    recipe.net._explore_by(recipe.exploration(steps, rank))

@@ -28,6 +28,10 @@ class Exploration(NamedTuple):
     epsilon: float = 0.0
     #: The deviation of noise on a deterministic policy's actions.
     noise: float = 0.0
+    #: A function from the env's observation to a Discrete action, or to None if it is not sure.
+    advisor: Callable[[Any], Any] | None = None
+    #: The share of steps at which the advisor is asked.
+    advice: float = 0.0
 
 
 class Choice(NamedTuple):
@@ -61,6 +65,7 @@ class Net(Model):
     #: This and `noise` are the present `Exploration`, as tensors.
     epsilon: Tensor
     noise: Tensor
+    _advice: Tensor
     seen: Tensor
     mean: Tensor
     var: Tensor
@@ -81,6 +86,8 @@ class Net(Model):
             raise ValueError(f"action_mask needs one entry for each option of {self.action_space}.")
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.register_buffer("noise", torch.zeros(()), persistent=False)
+        self.register_buffer("_advice", torch.zeros(()), persistent=False)
+        self._advisor: Callable[[Any], Any] | None = None
         self.register_buffer("seen", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(self.layout.features))
         self.register_buffer("var", torch.ones(self.layout.features))
@@ -126,12 +133,32 @@ class Net(Model):
         rows = torch.from_numpy(obs).to(device)
         memory = torch.from_numpy(state).to(device) if self.state_size else rows
         choice = (choose or self.choose)(rows, memory, explore)
-        log_prob = choice.log_prob
+        action, log_prob = choice.action.cpu().numpy(), choice.log_prob
         return (
-            choice.action.cpu().numpy(),
+            self._advised(obs, action, self._advisor) if explore and self._advisor else action,
             np.zeros(len(obs), np.float32) if log_prob is None else log_prob.cpu().numpy(),
             state if choice.state is None else choice.state.cpu().numpy(),
         )
+
+    def _explore_by(self, exploration: Exploration) -> None:
+        epsilon, noise, advisor, advice = Exploration(*exploration)
+        self.epsilon.fill_(epsilon)
+        self.noise.fill_(noise)
+        self._advice.fill_(advice)
+        vars(self)["_advisor"] = advisor  # a module would otherwise join this one's weights
+
+    def _advised(self, obs: Array, actions: Array, advisor: Callable[[Any], Any]) -> Array:
+        space: Any = self.action_space
+        actions, is_asked = actions.copy(), torch.rand(len(obs)) < self._advice.cpu()
+        for row in np.flatnonzero(is_asked):
+            if (action := advisor(self.layout.observation(obs[row]))) is None:
+                continue
+            if not space.contains(action):
+                raise ValueError(f"The advisor must give None or one of {space}: {action!r:.80}.")
+            option = action - space.start
+            if self.masked(torch.zeros(1, space.n), torch.from_numpy(obs[[row]]))[0, option] == 0:
+                actions[row] = option
+        return actions
 
     def _measure(self, obs: Array) -> Moments:
         floats = self.layout.float_part(torch.from_numpy(obs)).numpy()

@@ -77,6 +77,25 @@ class ObsLayout:
             floats[~floats[:, self.mask].any(1), self.mask] = 1
         return np.hstack([floats.view(np.uint8), images]) if self.bytes else floats
 
+    def observation(self, row: Array) -> Any:
+        """A row as the env gave it, but for rounding to float32."""
+        floats = row[: 4 * self.floats].copy().view(np.float32) if self.bytes else row
+
+        def leaf(path: KeyPath) -> Any:
+            space, is_bytes, place = self.parts[path]
+            return spaces.unflatten(space, (row[4 * self.floats :] if is_bytes else floats)[place])
+
+        return unflatten(self.model_space, map(leaf, self._paths))
+
+    def columns(self, key: str) -> Array:
+        """Where in a row one key of a Dict observation is."""
+        found, size, prefix = [], 4 if self.bytes else 1, ("observation",) * self._hides_mask
+        for path, (_, is_bytes, place) in self.parts.items():
+            if path[: len(prefix) + 1] == (*prefix, key):
+                start, each = (4 * self.floats, 1) if is_bytes else (0, size)
+                found.append(start + np.arange(each * place.start, each * place.stop))
+        return np.concatenate(found)
+
     def float_part(self, rows: Tensor) -> Tensor:
         if not self.bytes:
             return rows

@@ -8,7 +8,10 @@ from xrl.train.recipes.ars import ARS
 from xrl.train.recipes.ddpg import DDPG
 from xrl.train.recipes.dqn import DQN
 from xrl.train.recipes.es import ES
+from xrl.train.recipes.hiro import HIRO
 from xrl.train.recipes.impala import IMPALA
+from xrl.train.recipes.linear_bandits import LinTS, LinUCB
+from xrl.train.recipes.pcl import PCL
 from xrl.train.recipes.pg import PG
 from xrl.train.recipes.ppo import PPO
 from xrl.train.recipes.qmix import QMIX
@@ -24,12 +27,16 @@ __all__ = [
     "DDPG",
     "DQN",
     "ES",
+    "HIRO",
     "IMPALA",
+    "PCL",
     "PG",
     "PPO",
     "QMIX",
     "SAC",
     "TD3",
     "Apex",
+    "LinTS",
+    "LinUCB",
     "Rainbow",
 ]

@@ -13,7 +13,6 @@ from xrl.train.parts import (
     QNetwork,
     Schedule,
     Workers,
-    value_at,
 )
 from xrl.train.recipes.dqn import QLearning, td_error
 
@@ -47,7 +46,8 @@ class Apex(QLearning):
         """The shards have it."""
 
     def exploration(self, steps: int, rank: float) -> Exploration:
-        return Exploration(epsilon=value_at(self.config.epsilon, steps) ** (1 + 7 * rank))
+        usual = super().exploration(steps, rank)
+        return usual._replace(epsilon=usual.epsilon ** (1 + 7 * rank))
 
     def first_priorities(self, batch: Batch) -> Tensor:
         """In a sampler, which has no target: the priority of each new transition."""

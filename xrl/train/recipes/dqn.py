@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets and a dueling head."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +43,15 @@ class QLearning(OffPolicy):
         priority_beta: Annotated[Schedule, Fraction] = 0.5
         huber: bool = False  # the Huber loss, in place of the squared error
         adam_eps: Positive = 1e-8
+        advisor: Any = None  # a function from an observation to an action, or to None if unsure
+        advice: Annotated[Schedule, Fraction] = ((0, 1.0), (20_000, 0.0))  # how often it is asked
+
+        def __post_init__(self) -> None:
+            if not (self.advisor is None or callable(self.advisor)):
+                raise TypeError(
+                    "advisor is a function from an observation to an action or None, such as "
+                    f"lambda obs: policy.act(obs)[0], not {self.advisor!r:.80}."
+                )
 
     config: Config
     presets: ClassVar = {
@@ -73,7 +82,8 @@ class QLearning(OffPolicy):
         return self.config.priority_alpha, float(self.scheduled["priority_beta"])
 
     def exploration(self, steps: int, rank: float) -> Exploration:
-        return Exploration(epsilon=value_at(self.config.epsilon, steps))
+        epsilon, advice = value_at(self.config.epsilon, steps), value_at(self.config.advice, steps)
+        return Exploration(epsilon, advisor=self.config.advisor, advice=advice)
 
     def setup(self) -> None:
         self.optimizer = Adam(self.net.parameters(), self.scheduled["lr"], eps=self.config.adam_eps)
