@@ -35,8 +35,14 @@ def to_env_error(error: RemoteError, envs: range, advice: str = "") -> EnvError:
         who = f"Env {envs[0]} was lost"
     else:
         who = f"Envs {envs[0]} to {envs[-1]} were lost"
-    kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
-    env_error = EnvError(f"{who}. {kind}{error}\n{advice}".strip())
+    env_error = as_env_error(who, error, advice)
     env_error.index = env_error.progress = error.progress
+    return env_error
+
+
+def as_env_error(what: str, error: RemoteError, advice: str = "") -> EnvError:
+    """An `EnvError` that says `what` happened, with the cause and the stack of an actor's error."""
+    kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
+    env_error = EnvError(f"{what}. {kind}{error}\n{advice}".strip())
     env_error.cause, env_error.remote_traceback = error.cause, error.remote_traceback
     return env_error
