@@ -7,6 +7,7 @@ import click
 import xrl
 from xrl.cli.cluster import connect, start, stop
 from xrl.cli.doctor import doctor
+from xrl.cli.fetch import fetch
 from xrl.cli.launch import launch
 from xrl.cli.logs import logs, stack
 from xrl.cli.status import status
@@ -31,7 +32,7 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
-        *(start, connect, launch, status, logs, stack, doctor, stop),
+        *(start, connect, launch, status, logs, stack, fetch, doctor, stop),
         *(train, evaluate, export, compare),
     ],
     context_settings={

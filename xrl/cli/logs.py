@@ -32,7 +32,7 @@ def find_actor(report: "JsonDict", wanted: str) -> "JsonDict":
     raise click.ClickException(f"There is no actor {wanted!r}. `xrl status` lists them.")
 
 
-def _title(actor: "JsonDict") -> str:
+def title(actor: "JsonDict") -> str:
     from xrl.remote import cluster_query
     from xrl.remote.protocol import master_messages
 
@@ -103,7 +103,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
                 key = each["id"]
                 if (key != wanted["id"] if wanted else key in skipped) or each["worker"] in silent:
                     continue
-                prefix = "" if wanted else f"({_title(each)}) "
+                prefix = "" if wanted else f"({title(each)}) "
                 start = -_TAIL if key in old and not wanted else 0
                 try:
                     readers.setdefault(key, _Reader(prefix, start)).catch_up(query, report, each)
@@ -127,7 +127,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
 
 def _no_log(actor: "JsonDict", error: Exception) -> click.ClickException:
     where = f" It was at {actor['log']} on {actor['hostname']}." if actor["log"] else ""
-    return click.ClickException(f"No log of {_title(actor)}. {error}{where}")
+    return click.ClickException(f"No log of {title(actor)}. {error}{where}")
 
 
 @click.command()
@@ -150,9 +150,9 @@ def stack(actor: str, address: str | None, port: int | None) -> None:
                 worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
             )
         except Unavailable as error:
-            raise click.ClickException(f"No stack of {_title(found)}. {error}") from None
+            raise click.ClickException(f"No stack of {title(found)}. {error}") from None
     doing = _doing(profile)
-    click.echo(visible(f"{_title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))
+    click.echo(visible(f"{title(found)} on {found['hostname']} {doing}.\n\n{text}".rstrip()))
 
 
 def _doing(profile: "Profile") -> str:

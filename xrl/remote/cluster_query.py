@@ -1,7 +1,9 @@
 """Looks into a cluster without joining it. Threads may share one `ClusterQuery`."""
 
 import itertools
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from time import monotonic
 from typing import Any, TypeVar
 
 from xrl.remote import auth, settings
@@ -16,6 +18,12 @@ from xrl.remote.transport.event_loop import EventLoop
 N = TypeVar("N")
 JsonDict = dict[str, Any]
 _TIMEOUT = 4.0
+#: For answers that are large, or that wait for a disk.
+_SLOW_TIMEOUT = 30.0
+#: The most questions that one asker has open.
+_WINDOW = 16
+#: Seconds. Later answers mean a queue on the way, in which heartbeats could be waiting too.
+_LATE = 0.5
 _OPEN_CHANNELS = 32
 
 
@@ -50,23 +58,49 @@ class ClusterQuery:
 
     def ask(self, worker: JsonDict | None, question: m.WorkerMessage, expected: type[N]) -> N:
         """Send `question` to a worker of a detailed status, and wait for the answer."""
+        [answer] = self.ask_many(worker, [question], expected, _TIMEOUT)
+        return answer
+
+    def ask_many(
+        self,
+        worker: JsonDict | None,
+        questions: Iterable[m.WorkerMessage],
+        expected: type[N],
+        timeout: float = _SLOW_TIMEOUT,
+    ) -> Iterator[N]:
+        """The answers in order. It asks ahead, but little where answers are slow to come."""
         if worker is None:
             raise Unavailable("It is on no worker now.")
-        number = next(self._numbers)
         with self.loop.changing():
             channel = self._channel_to(worker)
-            self._answers[number] = None
-            channel.send(m.KIND, number, m.encode(question))
+        asked: deque[tuple[int, float]] = deque()
+        window, remaining = 1, iter(questions)
         try:
-            self.loop.wait(lambda: self._answers[number] or channel.closed, _TIMEOUT)
+            while True:
+                for question in itertools.islice(remaining, max(window - len(asked), 0)):
+                    asked.append((number := next(self._numbers), monotonic()))
+                    with self.loop.changing():
+                        self._answers[number] = None
+                        if not channel.closed:
+                            m.send(channel, question, number=number)
+                if not asked:
+                    return
+                self.loop.wait(lambda: self._answers[asked[0][0]] or channel.closed, timeout)
+                number, asked_at = asked.popleft()
+                with self.loop.lock:
+                    answer = self._answers.pop(number)
+                if isinstance(answer, m.QueryFailed):
+                    raise Unavailable(answer.reason)
+                if not isinstance(answer, expected):
+                    host = worker["hostname"]
+                    raise NoAnswer(f"The worker on {host} does not answer. Try `xrl doctor`.")
+                is_late = monotonic() - asked_at > _LATE
+                window = max(window // 2, 1) if is_late else min(window + 1, _WINDOW)
+                yield answer
         finally:
             with self.loop.lock:
-                answer = self._answers.pop(number)
-        if isinstance(answer, expected):
-            return answer
-        if isinstance(answer, m.QueryFailed):
-            raise Unavailable(answer.reason)
-        raise NoAnswer(f"The worker on {worker['hostname']} does not answer. Try `xrl doctor`.")
+                for number, _ in asked:
+                    self._answers.pop(number, None)
 
     def _channel_to(self, worker: JsonDict) -> Channel:
         channel = self._channels.pop(worker["id"], None)

@@ -117,4 +117,5 @@ def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRo
     if not detail:
         return row
     ending = (not death.cause.is_orderly, death.output, death.log) if death else (False, None, None)
-    return DetailedRow(*msgspec.structs.astuple(row), spec.id, actor.routes, *ending)  # type: ignore[call-arg]
+    details = spec.id, actor.routes, *ending, actor.incarnation
+    return DetailedRow(*msgspec.structs.astuple(row), *details)

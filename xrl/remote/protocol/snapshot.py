@@ -5,7 +5,6 @@ A job's folder mirrors the client's absolute paths, so every relative path keeps
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 import msgspec
 
@@ -56,18 +55,14 @@ def unpack(parts: Sequence[Bytes], folder: str, cwd: str) -> str:
     root = os.path.join(folder, "root")
     for path in (os.fsencode(cwd), *snapshot.folders):
         os.makedirs(inside(root, path), exist_ok=True)
-    os.symlink(inside(root, cwd), os.path.join(folder, CWD_LINK))
     for path, executable, data in snapshot.files:
         target = inside(root, path)
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        try:
-            with open(target, "wb") as file:
-                file.write(data)
-        except OSError:
-            with suppress(OSError):  # unstamped, it would be kept as a file that the job wrote
-                os.unlink(target)
-            raise
+        with open(target, "wb") as file:
+            file.write(data)
         if executable:
             os.chmod(target, 0o755)
         os.utime(target, (stamp(target),) * 2)
+    # Last, because until a file is stamped it would pass for one that the job wrote.
+    os.symlink(inside(root, cwd), os.path.join(folder, CWD_LINK))
     return os.path.realpath(root)

@@ -38,6 +38,7 @@ class DetailedRow(ActorRow):
     crashed: bool
     output: str | None
     log: str | None
+    incarnation: int
 
 
 _FIELDS = [name.rstrip("_") for name in DetailedRow.__struct_fields__]

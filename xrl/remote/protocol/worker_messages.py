@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from xrl.remote.protocol import file_messages
 from xrl.remote.protocol.job_stats import MethodStats
 from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message, WorkerAddress
 from xrl.remote.system.memory import Bytes
@@ -189,6 +190,7 @@ WorkerMessage = (
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
     | DisconnectWarning | QueryFailed
+    | file_messages.Question | file_messages.Answer
 )  # fmt: skip
 
 _decoder = msgspec.msgpack.Decoder(WorkerMessage)

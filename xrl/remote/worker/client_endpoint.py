@@ -111,4 +111,9 @@ class ClientEndpoint:
         elif isinstance(message, m.Flush):
             m.send(channel, message)
         else:
-            self._answer(message, lambda reply: channel.send(m.KIND, number, m.encode(reply)))
+            self._answer(message, partial(_reply, channel, number))
+
+
+def _reply(channel: Channel, number: int, answer: m.WorkerMessage) -> None:
+    if not channel.closed:  # an answer can take a while
+        m.send(channel, answer, number=number)

@@ -49,6 +49,19 @@ def reminders(bases: Iterable[str]) -> list[str]:
     return found
 
 
+def _places(folder: Path) -> tuple[Path, Path]:
+    """Where a job's files go when it ends: first, and for good."""
+    name = folder.name.rpartition("-")[0] or folder.name
+    return folder.parents[2] / (PREFIX + folder.name), logs.root() / name / logs.KEPT
+
+
+def find(folder: Path) -> Path | None:
+    """Where the files of the job with this folder are now: there, or in a folder of their own."""
+    if os.path.islink(folder / snapshot.CWD_LINK):
+        return folder
+    return next(filter(os.path.isdir, reversed(_places(folder))), None)
+
+
 def set_aside(
     folder: Path, tell: Callable[[str], object] = lambda notice: None, may_copy: bool = True
 ) -> Callable[[], None] | None:
@@ -56,12 +69,11 @@ def set_aside(
 
     If the files have to be copied to another disk, it returns the function that does so.
     """
-    name = folder.name.rpartition("-")[0] or folder.name
-    aside, goal = folder.parents[2] / (PREFIX + folder.name), logs.root() / name / logs.KEPT
+    aside, goal = _places(folder)
 
     def notify(notice: str) -> None:
         tell(f"The files that it wrote on {socket.gethostname()} {notice}.")
-        actor = name.rpartition("-")[2].partition(".")[0]
+        actor = goal.parent.name.rpartition("-")[2].partition(".")[0]
         logs.record(f"The files that actor #{actor} wrote on {socket.gethostname()} {notice}.")
 
     def report_failure(error: OSError) -> None:
@@ -128,7 +140,7 @@ def _remove_ours(folder: Path) -> int | None:
                 if status.st_mode & 0o700 != 0o700:
                     path.chmod(status.st_mode | 0o700)
                 folders.append(path)
-            elif _is_written(path, status, folder):
+            elif is_written(path, status, folder):
                 size += status.st_size
             elif path != link:
                 path.unlink()
@@ -142,7 +154,8 @@ def _remove_ours(folder: Path) -> int | None:
     return None
 
 
-def _is_written(path: Path, status: os.stat_result, folder: Path) -> bool:
+def is_written(path: Path, status: os.stat_result, folder: Path) -> bool:
+    """Whether this file or link in a job's `folder` is the job's own work."""
     if stat.S_ISLNK(status.st_mode):
         return path.is_relative_to(folder / "root")  # a snapshot's own links lie outside it
     return (
@@ -162,13 +175,21 @@ def _gather(folder: Path, aside: Path) -> None:
     for parent, _, _ in os.walk(folder / "root", topdown=False):
         with suppress(OSError):  # it is not empty
             os.rmdir(parent)
-    for path in set(folder.iterdir()) - {link}:
-        name = path.name
-        while os.path.lexists(aside / name):
-            name += "_"
+    for name, path in outside_cwd(folder, aside).items():
         path.rename(aside / name)
     link.unlink()
     folder.rmdir()
+
+
+def outside_cwd(folder: Path, cwd: Path) -> dict[str, Path]:
+    """The rest of a job's `folder`, by names that are free in its working directory `cwd`."""
+    found: dict[str, Path] = {}
+    for path in sorted(set(folder.iterdir()) - {folder / snapshot.CWD_LINK}):
+        name = path.name
+        while name in found or os.path.lexists(cwd / name):
+            name += "_"
+        found[name] = path
+    return found
 
 
 def _copy_whole(source: Path, goal: Path) -> None:

@@ -15,15 +15,16 @@ import psutil
 
 from xrl.remote import settings
 from xrl.remote.master_connection import MasterConnection
+from xrl.remote.protocol import file_messages, worker_messages
 from xrl.remote.protocol import master_messages as m
-from xrl.remote.protocol import worker_messages
 from xrl.remote.system import gpus, processes, resources
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker import host_address, kept_files, logs
-from xrl.remote.worker.client_endpoint import ClientEndpoint
+from xrl.remote.worker.client_endpoint import ClientEndpoint, Reply
 from xrl.remote.worker.config import WorkerConfig
+from xrl.remote.worker.file_server import FileServer
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.kept_blobs import KeptBlobs
@@ -45,13 +46,11 @@ class Worker:
         self._loop, self._config, self._spawner = loop, config, spawner
         self._id, self._hostname = config.launch_id or settings.new_id(), socket.gethostname()
         self._configured_ip = host_address.configured(config)
-        self._inspector = Inspector(loop)
+        self._inspector, self._files = Inspector(loop), FileServer(loop)
         # A private cluster's actors write in the client's own folder, so it needs no warning.
         warning = "" if config.session else kept_files.location_warning(config.folder, self._id)
         self._kept = KeptBlobs(self._id, self._dial)
-        self._endpoint = ClientEndpoint(
-            self._inspector.answer, settings.printable(warning), self._kept
-        )
+        self._endpoint = ClientEndpoint(self._answer, settings.printable(warning), self._kept)
         self._past_calls = 0
         self._heartbeat, self._heartbeat_at = m.Heartbeat(0), monotonic()
         self._jobs: dict[str, Job] = {}
@@ -100,6 +99,12 @@ class Worker:
             resources={name: round(n * m.UNIT) for name, n in config.resources.items()},
             route_ip=route_ip,
         )
+
+    def _answer(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
+        if isinstance(question, file_messages.Question):
+            self._files.answer(question, reply)
+        else:
+            self._inspector.answer(question, reply)
 
     def _dial(self, other: m.WorkerAddress) -> Channel:
         master = self._master
@@ -172,6 +177,7 @@ class Worker:
         )
         self._jobs[assignment.key] = job
         self._inspector.started(job)
+        self._files.add(assignment, setup.folder)
         self._endpoint.count_folder(assignment.spec.owner, 1)
         job.start()
 
@@ -212,7 +218,8 @@ class Worker:
 
         def keep_files() -> None:
             soon = self._loop.soon
-            copy = kept_files.set_aside(folder, lambda notice: soon(lambda: job.notify(notice)))
+            with self._files.setting_aside(assignment.key):
+                copy = kept_files.set_aside(folder, lambda text: soon(lambda: job.notify(text)))
             soon(lambda: self._endpoint.count_folder(assignment.spec.owner, -1))
             if copy is not None:
                 copy()
@@ -225,6 +232,7 @@ class Worker:
             self._loop.later(limit, report)
             _in_thread(keep_files)
         else:
+            self._files.remove(assignment.key)
             self._endpoint.count_folder(assignment.spec.owner, -1)
             report()
 
