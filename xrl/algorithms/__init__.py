@@ -3,10 +3,12 @@
 import xrl.core  # noqa: F401  (first, for its error when torch is missing)
 from xrl.algorithms import losses
 from xrl.algorithms.a2c import A2C
+from xrl.algorithms.cql import CQL
 from xrl.algorithms.ddpg import DDPG
 from xrl.algorithms.ddqn import DDQN
 from xrl.algorithms.dqn import DQN
 from xrl.algorithms.impala import IMPALA
+from xrl.algorithms.iql import IQL
 from xrl.algorithms.layers import DuelingHead, NoisyLinear
 from xrl.algorithms.oac import OAC
 from xrl.algorithms.policy_gradient import PolicyGradient
@@ -18,10 +20,12 @@ from xrl.algorithms.td3 import TD3
 
 __all__ = [
     "A2C",
+    "CQL",
     "DDPG",
     "DDQN",
     "DQN",
     "IMPALA",
+    "IQL",
     "OAC",
     "PPO",
     "QMIX",

@@ -49,7 +49,7 @@ class DDPG(Algorithm):
         with seeded_update(self):
             critic_loss = self._critic_loss(batch)
             optimizer_step(self.critic_optimizer, critic_loss)
-            actor_loss = self._update_actor(batch.obs)
+            actor_loss = self._update_actor(batch)
         return critic_loss.detach(), actor_loss.detach()
 
     def sync_target(self, decay: float | None = None) -> None:
@@ -63,8 +63,8 @@ class DDPG(Algorithm):
         q = self.model.value(batch.obs, batch.action)
         return bellman_loss(batch.reward, batch.discount, next_value, q)
 
-    def _update_actor(self, obs: Any) -> Tensor:
-        loss = -self.model.value(obs, self.model.policy(obs)).mean()
+    def _update_actor(self, batch: Transitions) -> Tensor:
+        loss = -self.model.value(batch.obs, self.model.policy(batch.obs)).mean()
         optimizer_step(self.actor_optimizer, loss)
         self.sync_target()
         return loss

@@ -12,15 +12,21 @@ import torch
 from torch import Tensor, nn
 
 __all__ = [
+    "advantage_weighted_loss",
     "bellman_loss",
     "categorical_loss",
     "clipped_surrogate_loss",
+    "conservative_loss",
+    "expectile_loss",
+    "margin_loss",
     "mean_values",
     "normalized",
     "policy_gradient_loss",
     "project_distribution",
+    "proposed_actions",
     "qmix_errors",
     "smoothed_action",
+    "squashed_log_prob",
     "squashed_sample",
     "unrolled_values",
     "value_loss",
@@ -95,10 +101,52 @@ def squashed_sample(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
     """The tanh of a Gaussian draw, and its log-probability [B]. Gradients flow through both."""
     noise = torch.randn_like(mean)
     raw = mean + log_std.exp() * noise
-    gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-    # log(1 - tanh(raw)**2), in a form that stays finite where tanh rounds to 1.
-    squash = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-    return raw.tanh(), (gaussian - squash).sum(-1)
+    log_prob = _tanh_log_density(raw, noise, log_std)
+    return raw.tanh(), log_prob
+
+
+def squashed_log_prob(mean: Tensor, log_std: Tensor, action: Tensor) -> Tensor:
+    """The log-probability [B] with which `squashed_sample` gives an action. It is finite at ±1."""
+    raw = action.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+    return _tanh_log_density(raw, (raw - mean) / log_std.exp(), log_std)
+
+
+def advantage_weighted_loss(
+    log_probs: Tensor, advantages: Tensor, beta: float, largest_weight: float = 100.0
+) -> Tensor:
+    """For each sample, minus its log-probability, weighted by `exp(beta * advantage)`."""
+    return -log_probs * (beta * advantages.detach()).exp().clamp(max=largest_weight)
+
+
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """Each squared error, weighted by `expectile` if it is positive, and else by 1 minus that."""
+    return torch.where(errors > 0, expectile, 1 - expectile) * errors.square()
+
+
+def proposed_actions(count: int, *policies: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Actions [K, B, D] in [-1, 1] for `conservative_loss`, and their log-densities [K, B].
+
+    `count` are uniform, and as many come from each squashed policy, which is (mean, log_std).
+    """
+    uniform = torch.rand_like(policies[0][0].expand(count, -1, -1)) * 2 - 1
+    drawn = [(uniform, torch.full_like(uniform[..., 0], -uniform.shape[2] * math.log(2)))]
+    drawn += [squashed_sample(mean.expand_as(uniform), log_std) for mean, log_std in policies]
+    actions, log_densities = zip(*drawn, strict=True)
+    return torch.cat(actions), torch.cat(log_densities)
+
+
+def conservative_loss(q: Tensor, sampled_q: Tensor, log_densities: Tensor) -> Tensor:
+    """CQL's term: the mean of `log(sum(exp(Q) / density))` over sampled actions, minus `q`'s.
+
+    `q` has the values of the data's actions. `sampled_q` has one for each of `log_densities`.
+    """
+    return (sampled_q.reshape(log_densities.shape) - log_densities).logsumexp(0).mean() - q.mean()
+
+
+def margin_loss(q: Tensor, action: Tensor, margin: float) -> Tensor:
+    """For each row of `q`, by how much the value of `action` fails to lead the rest by `margin`."""
+    margins = torch.full_like(q, margin).scatter(1, action[:, None], 0.0)
+    return (q + margins).amax(1) - q.gather(1, action[:, None]).squeeze(1)
 
 
 def mean_values(logits: Tensor, v_min: float, v_max: float) -> Tensor:
@@ -165,6 +213,13 @@ def qmix_errors(
         next_q = target_q.gather(3, best)[:, 1:].squeeze(3)
         next_team_q = target_mixer(next_q, state[:, 1:].contiguous()).reshape(reward.shape)
     return team_q - (reward + discount * next_team_q.masked_fill(discount == 0, 0))
+
+
+def _tanh_log_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+    # log(1 - tanh(raw)**2), in a form that stays finite where tanh rounds to 1.
+    squash = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
+    return (gaussian - squash).sum(-1)
 
 
 def _atoms(like: Tensor, v_min: float, v_max: float) -> Tensor:

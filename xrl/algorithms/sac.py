@@ -81,10 +81,14 @@ class SAC(DDPG):
         critics = self.model.value(batch.obs, batch.action)
         return bellman_loss(batch.reward, batch.discount, next_value, *critics)
 
-    def _update_actor(self, obs: Any) -> Tensor:
-        action, log_prob = self.sample(obs)
-        q = torch.minimum(*self.model.value(obs, action))
-        loss = (self.alpha * log_prob.flatten() - q.flatten()).mean()
+    def _actor_objective(self, batch: Transitions, action: Tensor) -> Tensor:
+        """What the actor maximises besides its entropy, for the actions that it drew."""
+        return torch.minimum(*self.model.value(batch.obs, action)).flatten()
+
+    def _update_actor(self, batch: Transitions) -> Tensor:
+        action, log_prob = self.sample(batch.obs)
+        objective = self._actor_objective(batch, action)
+        loss = (self.alpha * log_prob.flatten() - objective).mean()
         optimizer_step(self.actor_optimizer, loss)
         if self.log_alpha is not None and self.alpha_optimizer is not None:
             goal = -action.shape[-1] if self.target_entropy is None else self.target_entropy

@@ -49,10 +49,10 @@ class TD3(DDPG):
         critics = self.model.value(batch.obs, batch.action)
         return bellman_loss(batch.reward, batch.discount, next_value, *critics)
 
-    def _update_actor(self, obs: Any) -> Tensor:
+    def _update_actor(self, batch: Transitions) -> Tensor:
         due = (self._updates + 1) % self.policy_freq == 0
         with torch.set_grad_enabled(due):  # when no step is due, the loss is only reported
-            loss = -self.model.Q1(obs, self.model.policy(obs)).mean()
+            loss = -self.model.Q1(batch.obs, self.model.policy(batch.obs)).mean()
         if due:
             optimizer_step(self.actor_optimizer, loss)
             self.sync_target()
