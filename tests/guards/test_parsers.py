@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from xrl.remote.protocol import call_messages, worker_messages
 from xrl.remote.system import memory
 from xrl.remote.transport import channel as kinds
-from xrl.remote.transport import unix_channel, zmq_channel
+from xrl.remote.transport import framing, unix_channel
 from xrl.remote.transport.event_loop import EventLoop
 
 REFUSALS = (ValueError, struct.error)
 thorough = settings(max_examples=150)
 
-_sizes = st.sampled_from([0, 1, 63, 64, 1000, kinds.SMALL_MESSAGE + 1, (256 << 10) + 1])
+_sizes = st.sampled_from([0, 1, 63, 64, 1000, kinds.SMALL_MESSAGE + 1, framing.CHUNK + 1])
 parts = st.lists(
     st.builds(lambda size, byte: bytes([byte]) * size, _sizes, st.integers(0, 255)),
     min_size=1,
@@ -36,6 +36,11 @@ def damage(data, edit):
     return bytes(data[:start]) + new + bytes(data[start + length :])
 
 
+def decode(messages):
+    decoder = framing.Decoder()
+    return [*filter(None, map(decoder.add, messages))]
+
+
 def block_of(pieces):
     placed, size = memory.lay_out(pieces)
     block = bytearray(size)
@@ -46,21 +51,25 @@ def block_of(pieces):
 
 @given(st.integers(0, 255), st.integers(0, 2**64 - 1), parts, keys)
 def test_network_message_arrives_as_it_was_sent(kind, number, pieces, blobs):
-    got = zmq_channel.decode(zmq_channel.encode(kind, number, pieces[0], pieces[1:], blobs))
-    assert (got[0], got[1], [got[2], *got[3]], got[4]) == (kind, number, pieces, blobs)
+    twice = decode(framing.encode(kind, number, pieces[0], pieces[1:], blobs) * 2)
+    found = [(got[0], got[1], [got[2], *got[3]], got[4]) for got in twice]
+    assert found == [(kind, number, pieces, blobs)] * 2
 
 
 @thorough
 @given(parts, keys, edits, st.integers(0, 3))
 def test_damaged_network_message_never_yields_more_than_arrived(pieces, blobs, edit, which):
-    frames = zmq_channel.encode(call_messages.CALL, 1, pieces[0], pieces[1:], blobs)
-    frames[which % len(frames)] = damage(frames[which % len(frames)], edit)
+    messages = framing.encode(call_messages.CALL, 1, pieces[0], pieces[1:], blobs)
+    frames = messages[which % len(messages)]
+    frames[-1] = damage(frames[-1], edit)
     try:
-        _, _, body, buffers, got_keys = zmq_channel.decode(frames)
-    except REFUSALS:
+        found = decode(messages)
+    except (*REFUSALS, OSError):  # a false size may be more than can be reserved
         return
-    assert sum(map(len, (body, *buffers, *got_keys))) < sum(map(len, frames))
-    assert all(len(key) == memory.KEY_SIZE for key in got_keys)
+    assert len(found) <= 1
+    for _, _, body, buffers, got_keys in found:
+        assert sum(map(len, (body, *buffers, *got_keys))) < sum(len(m[-1]) for m in messages)
+        assert all(len(key) == memory.KEY_SIZE for key in got_keys)
 
 
 @given(parts)

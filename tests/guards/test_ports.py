@@ -11,21 +11,26 @@ from xrl.remote import master_connection
 from xrl.remote.protocol import call_messages, worker_messages
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.transport import channel as kinds
-from xrl.remote.transport import zmq_channel
+from xrl.remote.transport import framing, zmq_channel
 
 ROLES = ["master", "worker", "job"]
 
 
-def frames(kind, body=b"", buffers=()):
-    return zmq_channel.encode(kind, 1, body, buffers, ())
+def frames(kind, body):
+    (only,) = framing.encode(kind, 1, body)
+    return only
 
 
 def hello(target, role):
     return frames(kinds.HELLO, target.names[role])
 
 
+def decode(message):
+    return framing.Decoder().add(message)
+
+
 def kind_of(message):
-    return zmq_channel.decode(message)[0]
+    return decode(message)[0]
 
 
 def canary_messages(target, role, canary):
@@ -40,12 +45,9 @@ def canary_messages(target, role, canary):
             [master_connection.encode(join), canary],
         ]
     if role == "worker":
-        upload = frames(
-            worker_messages.KIND,
-            worker_messages.encode(worker_messages.Upload(bytes(16))),
-            [canary],
-        )
-        return [hello(target, role), upload, frames(call_messages.CALL, canary)]
+        note = worker_messages.encode(worker_messages.Upload(bytes(16)))
+        upload = framing.encode(worker_messages.KIND, 1, note, [canary])
+        return [hello(target, role), *upload, frames(call_messages.CALL, canary)]
     return [hello(target, role), frames(call_messages.CALL, canary)]
 
 
@@ -115,24 +117,25 @@ def test_worker_never_unpickles(target, call):
     canary, path = target.canary("worker")
     caller = call("worker", target.token)
     caller.send(*canary_messages(target, "worker", canary))
-    replies = [zmq_channel.decode(caller.receive())]
+    replies = [decode(caller.receive())]
     while replies[-1][0] != kinds.BYE:
-        replies.append(zmq_channel.decode(caller.receive()))
+        replies.append(decode(caller.receive()))
     assert worker_messages.Stored(bytes(16)) in [
         worker_messages.read(r[2]) for r in replies if r[0] == worker_messages.KIND
     ]
     assert not path.exists()
 
 
-_LARGE = frames(call_messages.CALL, bytes(600_000))
+(_HEAD,), *_CHUNKS = framing.encode(call_messages.CALL, 1, bytes(600_000))
 DAMAGED = {
-    "empty": [b""],
-    "cut header": [_LARGE[0][:9]],
-    "cut sizes": [_LARGE[0][:-1], *_LARGE[1:]],
-    "missing frame": _LARGE[:-1],
-    "extra frame": [*_LARGE, b"more"],
-    "false size": [_LARGE[0][:-8] + b"\xff" * 8, *_LARGE[1:]],
-    "random": [random.Random(0).randbytes(1000)] * 3,
+    "empty": [[b""]],
+    "cut header": [[_HEAD[:9]]],
+    "cut sizes": [[_HEAD[:-1]], *_CHUNKS],
+    "missing chunk": [[_HEAD], *_CHUNKS[:-1]],
+    "chunks alone": _CHUNKS,
+    "extra frame": [[_HEAD], *_CHUNKS[:-1], [*_CHUNKS[-1], b"more"]],
+    "false size": [[_HEAD[:-8] + b"\xff" * 8], *_CHUNKS],
+    "random": [[random.Random(0).randbytes(1000)] * 3],
 }
 
 
@@ -140,11 +143,12 @@ DAMAGED = {
 @pytest.mark.parametrize("role", ["worker", "job"])
 def test_damaged_message_costs_a_token_holder_its_channel(target, call, role, greets):
     canary, path = target.canary(f"after-damage-{role}-{greets}")
-    for message in DAMAGED.values():
+    for messages in DAMAGED.values():
         caller = call(role, target.token)
-        caller.send(*[hello(target, role)] * greets, message, frames(call_messages.CALL, canary))
+        calls = [frames(call_messages.CALL, canary)] * 2  # the first may stand in for a chunk
+        caller.send(*[hello(target, role)] * greets, *messages, *calls)
         byes = 0
-        while byes < 2:  # one for the damage, and one for the call that has no channel
+        while byes < 2:  # one for the damage, and one for what then has no channel
             byes += kind_of(caller.receive()) == kinds.BYE
     target.check_unharmed()
     assert not path.exists()
@@ -154,7 +158,8 @@ def test_master_discards_damaged_messages(target, call):
     whole = master_connection.encode(m.Status(1))
     nested = master_connection.PREFIX + b"\x91" * 100_000
     caller = call("master", target.token)
-    caller.send(*DAMAGED.values(), [nested], *([whole[:end]] for end in range(4, len(whole))))
+    damaged = (message for messages in DAMAGED.values() for message in messages)
+    caller.send(*damaged, [nested], *([whole[:end]] for end in range(4, len(whole))))
     caller.send([master_connection.encode(m.Status(2))])
     answer = msgspec.msgpack.decode(caller.receive()[0][4:], type=m.FromMaster)
     assert answer.request == 2

@@ -14,8 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tests.support import ROOT
-
+ROOT = Path(__file__).resolve().parents[2]
 #: Where each host mounts its own disk: any folder that hides neither xrl nor Python.
 DISK = next(
     folder
@@ -52,6 +51,10 @@ def lacking():
             return f"`{tool}` (apt-get install util-linux iproute2 nftables)"
     trial = subprocess.run([*_UNSHARE, "nft", "add table ip trial"], capture_output=True, text=True)
     return f"namespaces with nftables ({trial.stderr.strip()})" if trial.returncode else None
+
+
+def _queue(rate):
+    return (f"tbf rate {rate} burst 128k latency 20ms" if rate else "pfifo").split()
 
 
 class Host:
@@ -158,8 +161,14 @@ class Host:
 
     def received(self):
         """Bytes that have come in by the first interface."""
-        lines = Path(f"/proc/{self.handle}/net/dev").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.split()[0] == "eth0:")
+        return self._traffic()[0]
+
+    def sent(self):
+        return self._traffic()[8]
+
+    def _traffic(self):
+        rows = map(str.split, Path(f"/proc/{self.handle}/net/dev").read_text().splitlines())
+        return next([*map(int, row[1:])] for row in rows if row[0] == "eth0:")
 
     def firewall(self, incoming):
         """Add nftables rules for incoming packets, until `heal`."""
@@ -168,6 +177,10 @@ class Host:
             }}
         }}"""
         self.run("nft", "-f", "-", input=rules + "\n")
+
+    def throttle_uploads(self, rate):
+        """As `Lab.throttle`, for what flows from this host."""
+        self.run("tc", "qdisc", "replace", "dev", "eth0", "root", *_queue(rate))
 
     def heal(self):
         self.run("nft", "flush ruleset")
@@ -248,8 +261,7 @@ class Lab:
 
     def throttle(self, host, rate):
         """Slow what flows to `host`, to a rate such as "8mbit". None lifts that."""
-        how = f"tbf rate {rate} burst 128k latency 20ms" if rate else "pfifo"
-        self._switch.run("tc", "qdisc", "replace", "dev", f"{host.name}-0", "root", *how.split())
+        self._switch.run("tc", "qdisc", "replace", "dev", f"{host.name}-0", "root", *_queue(rate))
 
     def __enter__(self):
         return self

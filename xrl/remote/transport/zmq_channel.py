@@ -1,61 +1,23 @@
 """Channels between hosts: ZeroMQ over TCP, encrypted."""
 
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import ceil
 from time import monotonic
 from typing import Any
 
 import zmq
 
-from xrl.remote.system import memory, tcp
-from xrl.remote.system.memory import KEY_SIZE, Bytes
+from xrl.remote.system import tcp
+from xrl.remote.system.memory import Bytes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.channel import BYE, HELLO, SMALL_MESSAGE, WAKE, Channel, ListenSettings
+from xrl.remote.transport.channel import BYE, HELLO, WAKE, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.framing import Decoder, Frames, encode
 
-#: Large parts are cut up, so that encrypting one never stalls the heartbeats of other sockets.
-_CHUNK = 256 << 10
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
 #: Seconds after which a connection that has not opened has probably lost a packet.
 _REDIAL_AFTER = 0.2
-
-# kind, number, how many blob keys follow, how many part sizes follow those
-_HEADER = struct.Struct("<BQHI")
-
-
-def encode(
-    kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], keys: Sequence[bytes]
-) -> list[Bytes]:
-    if not buffers and len(body) <= SMALL_MESSAGE:
-        return [b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))]
-    parts = [memoryview(part) for part in (body, *buffers)]
-    sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
-    head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
-    return [head, *(part[i : i + _CHUNK] for part in parts for i in range(0, len(part), _CHUNK))]
-
-
-def decode(frames: Sequence[Bytes]) -> tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]:
-    head = bytes(frames[0])
-    kind, number, key_count, part_count = _HEADER.unpack_from(head)
-    end = _HEADER.size + key_count * KEY_SIZE
-    if end + 8 * part_count > len(head):
-        raise ValueError("the header is cut short")
-    keys = [head[i : i + KEY_SIZE] for i in range(_HEADER.size, end, KEY_SIZE)]
-    if not part_count and len(frames) == 1:
-        return kind, number, head[end:], (), keys
-    sizes = struct.unpack_from(f"<{part_count}Q", head, end)
-    # Checked before anything is allocated, so that a false size costs no memory.
-    expected = (min(_CHUNK, size - i) for size in sizes for i in range(0, size, _CHUNK))
-    if not sizes or any(len(f) != n for f, n in zip(frames[1:], expected, strict=True)):
-        raise ValueError("the frames do not match the header")
-    chunks = iter(frames[1:])
-    parts = [memory.allocate(size) for size in sizes]
-    for part in parts:
-        for i in range(0, len(part), _CHUNK):
-            part[i : i + _CHUNK] = next(chunks)
-    return kind, number, parts[0], parts[1:], keys
 
 
 def _options(liveness: float) -> dict[str, int]:
@@ -76,24 +38,29 @@ class _ZmqChannel(Channel):
     def __init__(self, sock: zmq_socket.Socket, envelope: list[bytes]) -> None:
         super().__init__()
         self._sock, self._envelope = sock, envelope
+        self._decoder = Decoder()
 
     def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
         if not self.closed:
             if not self.opened:
                 self._redial_if_stalled()
             keys = [blob.key for blob in blobs] if blobs else ()
-            self._sock.send(self._envelope + encode(kind, number, body, buffers, keys))
+            self._send_frames(encode(kind, number, body, buffers, keys))
         return True
+
+    def _send_frames(self, messages: list[Frames]) -> bool:
+        return all(self._sock.send([*self._envelope, *frames]) for frames in messages)
 
     def _redial_if_stalled(self) -> None:
         """Only a `DialedChannel` can be unopened."""
 
     def drain(self) -> None:
-        self._sock.drain()
+        self._sock.drain(1 << 20)
 
-    def deliver(self, frames: Sequence[Bytes]) -> None:
+    def deliver(self, frames: Frames) -> None:
         try:
-            message = decode(frames)
+            if (message := self._decoder.add(frames)) is None:
+                return
             if message[0] == BYE:
                 self.on_bye(message[2])
             elif message[0] != WAKE:
@@ -123,12 +90,12 @@ class DialedChannel(_ZmqChannel):
         super().__init__(dial(), [])
         self._dial, self._dialed_at = dial, monotonic()
         #: What has been sent, for as long as all of it could be sent again without harm.
-        self._resendable: list[list[Bytes]] | None = []
+        self._resendable: list[Frames] | None = []
 
     def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
-        self._sock.send(frames := encode(kind, number, body, (), ()))
+        self._send_frames(messages := encode(kind, number, body))
         if self._resendable is not None:
-            self._resendable.append(frames)
+            self._resendable += messages
 
     def _redial_if_stalled(self) -> None:
         resendable, self._resendable = self._resendable, None
@@ -168,13 +135,13 @@ class _AcceptedChannel(_ZmqChannel):
 
     def probe(self) -> None:
         # A ROUTER tells of a closed connection only when it is sent to.
-        is_open = self._sock.send(self._envelope + encode(WAKE, 0, b"", (), ()))
+        is_open = self._send_frames(encode(WAKE, 0, b""))
         if not is_open or tcp.unanswered_for(self._fd) > self._listener._network.liveness / 2:
             self.fail("the connection was lost")
 
     def _release(self) -> None:
         del self._listener._peers[self._envelope[0]]
-        self._sock.send(self._envelope + encode(BYE, 0, self._bye_reason, (), ()))
+        self._send_frames(encode(BYE, 0, self._bye_reason))
 
 
 class Listener:
@@ -200,7 +167,7 @@ class Listener:
         if channel is None:
             if frames[1][:1] != bytes([HELLO]):
                 # A ROUTER cannot hang up on one peer, but the peer does so when it is told.
-                self._sock.send([peer, *encode(BYE, 0, b"", (), ())])
+                self._sock.send([peer, *encode(BYE, 0, b"")[0]])
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()

@@ -153,11 +153,11 @@ class Socket:
             self._drain_due = True
             self._loop.soon(self.drain)
 
-    def drain(self) -> None:
+    def drain(self, limit: int = 256) -> None:
         raw = self._raw
         self._drain_due = True
         try:
-            for _ in range(256):
+            for _ in range(limit):
                 if raw.closed or not raw.get(_EVENTS) & _POLLIN:
                     self._drain_due = False
                     return
