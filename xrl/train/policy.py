@@ -18,6 +18,7 @@ from xrl.train.export import export_net
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.base import Net
 from xrl.train.nets.spaces import MASK, describe, rebuild
+from xrl.train.policy_options import about_policy
 from xrl.train.run import checkpoints, migrations
 from xrl.utils._arrays import Array
 
@@ -143,13 +144,13 @@ def policy_from(
     algo: Any,
 ) -> Policy:
     """As `load_policy`. `saved` is what the checkpoint's `FILE` holds."""
-    about = checkpoint.trainer_about()
+    name = choose(name, saved["trained"], saved["policies"])
+    about, policy = about_policy(checkpoint.trainer_about(), name), saved["policies"][name]
     kind = catalog.find(algo) if algo else catalog.recall(about, checkpoint.path)
     if isinstance(model, str):
         model = names.resolve(model)
     elif model is None and about["model"]:
         model = names.recall(about["model"], (torch.nn.Module,), "model", checkpoint.path)
-    policy = saved["policies"][choose(name, saved["trained"], saved["policies"])]
     with torch.random.fork_rng([]):
         config = make_config(kind.Config, migrations.settings(policy["config"]))
         obs, actions = map(rebuild, policy["spaces"])

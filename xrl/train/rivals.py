@@ -5,8 +5,10 @@ from pathlib import Path
 from torch import nn
 
 from xrl.train import policy
+from xrl.train.catalog import short_name
 from xrl.train.nets.base import Net
 from xrl.train.nets.stochastic import RandomNet
+from xrl.train.policy_options import about_policy
 from xrl.train.run import checkpoints
 from xrl.train.spec import Rival, RunSpec
 
@@ -46,11 +48,12 @@ def _nets(spec: RunSpec, against: str) -> dict[str, Net]:
             f"or run folder, and there is nothing at {against!r}."
         )
     checkpoint, saved = checkpoints.load(against, policy.read)
-    # It may need this run's model and recipe, which a script cannot be asked for by name.
-    algo = spec.recipe if checkpoint.about["algo"] == spec.name else None
     nets = {}
     for name, own in spec.policies.items():
-        model = own.model if checkpoint.about["model"] else None
-        which = name if name in saved["trained"] else None
+        which = name if name in saved["trained"] else policy.choose(None, saved["trained"], ())
+        # It may need this run's model and recipe, which a script cannot be asked for by name.
+        about = about_policy(checkpoint.about, which)
+        algo = own.recipe if about["algo"] == short_name(own.recipe) else None
+        model = own.model if about["model"] else None
         nets[name] = policy.policy_from(checkpoint, saved, which, model, algo)._net
     return nets

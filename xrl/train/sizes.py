@@ -38,7 +38,7 @@ def _least_bytes(spec: RunSpec, policy: PolicySpec) -> dict[str, int]:
         stored = row // layout.frames + _BESIDE_FRAME if layout.bytes else step
         held, batch = config.memory_size, config.batch_size
         # A memory that the flow keeps is shared out, perhaps to other machines.
-        shares = vars(config)["num_shards"] if spec.recipe.flow == "shards" else 1
+        shares = vars(config)["num_shards"] if policy.recipe.flow == "shards" else 1
         sizes[f"memory_size={held:,}"] = stored * held // shares
         sizes[f"batch_size={batch:,}"] = step * batch
     return sizes

@@ -1,13 +1,13 @@
 """All that a process needs to take part in a run. Making one checks what the user gave."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from xrl.train.config import names
-from xrl.train.config.checks import as_dict, checked, make_config, merged, nearest
+from xrl.train.catalog import short_name
+from xrl.train.config.checks import as_dict, make_config, merged, nearest
 from xrl.train.config.fields import Config, RunConfig
 from xrl.train.envs.maker import EnvMaker
 from xrl.train.learning.on_policy import OnPolicy
@@ -15,6 +15,7 @@ from xrl.train.learning.recipe import ModelMaker, Recipe, preset_of
 from xrl.train.nets.actions import ActionLayout
 from xrl.train.nets.base import Net
 from xrl.train.nets.spaces import Space
+from xrl.train.policy_options import PolicyOptions, checked_policies
 from xrl.train.run.results import DEFAULT_POLICY
 from xrl.train.torch_state import seeded, torch_threads
 
@@ -22,12 +23,13 @@ _EPISODES_TRIED = 32  # in which `policy_for` shows which agents each policy pla
 
 
 class PolicySpec(NamedTuple):
-    """The arguments of one policy's recipe."""
+    """One policy's recipe, and its arguments."""
 
     config: Config
     obs: Space
     actions: Space
     model: ModelMaker | None
+    recipe: type[Recipe]
 
 
 class Rival(NamedTuple):
@@ -74,8 +76,13 @@ class RunSpec:
         #: With `init_from`: each policy's weights, and where they are from.
         self.first_weights: tuple[dict[str, Any], str] | None = None
         self._chooser = policy_for
-        self._policies = _checked_policies({DEFAULT_POLICY: {}} if policies is None else policies)
-        self.trained = [name for name, each in self._policies.items() if each.pop("train")]
+        given = {DEFAULT_POLICY: {}} if policies is None else policies
+        self._policies = checked_policies(given, recipe, model)
+        self.trained = [name for name, each in self._policies.items() if each.train]
+        #: The policies that learn in turn, and for how many env steps each does.
+        self.phases = {
+            n: each.phase_steps for n, each in self._policies.items() if each.phase_steps
+        }
         if not self.trained:
             raise ValueError(f"{name} trains at least one policy, not 0.")
         agents, self.team, vector_size, *_ = self.env.info
@@ -87,18 +94,23 @@ class RunSpec:
             self.config = dataclasses.replace(self.config, num_envs=total)
         if _shapes(self.eval_env.info.agents) != _shapes(agents):
             raise ValueError(f"eval_env must have the same agents and spaces as env: {agents}.")
-        if isinstance(model, torch.nn.Module) or not (model is None or _is_maker(model)):
-            raise TypeError(
-                "model is a class or function that takes (observation_space, action_space), "
-                f"not {model!r:.80}."
-            )
-        model = names.resolve(model) if isinstance(model, str) else model
+        self._check_phases()
+        spaces = self._spaces_by_policy(agents)
         self.policies = {
-            name: PolicySpec(self._config_of(name), *spaces, model)
-            for name, spaces in self._spaces_by_policy(agents).items()
+            name: PolicySpec(self._config_of(name, each), *spaces[name], each.model, each.recipe)
+            for name, each in self._policies.items()
         }
-        for policy in self.policies.values():
-            self._check_fit(policy)
+        for name, policy in self.policies.items():
+            self._check_fit(name, policy)
+
+    def paused(self, steps: int) -> set[str]:
+        """The policies that wait for their phase, after this many env steps."""
+        place = steps % (sum(self.phases.values()) or 1)
+        for name, length in self.phases.items():
+            if place < length:
+                return self.phases.keys() - {name}
+            place -= length
+        return set()
 
     def policy_for(self, agent: Any, episode: int) -> str:
         if self._chooser:
@@ -112,6 +124,13 @@ class RunSpec:
             )
         return name
 
+    def has_other_settings(self, policies: Any) -> bool:
+        """Whether this value of the argument `policies` would change a policy's settings."""
+        options = checked_policies(policies or {}, self.recipe, None)
+        return any(
+            self._config_of(n, each) != self.policies[n].config for n, each in options.items()
+        )
+
     def build_recipes(self, device: str = "cpu") -> dict[str, Recipe]:
         try:
             torch.empty(0, device=device)
@@ -121,7 +140,10 @@ class RunSpec:
                 f"device cannot be {device!r}: {cause}. To train without it, set device='cpu'."
             ) from None
         with seeded(self.config.seed), torch_threads(1):  # orthogonal weights depend on the count
-            return {name: self.recipe(*each, device) for name, each in self.policies.items()}
+            return {
+                name: each.recipe(each.config, each.obs, each.actions, each.model, device)
+                for name, each in self.policies.items()
+            }
 
     def _check_env_settings(self) -> None:
         config, makers = self.config, (self.env, self.eval_env)
@@ -143,14 +165,33 @@ class RunSpec:
                 "step_timeout needs num_workers of 1 or more: only an actor can be ended."
             )
 
-    def _config_of(self, name: str) -> Config:
-        changes = self._policies[name]
-        for key in (field.name for field in dataclasses.fields(RunConfig)):
-            if key in changes:
+    def _check_phases(self) -> None:
+        if self.phases and (len(self.phases) < 2 or self.phases.keys() - self.trained):
+            raise ValueError(
+                "phase_steps is for two or more trained policies, which then learn in turn. "
+                f"{[*self.phases]} have it, and {self.trained} are trained."
+            )
+        rollout = self.config.num_envs * self.config.rollout_length
+        for name, length in self.phases.items():
+            if length < rollout:  # its phase could always fall between two rollouts
+                raise ValueError(
+                    f"phase_steps of the policy {name!r} is {length}, and must be at least "
+                    f"num_envs * rollout_length, which is {rollout}."
+                )
+
+    def _config_of(self, name: str, options: PolicyOptions) -> Config:
+        """With another recipe than the run's, it takes only the settings for the whole run."""
+        common, recipe = as_dict(self.config), options.recipe
+        whole_run = {field.name: common[field.name] for field in dataclasses.fields(RunConfig)}
+        for key in whole_run:
+            if key in options.settings:
                 raise ValueError(
                     f"{key} is for the whole run, so the policy {name!r} cannot set it."
                 )
-        return make_config(self.recipe.Config, merged(as_dict(self.config), changes))
+        if recipe is self.recipe:
+            return make_config(recipe.Config, merged(common, options.settings))
+        preset = preset_of(recipe, self.config.preset)
+        return make_config(recipe.Config, options.settings | whole_run, preset)
 
     def _spaces_by_policy(self, agents: dict[Any, Any]) -> dict[str, tuple[Space, Space]]:
         first_agent: dict[str, Any] = {}
@@ -165,32 +206,28 @@ class RunSpec:
                     )
         return {name: agents[first_agent.get(name, next(iter(agents)))] for name in self._policies}
 
-    def _check_fit(self, policy: PolicySpec) -> None:
-        name, config, net = self.name, policy.config, self.recipe.Net
+    def _check_fit(self, policy_name: str, policy: PolicySpec) -> None:
+        recipe, config = policy.recipe, policy.config
+        name, net = short_name(recipe), recipe.Net
+        clash = f"The policy {policy_name!r} cannot use {name} in a run of {self.name}"
+        if net._plays_team != self.recipe.Net._plays_team:
+            raise ValueError(f"{clash}: an algorithm for a team plays all the agents itself.")
+        if policy_name in self.trained and recipe.flow != self.recipe.flow:
+            raise ValueError(
+                f"{clash}: its flow is {recipe.flow}, and the run's is {self.recipe.flow}. "
+                "Train algorithms of one flow together."
+            )
         if not isinstance(ActionLayout(policy.actions).flat, net.action_spaces):
             kinds = " or ".join(kind.__name__ for kind in net.action_spaces)
             raise ValueError(
                 f"{name} needs {kinds} actions, and this env's are {policy.actions}. "
                 "ppo takes any kind."
             )
-        if config.model_config.lstm and not (net._takes_lstm and issubclass(self.recipe, OnPolicy)):
+        if config.model_config.lstm and not (net._takes_lstm and issubclass(recipe, OnPolicy)):
             raise ValueError(f"{name} has no LSTM. Use pg, a2c, a3c, ppo, impala or appo.")
         if self.team and config.normalize_obs:
             raise ValueError(f"{name} has no normalize_obs. Scale the observations in the env.")
 
 
-def _is_maker(value: Any) -> bool:
-    return isinstance(value, str) or callable(value)
-
-
 def _shapes(agents: dict[Any, tuple[Space, Space]]) -> dict[Any, Any]:
     return {agent: (obs.shape, actions) for agent, (obs, actions) in agents.items()}
-
-
-def _checked_policies(given: Any) -> dict[str, dict[str, Any]]:
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-        raise TypeError(f"policies is a dict such as {{'main': {{}}}}, not {given!r:.80}.")
-    policies = {name: as_dict(settings) for name, settings in given.items()}
-    for settings in policies.values():
-        settings["train"] = checked("train", settings.get("train", True), bool)
-    return policies

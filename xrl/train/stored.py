@@ -10,6 +10,7 @@ import gymnasium as gym
 import torch
 
 from xrl.core import state as states
+from xrl.train import catalog
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, chosen, make_config, merged
 from xrl.train.config.fields import Config, RunConfig
@@ -18,9 +19,11 @@ from xrl.train.run import migrations
 from xrl.train.run.checkpoints import Checkpoint
 
 #: What the network sees. Weights are of no use under other values of these.
-_SEEN = {"atari", "info_mask", "model_config", "normalize_obs"}
+SEEN = {"atari", "info_mask", "model_config", "normalize_obs"}
 #: The settings of a whole run that shape learning. The others say where it runs, and on what.
-_LEARNING = {"preset", "num_envs", "rollout_length", "episodic_life", "fire_on_reset"} | _SEEN
+_LEARNING = {"preset", "num_envs", "rollout_length", "episodic_life", "fire_on_reset"} | SEEN
+#: The other keys of a stored policy.
+_NOT_SETTINGS = {"algo", "recipe", "model", "train", "phase_steps"}
 
 
 def settings(checkpoint: Checkpoint, kind: type[Config]) -> dict[str, Any]:
@@ -56,23 +59,56 @@ def restored(checkpoint: Checkpoint, present: Config, given: Any) -> Config | No
     return None if is_same else config
 
 
+def recalled_policies(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    """The run's argument `policies`, with the recipes and models that it names."""
+    about, found = checkpoint.trainer_about(), {}
+    for name, entry in (about["policies"] or {}).items():
+        found[name] = own = {key: value for key, value in entry.items() if key != "recipe"}
+        try:
+            if "algo" in entry:
+                own["algo"] = catalog.recall(entry, checkpoint.path)
+            if entry.get("model"):
+                own["model"] = recall("model", entry["model"], checkpoint.path)
+        except ValueError as error:
+            classes = " and ".join(filter(None, map(entry.get, ("recipe", "model"))))
+            raise ValueError(
+                f"The policy {name!r} used {classes or entry['algo']}. Pass policies= again, with "
+                "the algo and model of each."
+            ) from error
+    return found or None
+
+
+def policies(checkpoint: Checkpoint, given: Any, only: set[str] | None = None) -> Any:
+    """`given`, where each policy with an algorithm of its own keeps its stored settings."""
+    if not isinstance(given, Mapping):
+        return given
+    entries, result = checkpoint.trainer_about()["policies"] or {}, dict(given)
+    for name in given.keys() & entries.keys():
+        own, entry = as_dict(given[name]), entries[name]
+        if "algo" in own and catalog.short_name(catalog.find(own["algo"])) == entry.get("algo"):
+            kept = (only or entry.keys()) - _NOT_SETTINGS
+            result[name] = merged({key: entry[key] for key in entry if key in kept}, own)
+    return result
+
+
 def without_memories(checkpoint: Checkpoint) -> dict[str, Any]:
     """Overrides for `Trainer.load` that read no replay memory, and make room for only a batch."""
     about = checkpoint.trainer_about()
     overrides: dict[str, Any] = {"checkpoint_memory": False}
     if "memory_size" in (config := about["config"]):
         overrides["memory_size"] = config["batch_size"] or 1
-        overrides["policies"] = about["policies"] and {
-            name: {key: value for key, value in own.items() if key != "memory_size"}
-            for name, own in about["policies"].items()
-        }
+    if own_policies := recalled_policies(checkpoint):
+        for own in own_policies.values():
+            if own.pop("memory_size", None):
+                own["memory_size"] = own.get("batch_size", config["batch_size"]) or 1
+        overrides["policies"] = own_policies
     return overrides
 
 
 def for_fine_tuning(source: Checkpoint, kind: type[Config], given: Any) -> dict[str, Any]:
     """The user's settings, over those with which the source's network saw its env."""
     values = migrations.settings(source.trainer_about()["config"])
-    return merged({key: values[key] for key in _SEEN}, chosen(kind, given))
+    return merged({key: values[key] for key in SEEN}, chosen(kind, given))
 
 
 def load_weights(nets: Mapping[str, Net], weights: Mapping[str, Any], source: str) -> None:

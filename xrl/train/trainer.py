@@ -32,7 +32,8 @@ class Trainer:
         config: A dict of settings, or the algorithm's config dataclass.
         model: Makes your own network from `(observation_space, action_space)`.
         policies: Each policy's name, and the settings in which it differs. `{"train": False}`
-            keeps one fixed.
+            keeps one fixed, `algo` and `model` give it its own, and those with `phase_steps`
+            learn in turn.
         policy_for: Gives a policy's name for `(agent_id, episode)`.
         eval_env: What evaluations play, if not `env`.
         hooks: Objects with any of `on_episode`, `on_iteration`, `on_evaluation` and
@@ -70,6 +71,7 @@ class Trainer:
         source = None if init_from is None else InitFrom(init_from)
         spec, about = prepare_in(folder, algo, env, config, source, **parts)
         self._prepare = partial(prepare, spec.recipe, env, **parts)
+        self._given_policies = policies
         self._given, self._policies = chosen(type(spec.config), config), dict[str, Policy]()
         #: The settings in force, as the algorithm's config dataclass.
         self.config = spec.config
@@ -100,7 +102,9 @@ class Trainer:
         for key in ("env", "eval_env", "model", "policy_for"):
             if key not in parts:
                 parts[key] = about[key] and stored.recall(key, about[key], checkpoint.path)
-        parts.setdefault("policies", about["policies"])
+        if "policies" not in parts:
+            parts["policies"] = stored.recalled_policies(checkpoint)
+        parts["policies"] = stored.policies(checkpoint, parts["policies"])
         run_dir = parts.pop("run_dir", None)
         config = stored.resumed(checkpoint, catalog.find(algo).Config, changes, keeps_device=True)
         trainer = cls(algo, config=config, **parts)
@@ -212,13 +216,16 @@ class Trainer:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         state, saver, old = self._run.state, self._run.saver, self._training
-        is_same_algo = checkpoint.trainer_about()["algo"] == old.about["algo"]
-        if not (is_same_algo and (config := stored.restored(checkpoint, self.config, self._given))):
+        if checkpoint.trainer_about()["algo"] != old.about["algo"]:
+            return saver.restore(checkpoint)  # which refuses it
+        config = stored.restored(checkpoint, self.config, self._given)
+        policies = stored.policies(checkpoint, self._given_policies)
+        if not (config or old.spec.has_other_settings(policies)):
             return saver.restore(checkpoint)
         with ExitStack() as undo:
             old.flow.samplers.close()  # first, since a cluster may have no room for both
             undo.callback(old.flow.restart_samplers)
-            new = Training(*self._prepare(config=config))
+            new = Training(*self._prepare(config=config or self.config, policies=policies))
             undo.callback(new.close)
             new.flow.env_attributes, state.trainable = old.flow.env_attributes, new
             undo.callback(setattr, state, "trainable", old)

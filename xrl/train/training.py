@@ -1,5 +1,6 @@
 """One algorithm on one env: its recipes, learners and flow, as what a run trains."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -16,11 +17,13 @@ from xrl.env.spaces import leaves
 from xrl.train import catalog, policy, stored
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, is_plain
+from xrl.train.config.fields import RunConfig
 from xrl.train.flows import FLOWS
 from xrl.train.learning.learner import Learner
 from xrl.train.learning.off_policy import OffPolicy
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.models import is_image
+from xrl.train.policy_options import about_policy
 from xrl.train.rivals import make_rival
 from xrl.train.run import checkpoints, migrations
 from xrl.train.run.checkpoints import Checkpoint, reading
@@ -56,6 +59,7 @@ def prepare(
     source = init_from.contents if init_from else None
     if source:
         config = stored.for_fine_tuning(source[0], recipe.Config, config)
+        parts["policies"] = stored.policies(source[0], parts.get("policies"), only=stored.SEEN)
     spec = RunSpec(recipe, catalog.short_name(recipe), env, config, **parts)
     FLOWS[recipe.flow].check(spec)
     spec.rival = make_rival(spec)
@@ -73,7 +77,7 @@ def prepare(
         "init_from": source and str(source[0].path),
         "config": {key: repr(value) if key in lost else value for key, value in settings.items()},
         "not_stored": lost,
-        "policies": policies and {name: _differences(spec, name) for name in policies},
+        "policies": policies and {n: _differences(spec, n, policies[n]) for n in policies},
     }
     return spec, about
 
@@ -96,14 +100,27 @@ def prepare_in(
     recipe, checkpoint = catalog.find(algo), checkpoints.load(folder.path, lambda found: found)
     checkpoint.check_same_run({"algo": catalog.short_name(recipe), "env": names.name_of(env)})
     config = stored.resumed(checkpoint, recipe.Config, config, keeps_device=False)
+    parts["policies"] = stored.policies(checkpoint, parts.get("policies"))
     spec, about = prepare(algo, env, config, **parts)
     return spec, {**about, "init_from": checkpoint.about.get("init_from")}
 
 
-def _differences(spec: RunSpec, name: str) -> dict[str, Any]:
-    own, common = as_dict(spec.policies[name].config), as_dict(spec.config)
-    changed = {key: value for key, value in own.items() if is_plain(value) and value != common[key]}
-    return {"train": name in spec.trained, **changed}
+def _differences(spec: RunSpec, name: str, given: Any) -> dict[str, Any]:
+    """How a policy differs from the run. With another recipe, that is in each of its settings."""
+    own, common = spec.policies[name], as_dict(spec.config)
+    entry: dict[str, Any] = {"train": name in spec.trained}
+    if name in spec.phases:
+        entry["phase_steps"] = spec.phases[name]
+    if own.recipe is not spec.recipe:
+        entry |= {"algo": catalog.short_name(own.recipe), "recipe": catalog.import_name(own.recipe)}
+        common = {field.name: common[field.name] for field in dataclasses.fields(RunConfig)}
+    if own.recipe is not spec.recipe or "model" in as_dict(given):
+        entry["model"] = names.name_of(own.model)
+    return entry | {
+        key: value
+        for key, value in as_dict(own.config).items()
+        if is_plain(value) and (key not in common or value != common[key])
+    }
 
 
 def _memory_mismatch(saved: dict[str, Any], recipe: Recipe) -> str | None:
@@ -172,6 +189,9 @@ class Training:
                 f"{problem}: it has the policies {[*policies]}, and trains {[*saved]}."
             )
         for name, recipe in self.recipes.items():
+            old, new = (about_policy(each, name)["algo"] for each in (checkpoint.about, self.about))
+            if old != new:
+                raise ValueError(f"{problem}: its policy {name!r} is from {old}, and not {new}.")
             if difference := states.mismatch(recipe.net, policies[name]["weights"]):
                 raise ValueError(f"{problem}: {difference}. Use the same env and model.")
             if memories and (difference := _memory_mismatch(policies[name]["config"], recipe)):
@@ -213,6 +233,8 @@ class Training:
     def _set_progress(self, steps: int) -> None:
         for recipe in self.recipes.values():
             set_progress(recipe, steps)
+        for name, learner in self.learners.items():
+            learner.is_paused = name in self.spec.paused(steps)
 
     def _check_finite(self) -> None:
         with torch.no_grad():

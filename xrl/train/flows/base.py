@@ -38,11 +38,13 @@ class Flow:
     @classmethod
     def check(cls, spec: RunSpec) -> None:
         """Refuse a run that it cannot serve, before any actor starts."""
-        recipe, known = spec.recipe, {field.name for field in dataclasses.fields(spec.config)}
-        lacking = [f"the setting {name}" for name in cls.settings if name not in known]
-        lacking += [f"the method {name}" for name in cls.methods if not hasattr(recipe, name)]
-        if lacking:
-            raise missing(recipe, f"{' and '.join(lacking)}, for flow={recipe.flow!r}")
+        own = [(spec.policies[name].recipe, spec.policies[name].config) for name in spec.trained]
+        for recipe, config in [(spec.recipe, spec.config), *own]:
+            known = {field.name for field in dataclasses.fields(config)}
+            lacking = [f"the setting {name}" for name in cls.settings if name not in known]
+            lacking += [f"the method {name}" for name in cls.methods if not hasattr(recipe, name)]
+            if lacking:
+                raise missing(recipe, f"{' and '.join(lacking)}, for flow={recipe.flow!r}")
         if cls.one_learner and len(spec.trained) > 1:
             raise ValueError(f"{spec.name} trains exactly one policy, not {len(spec.trained)}.")
 
@@ -123,7 +125,8 @@ class Flow:
             restarts += sample.restarts - self._restarts.get(index, 0)
             self._restarts[index] = sample.restarts
             for name, moments in sample.obs_stats.items():
-                moments.add_to(self.nets[name].seen, self.nets[name].mean, self.nets[name].var)
+                if not self.learners[name].is_paused:
+                    moments.add_to(self.nets[name].seen, self.nets[name].mean, self.nets[name].var)
             for name, moments in sample.return_stats.items():
                 moments.add_to(*self.nets[name].returns)
         deaths, self.samplers.deaths = self.samplers.deaths, []

@@ -82,7 +82,8 @@ class Evolution(Flow):
                 f"{spec.name} plays each episode with other weights, so it takes neither a vector "
                 "env nor env_actors. Give a single env, and use num_workers."
             )
-        config, defaults = spec.policies[spec.trained[0]].config, spec.recipe.Config()
+        policy = spec.policies[spec.trained[0]]
+        config, defaults = policy.config, policy.recipe.Config()
         for key in ("gamma", "reward_scale", "normalize_reward"):
             if getattr(config, key) != getattr(defaults, key):
                 log.warning("%s compares whole episodes' returns, and ignores %s.", spec.name, key)

@@ -1,7 +1,7 @@
 """Runs a recipe's updates, and saves and restores what they change."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +32,7 @@ class Learner:
         recipe.setup()
         recipe.memory = recipe.make_memory()
         self.updated_until = 0  # the env step up to which it has had its updates
+        self.is_paused = False  # while it is another policy's phase
         self._seed = int(torch.randint(2**31, ()))
         self._update = compiled_update(recipe)
         self._stats: dict[str, list[Tensor]] = defaultdict(list)
@@ -39,11 +40,16 @@ class Learner:
 
     def learn(self, rollout: Rollout, steps: int) -> Means:
         """Learn from a rollout, which brought the run to this many env steps."""
-        return self.learn_batches(self.recipe.batches(rollout, self.advance(steps)))
+        due = self.advance(steps)
+        if not self.is_paused:
+            return self.learn_batches(self.recipe.batches(rollout, due))
+        if self.recipe.memory is not None:  # `batches` is what fills it
+            deque(self.recipe.batches(rollout, range(steps, steps)), maxlen=0)
+        return {}
 
     def learn_batches(self, batches: Iterable[Batch]) -> Means:
         with self.round():
-            for batch in batches:
+            for batch in () if self.is_paused else batches:
                 if self.recipe.stops_early(self.update(batch)):
                     break
         return self.means()

@@ -96,9 +96,10 @@ class MultiAgentCollector:
                 if not slot.waiting:
                     episodes.append(slot.episode())
                     self.begin(slot, None, next(self._numbers))
-        for slot in () if self._spec.recipe.whole_episodes else self.slots:
+        for slot in self.slots:
             for agent in slot.agents.values():
-                self._end_trajectory(agent)
+                if not self._spec.policies[agent.policy].recipe.whole_episodes:
+                    self._end_trajectory(agent)
         returns = {name: np.array(each) for name, each in self._returns.items()}
         return Collected(self.take_rollouts(), episodes, length * len(self.slots), returns)
 

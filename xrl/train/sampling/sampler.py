@@ -143,7 +143,8 @@ class Sampler:
                 self._evaluator.close()
 
     def _make_collector(self) -> RolloutCollector:
-        spec, whole_episodes = self.spec, self.spec.recipe.whole_episodes
+        spec = self.spec
+        whole_episodes = any(spec.policies[name].recipe.whole_episodes for name in spec.trained)
         limit = self._limit if whole_episodes else spec.config.max_episode_len
         if spec.is_vectorized:
             config = spec.policies[spec.trained[0]].config
