@@ -41,7 +41,7 @@ def title(actor: "JsonDict") -> str:
     )
 
 
-class _Reader:
+class LogReader:
     """Follows one actor's log, across its restarts."""
 
     def __init__(self, prefix: str, offset: int) -> None:
@@ -88,7 +88,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
     with target.query(address, port) as query:
         report = query.status(detail=True)
         wanted = find_actor(report, actor) if actor else None
-        readers: dict[str, _Reader] = {}
+        readers: dict[str, LogReader] = {}
         if not (follow or wanted or report["actors"] or report["recent_deaths"]):
             click.echo(
                 "There are no actors. A dead one's log can be asked for by number.", err=True
@@ -106,7 +106,7 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
                 prefix = "" if wanted else f"({title(each)}) "
                 start = -_TAIL if key in old and not wanted else 0
                 try:
-                    readers.setdefault(key, _Reader(prefix, start)).catch_up(query, report, each)
+                    readers.setdefault(key, LogReader(prefix, start)).catch_up(query, report, each)
                 except Unavailable as error:
                     if wanted and (each["state"] == "dead" or not follow):
                         raise _no_log(each, error) from None

@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from xrl.remote import settings
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--watch", is_flag=True, help="Show it afresh every second, until Ctrl-C.")
 def status(address: str | None, port: int | None, as_json: bool, watch: bool) -> None:
-    """Show a cluster's workers, clients and actors."""
+    """Show a cluster's workers, clients, actors and submitted runs, and who holds what."""
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False)
@@ -57,7 +58,8 @@ def _show(console: Any, report: dict[str, Any]) -> None:
             map(_worker, report["workers"]),
         ),
         *_resource_tables(report),
-        _table("Clients", "host, pid, script, actors", map(_client, report["clients"])),
+        _table("Clients", "user, host, pid, script, actors", map(_client, report["clients"])),
+        *_holder_tables(report),
         _table(
             "Actors",
             "#, class, name, state, host, pid, CPUs, GPUs, memory, running",
@@ -73,6 +75,45 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     for table in tables:
         console.print()
         console.print(table)
+
+
+def _holder_tables(report: dict[str, Any]) -> list[Any]:
+    """Who holds what. Those that would be empty are left out."""
+    programs = (
+        [p["user"], p["program"], p["cpus"], p["gpus"], p["actor_num"], p["waiting"] or None]
+        for p in report["programs"]
+    )
+    waiting = Counter(
+        (a["user"], a["program"], a["waits_for"], a["held_by"])
+        for a in report["actors"]
+        if a["held_by"]
+    )
+    detached = (
+        [a[key] for key in ("name", "user", "class", "state", "hostname", "restarts")]
+        for a in report["actors"]
+        if a["detached"] and a["name"] and not a["command"]
+    )
+    ended = [run for run in report["submitted"] if run["state"] == "dead"]
+    living = [run for run in report["submitted"] if run["state"] != "dead"]
+    latest = sorted(ended, key=lambda run: -run["died_s_ago"])[-10:]
+    tables = [
+        _table("Slots", "user, program, CPUs, GPUs, actors, waiting", programs),
+        _table(
+            "Waiting",
+            "actors, user, program, waits for, slots held by",
+            ([count, *request] for request, count in waiting.items()),
+        ),
+        _table("Detached actors", "name, user, class, state, host, restarts", detached),
+        _table("Submitted runs", "name, user, state, host, command", map(_run, latest + living)),
+    ]
+    return [table for table in tables if not isinstance(table, str)]
+
+
+def _run(run: dict[str, Any]) -> list[object]:
+    state = run["state"]
+    if state == "dead":
+        state = f"{run['death']}, {timedelta(seconds=int(run['died_s_ago']))} ago"
+    return [run["name"], run["user"], state, run["hostname"], run["command"]]
 
 
 def _resource_tables(report: dict[str, Any]) -> list[Any]:
@@ -127,7 +168,7 @@ def _worker(worker: dict[str, Any]) -> list[object]:
 
 
 def _client(client: dict[str, Any]) -> list[object]:
-    return [client[key] for key in ("client_hostname", "pid", "file_path", "actor_num")]
+    return [client[key] for key in ("user", "client_hostname", "pid", "file_path", "actor_num")]
 
 
 def _actor(actor: dict[str, Any]) -> list[object]:

@@ -10,7 +10,8 @@ from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows
 from xrl.remote.protocol import worker_messages as m
-from xrl.remote.protocol.master_messages import Status
+from xrl.remote.protocol.master_messages import Kill, Status
+from xrl.remote.system import processes
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -55,6 +56,11 @@ class ClusterQuery:
         """With `detail`, also the dead actors, and the ids and routes that reach workers."""
         answer = self.master.ask(lambda number: Status(number, detail), self.master.await_answer)
         return status_rows.expand(self.address, answer)
+
+    def kill(self, actor: str) -> None:
+        """Have the master end this actor, which may take it a few seconds."""
+        user = settings.printable(processes.user_name())
+        self.master.ask(lambda number: Kill(number, actor, user), self.master.await_answer)
 
     def ask(self, worker: JsonDict | None, question: m.WorkerMessage, expected: type[N]) -> N:
         """Send `question` to a worker of a detailed status, and wait for the answer."""

@@ -1,7 +1,7 @@
 """Tells code whether it runs in an actor, and in which."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from xrl.remote.settings import LOOPBACK
 if TYPE_CHECKING:
     from xrl.remote.program.state import ProgramState
     from xrl.remote.protocol.master_messages import ActorSpec
-    from xrl.remote.protocol.worker_messages import Setup
+    from xrl.remote.protocol.worker_messages import Setup, WorkerMessage
     from xrl.remote.system.memory import Descriptor
     from xrl.remote.transport.event_loop import EventLoop
 
@@ -66,15 +66,23 @@ class JobInfo:
     program: "ProgramState | None" = None
     snapshot: "Descriptor | None" = None
     root = ""
+    #: For a detached actor's next owner: the call that built it, until a checkpoint is stored,
+    #: and that call's blobs.
+    creation: "Descriptor | None" = None
+    creation_blobs: "Sequence[Descriptor]" = ()
     #: With `max_concurrency`: what `running_call` gives in each call that is running.
     running: Collection[object] = ()
 
     def __init__(
-        self, loop: "EventLoop", setup: "Setup", fetch: "Callable[..., Descriptor]"
+        self,
+        loop: "EventLoop",
+        setup: "Setup",
+        fetch: "Callable[..., Descriptor]",
+        tell_worker: "Callable[[WorkerMessage], None]",
     ) -> None:
         self.loop, self.setup, self.spec = loop, setup, setup.assignment.spec
         #: Gets a blob from our worker, by its key and the worker that keeps it.
-        self.fetch = fetch
+        self.fetch, self.tell_worker = fetch, tell_worker
         incarnation = setup.assignment.incarnation
         self.context = context_of(self.spec, setup.hostname, incarnation, setup.address)
         self.is_restarted = incarnation > 0

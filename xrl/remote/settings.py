@@ -17,6 +17,8 @@ KEY_LIBRARIES = ("cloudpickle", "numpy", "torch", "gymnasium")
 PARENT_VARIABLE = "XRL_PARENT"
 #: Set for every descendant of a worker, so that the reaper can find those that are left.
 WORKER_VARIABLE = "XRL_WORKER_FOLDER"
+#: Set for a submitted command. It holds the `Holder` of client/holder.py, as JSON.
+RUN_VARIABLE = "XRL_RUN"
 #: The address of `connect(inline=True)`.
 INLINE = "inline"
 LOOPBACK = "127.0.0.1"

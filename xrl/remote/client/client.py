@@ -9,7 +9,8 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from xrl.remote import auth, job_context, settings
-from xrl.remote.client import descriptors
+from xrl.remote.client import descriptors, holder
+from xrl.remote.client.detached import DetachingLink
 from xrl.remote.client.future import Future
 from xrl.remote.client.link import Link, LinkState
 from xrl.remote.client.output import SerialExecutor, log
@@ -64,6 +65,7 @@ class Client:
         self.hosted_actor = self._job.spec.id if self._job else None
         self.project = None if self._job or is_private(self.address) else project or Project()
         self._script = script_source()
+        self.holder = holder.current()
         self.reconfigure(info.files, info.modules)
         settings.forces_tcp()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
@@ -86,7 +88,7 @@ class Client:
         try:
             with self.loop.changing():
                 self.master = master = MasterConnection(
-                    self.loop, self.address, token, self.id, self._join, self._from_master
+                    self.loop, self.address, token, self.id, self.introduce, self._from_master
                 )
                 master.on_change = self._on_master_change
             if self._job is None:  # a job carries on without a master, like any connected client
@@ -114,20 +116,21 @@ class Client:
 
     # The master.
 
-    def _join(self) -> None:
-        script = getattr(sys.modules.get("__main__"), "__file__", None) or os.getcwd()
+    def introduce(self) -> None:
+        """Tell the master all that we know: on connecting, and when what we own has changed."""
         info = m.ClientInfo(
             socket.gethostname(),
-            settings.printable(script),
+            holder.script(),
             processes.machine_id(),
             os.getpid(),
             processes.started_at(os.getpid()) or 0,
-            self._job.setup.assignment.key if self._job else None,
-            settings.printable(processes.user_name()),
+            self.holder.job,
+            self.holder.user,
+            is_submitted=self.holder.job is not None and self._job is None,
         )
         alive = [link for link in self._links.values() if link.ending is None]
-        claims = [link.claim() for link in alive if isinstance(link, OwnerLink)]
-        borrowed = [link for link in alive if not isinstance(link, OwnerLink)]
+        claims = [link.claim() for link in alive if isinstance(link, OwnerLink) and link.is_owner]
+        borrowed = [link for link in alive if not link.is_owner]
         watched = [link.id for link in borrowed]
         ending = [link.ending for link in self._links.values() if link.ending]
         seen = {link.id: link.view.incarnation for link in borrowed if link.view.incarnation}
@@ -177,8 +180,9 @@ class Client:
             self.loop.run_soon_actions()  # so that dropped actors are not listed as running
         return status_rows.expand(self.address, self.master.ask(m.Status, self._await_answer))
 
-    def look_up(self, name: str) -> tuple[str, bytes] | None:
-        found = self.master.ask(lambda n: m.Lookup(n, self.session, name), self._await_answer)
+    def look_up(self, name: str, detached: bool) -> tuple[str, bytes] | None:
+        session = "" if detached else self.session
+        found = self.master.ask(lambda n: m.Lookup(n, session, name), self._await_answer)
         return (found[0], found[1]) if found else None
 
     # Actors.
@@ -206,10 +210,16 @@ class Client:
             self.loop.run_soon_actions()  # a handle that was just dropped frees its slot first
             if self.master.closed:
                 raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
-            links = [OwnerLink(self, spec, request) for spec in specs]
+            kind = DetachingLink if specs[0].detached else OwnerLink
+            links = [kind(self, spec, request) for spec in specs]
             self._links.update((link.id, link) for link in links)
             self.master.send(m.Create(specs[0], [spec.id for spec in specs[1:]]))
         return links
+
+    def adopt(self, link: OwnerLink) -> None:
+        """Claim a detached actor."""
+        self._links[link.id] = link
+        self.introduce()
 
     def abort(self, actors: list[str]) -> None:
         """End those of `actors` that the master has been asked to create."""
@@ -299,7 +309,7 @@ class Client:
     def _end_owned_actors(self) -> None:
         """End them, and wait briefly for their last output."""
         with self.loop.changing():
-            owned = [link for link in self._links.values() if isinstance(link, OwnerLink)]
+            owned = [link for link in self._links.values() if link.is_owner]
             for link in owned:
                 link.end(_DISCONNECTED, _EXIT_GRACE)
                 for future in link.calls.sent.values():

@@ -1,15 +1,19 @@
 """Creates actors from a class and its arguments, and returns their handles."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from xrl.remote import job_context, settings
 from xrl.remote.client import class_info, waiting
-from xrl.remote.client.handle import handle_class
-from xrl.remote.client.options import Options
+from xrl.remote.client.failure import NameInUse
+from xrl.remote.client.handle import find_named, handle_class
+from xrl.remote.client.options import Naming, Options
+from xrl.remote.client.output import log
 from xrl.remote.client.request import pack
 from xrl.remote.client.session import AnyClient, heavy_libraries
+from xrl.remote.exceptions import RemoteError
 from xrl.remote.program.modules import importing_frame, own_modules
 from xrl.remote.protocol.master_messages import (
     UNIT,
@@ -27,12 +31,45 @@ def start(
     client: AnyClient,
     cls: type,
     options: Options,
-    name: str | None,
+    naming: Naming,
     count: int,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     wait: bool,
 ) -> list[Any]:
+    # A detached actor is waited for, since only its creator can build it.
+    create = partial(
+        _create, client, cls, options, naming, count, args, kwargs, wait or naming.detached
+    )
+    while naming.get_if_exists and naming.name is not None:
+        if living := find_named(naming.name, naming.detached):
+            if (found := living._xrl_class.class_name) != cls.__name__:
+                raise TypeError(
+                    f"The actor named {naming.name!r} is a {found}, not a {cls.__name__}. "
+                    "Choose another name, or end that actor."
+                )
+            return [living]
+        try:
+            return create()
+        except NameInUse as error:  # another process was quicker
+            if isinstance(error, RemoteError):  # or the constructor raised it, about another name
+                raise
+    return create()
+
+
+def _create(
+    client: AnyClient,
+    cls: type,
+    options: Options,
+    naming: Naming,
+    count: int,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    wait: bool,
+) -> list[Any]:
+    name, program = naming.name, client.holder.program
+    if naming.detached:
+        program = f"{'run' if naming.command else 'detached actor'} {name!r}"
     if job_context.job is not None and (frame := importing_frame()):
         raise RuntimeError(
             f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
@@ -76,6 +113,10 @@ def start(
                 preload=heavy_libraries(),
                 interface=encoded if name else b"",
                 program_env_vars=dict(client.session_info.env_vars),
+                detached=naming.detached,
+                command=naming.command,
+                user=client.holder.user,
+                program=program,
             )
             specs.append(spec)
         links += client.create_all(specs, request)
@@ -84,6 +125,15 @@ def start(
                 future.get()
         elif name is not None:
             links[0].await_name()
+        if naming.detached and client.address != settings.INLINE:
+            links[0].await_next_owner()
+        if naming.detached and (
+            client.address == settings.INLINE or settings.is_private(client.address)
+        ):
+            log.warning(
+                "%s is detached, but ends with this program: no cluster was given to outlive it.",
+                links[0].label,
+            )
         return [handle_class(encoded)(link, owner=True) for link in links]
     except BaseException:
         client.abort(ids)

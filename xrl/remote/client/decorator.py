@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Generic, Literal, NoReturn, TypeVar, cast, get_origin, overload
 
-from xrl._checks import NONE, check
+from xrl._checks import NONE, check, flag
 from xrl.remote.client import session
-from xrl.remote.client.options import Options, is_text
+from xrl.remote.client.options import Naming, Options, is_text
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -114,7 +114,7 @@ def _skip_init_subclass() -> type:
 def _construct(remote: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The `__new__` of the class `remote`. Its plain subclasses are built as usual."""
     if cls._xrl_options is not None:
-        return Factory(cls, cls._xrl_options)(*args, **kwargs)
+        return Factory(cls, cls._xrl_options, Naming())(*args, **kwargs)
     new = remote._xrl_new or super(remote, cls).__new__
     return new(cls) if new is object.__new__ else new(cls, *args, **kwargs)
 
@@ -162,8 +162,8 @@ class _Signature:
 class Factory(Generic[T]):
     """A remote class with other options. Call it as you would the class."""
 
-    def __init__(self, cls: Any, chosen: Options, name: str | None = None) -> None:
-        self._cls, self._options, self._name = cls, chosen, name
+    def __init__(self, cls: Any, chosen: Options, naming: Naming) -> None:
+        self._cls, self._options, self._naming = cls, chosen, naming
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> T:
         return self._start(1, args, kwargs, self._options.wait)[0]
@@ -176,7 +176,7 @@ class Factory(Generic[T]):
         from xrl.remote.client.creation import start
 
         plain = getattr(self._cls, "_original", self._cls)
-        return start(client, plain, self._options, self._name, count, args, kwargs, wait)
+        return start(client, plain, self._options, self._naming, count, args, kwargs, wait)
 
 
 def _factory(cls: Any, function: str) -> Factory[Any]:
@@ -185,14 +185,39 @@ def _factory(cls: Any, function: str) -> Factory[Any]:
     cls = get_origin(cls) or cls  # Box[int]
     if not isinstance(cls, type) or getattr(cls, "_xrl_options", None) is None:
         raise TypeError(f"xrl.{function} takes a class under @xrl.remote_class, not {cls!r}.")
-    return Factory(cls, cls._xrl_options)  # type: ignore[attr-defined]
+    return Factory(cls, cls._xrl_options, Naming())  # type: ignore[attr-defined]
 
 
-def options(cls: Callable[..., T], /, name: str | None = None, **overrides: Any) -> Factory[T]:
-    """`cls` with a `name` for `get_actor`, or other options of `remote_class`. Call the result."""
+def options(
+    cls: Callable[..., T],
+    /,
+    name: str | None = None,
+    *,
+    detached: bool | None = None,
+    get_if_exists: bool | None = None,
+    **overrides: Any,
+) -> Factory[T]:
+    """`cls` with a name, or with other options of `remote_class`. Call the result.
+
+    Args:
+        name: What `get_actor` finds the actor by.
+        detached: If True, the actor outlives this program, and any program on the cluster can
+            find it by its name. `xrl kill NAME` ends it.
+        get_if_exists: If True and the name is taken, give that actor and ignore the arguments.
+    """
     base = _factory(cls, "options")
     check("name", name, (str, NONE), is_text, "one line of text, of at most 200 characters")
-    return Factory(base._cls, base._options.updated(overrides), name or base._name)
+    naming = base._naming._replace(name=name or base._naming.name)
+    switches: dict[str, Any] = {"detached": detached, "get_if_exists": get_if_exists}
+    for switch, value in switches.items():
+        if value is not None:
+            flag(switch, value)
+            naming = naming._replace(**{switch: value})
+        if value and naming.name is None:
+            raise ValueError(
+                f"{switch}=True needs a name: xrl.options(Cls, name=..., {switch}=True)."
+            )
+    return Factory(base._cls, base._options.updated(overrides), naming)
 
 
 def spawn(cls: Callable[..., T], n: int, /, *args: Any, **kwargs: Any) -> list[T]:
@@ -202,8 +227,6 @@ def spawn(cls: Callable[..., T], n: int, /, *args: Any, **kwargs: Any) -> list[T
     """
     factory = _factory(cls, "spawn")
     check("The number of actors", n, numbers.Integral, lambda n: 0 <= n <= 100_000, "0 to 100,000")
-    if factory._name is not None and n > 1:
-        raise ValueError(
-            f"{n} actors cannot all be named {factory._name!r}. Create them one by one."
-        )
+    if (name := factory._naming.name) is not None and n > 1:
+        raise ValueError(f"{n} actors cannot all be named {name!r}. Create them one by one.")
     return factory._start(int(n), args, kwargs, wait=True) if n else []

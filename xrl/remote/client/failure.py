@@ -26,8 +26,13 @@ _ADVICE = {
     Cause.ENDED: "Create a new actor to go on.",
     Cause.UNREACHABLE: "Check the network between the hosts. The next call tries again.",
     Cause.UNPLACED: "",
-    Cause.NAME_IN_USE: "Close that actor, or use get_actor.",
+    Cause.NAME_IN_USE: "Close that actor, or use get_actor or get_if_exists=True.",
+    Cause.OWNER_LOST: "The job that held its checkpoints was lost too, so create it again.",
 }
+
+
+class NameInUse(ValueError):
+    """A living actor has that name."""
 
 
 class Failure:
@@ -80,7 +85,7 @@ def explain_death(label: str, death: Death, during: str | None = None, cure: str
     if death.cause is Cause.UNPLACED:
         return Failure(ResourceError, f"{label} {death.text}")
     if death.cause is Cause.NAME_IN_USE:
-        return Failure(ValueError, f"{label} {death.text}. {_ADVICE[death.cause]}")
+        return Failure(NameInUse, f"{label} {death.text}. {_ADVICE[death.cause]}")
     what, _, more = death.text.partition(". ")  # a shortage comes with its remedy
     lines = [f"{label}{death.host and f' on {death.host}'} {what}"]
     calls = [

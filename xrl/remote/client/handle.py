@@ -224,13 +224,18 @@ def checkpoint(actor: Any) -> None:
 
 
 def get_actor(name: str) -> Any:
-    """The actor that this program, or one of its actors, created under `name`."""
+    """The actor that this program or its actors created under `name`, or else a detached one."""
     if not isinstance(name, str):
         raise TypeError(f"xrl.get_actor takes a name, not a {type(name).__name__}.")
-    client = session.current()
-    found = client.look_up(name)
-    if found is None:
+    actor = find_named(name, detached=False) or find_named(name, detached=True)
+    if actor is None:
         raise ValueError(
             f"No living actor is named {name!r}. Make it with xrl.options(Cls, name={name!r})(...)."
         )
-    return _borrow(found[0], name, found[1], client.address)
+    return actor
+
+
+def find_named(name: str, detached: bool) -> Handle | None:
+    client = session.current()
+    found = client.look_up(name, detached)
+    return _borrow(found[0], name, found[1], client.address) if found else None

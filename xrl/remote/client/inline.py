@@ -15,6 +15,7 @@ from xrl.remote.actor_host import END, ActorHost, Call, Iteration, error_reply
 from xrl.remote.client.calls import Unsent
 from xrl.remote.client.failure import Failure, explain_death
 from xrl.remote.client.future import Future
+from xrl.remote.client.holder import Holder
 from xrl.remote.client.output import log, run_logged
 from xrl.remote.client.request import awaited, with_results
 from xrl.remote.client.self_calls import waits_for_itself
@@ -206,6 +207,7 @@ class InlineClient:
 
     address = id = INLINE
     session_info = SessionInfo(INLINE, "", INLINE)
+    holder = Holder("", "")
 
     def __init__(self) -> None:
         self.links: dict[str, InlineLink] = {}
@@ -220,7 +222,7 @@ class InlineClient:
     def create(self, spec: ActorSpec, request: Request) -> InlineLink:
         self._count += 1
         link = InlineLink(self.links, spec, self._count)
-        if spec.name is not None and self.look_up(spec.name):
+        if spec.name is not None and self.look_up(spec.name, spec.detached):
             death = Death("has a name that is in use", Cause.NAME_IN_USE)
             raise explain_death(link.label, death).error()
         if spec.scheduling and (spec.scheduling.max_concurrency or 1) > 1:
@@ -244,9 +246,9 @@ class InlineClient:
         gone.end("has ended")
         return gone
 
-    def look_up(self, name: str) -> tuple[str, bytes] | None:
+    def look_up(self, name: str, detached: bool) -> tuple[str, bytes] | None:
         named = (link.spec for link in list(self.links.values()) if link.name == name)
-        return next(((spec.id, spec.interface) for spec in named), None)
+        return next(((s.id, s.interface) for s in named if s.detached == detached), None)
 
     def status(self) -> dict[str, Any]:
         actors = [

@@ -62,6 +62,7 @@ class ClientServices(Protocol):
 
     def dial(self, name: str, addresses: list[str]) -> Channel: ...
     def worker_link(self, worker: WorkerAddress | None) -> WorkerLink | None: ...
+    def introduce(self) -> None: ...
     def warn(self, message: str) -> None: ...
 
 
@@ -70,6 +71,9 @@ class Link:
 
     The `Client` passes the master's messages to `update`, and handles end the actor through it.
     """
+
+    #: Whether this process claims the actor, and so ends it on disconnecting.
+    is_owner = False
 
     def __init__(
         self, client: ClientServices, actor: str, class_name: str, name: str | None
@@ -85,6 +89,7 @@ class Link:
         self.ending: m.End | None = None
         self.shared, self.borrowers = name is not None, 0
         self.shadowed: set[str] = set()
+        self.on_update: Callable[[], object] = lambda: None
         self._cancel_timer: Callable[[], object] = lambda: None
         #: The latest time to fail calls that were queued during a break, if the redial fails too.
         self._cause_deadline = 0.0
@@ -214,6 +219,7 @@ class Link:
             calls.window = 0 if view.moving else window_for(view.max_memory)
             self.connect()
             self._continue_move()
+        self.on_update()
 
     def _continue_move(self) -> None:
         """If its worker is leaving, tell the master once it has answered all our calls."""

@@ -35,6 +35,16 @@ class Options(NamedTuple):
         return self._replace(**changes)
 
 
+class Naming(NamedTuple):
+    """The options that are for one actor, and so not for `remote_class`."""
+
+    name: str | None = None
+    detached: bool = False
+    get_if_exists: bool = False
+    #: For a submitted run: its command, to show.
+    command: str = ""
+
+
 def check_timeout(timeout: Any) -> None:
     if timeout is not None:
         check("timeout", timeout, numbers.Real, lambda s: not math.isnan(s), "seconds, or None")
@@ -81,4 +91,6 @@ def _unknown(name: str) -> str:
     hint = f" Did you mean {near[0]}?" if near else ""
     if name == "name":
         hint = " A name is for one actor: xrl.options(Cls, name=...)(...)."
+    elif name in ("detached", "get_if_exists", "lifetime"):  # the last is Ray's
+        hint = " One actor can outlive its program: xrl.options(Cls, name=..., detached=True)(...)."
     return f"{name} is not an option of an actor.{hint} The options are {', '.join(_RULES)}."

@@ -1,6 +1,7 @@
 """The link of the process that created an actor. It builds each incarnation's instance."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -24,6 +25,8 @@ _NOT_RESTARTED = "An actor whose first __init__ is cut short is not restarted. C
 
 class OwnerLink(Link):
     """A `Link` that also owns the constructor's call and the checkpoints. `Client` makes it."""
+
+    is_owner = True
 
     def __init__(self, client: ClientServices, spec: m.ActorSpec, request: Request) -> None:
         super().__init__(client, spec.id, spec.class_name, spec.name)
@@ -156,24 +159,35 @@ class OwnerLink(Link):
             if view.phase is not Phase.DEAD:
                 self.client.worker_link(view.host)  # for the actor's output
         elif not self._placement_timers:
-            self._placement_timers.append(self.loop.later(1, self._warn_unplaced))
+            self._explain_wait(1, self._warn_unplaced)
             if (limit := self.client.session_info.placement_timeout) is not None:
-                self._placement_timers.append(self.loop.later(limit, self._on_placement_timeout))
+                self._explain_wait(limit, self._on_placement_timeout)
         super().update(view)
         if view.shortfall and not self.is_finished:
             self.warn(f"{self.class_name} is waiting. It {view.shortfall}")
 
+    def _explain_wait(self, delay: float, explain: Callable[[], None]) -> None:
+        """Call `explain` after `delay`. Shortly before, ask the master who has the slots."""
+        ask = partial(self.client.master.send, m.Watch(self.id))
+        timers = self.loop.later(max(delay / 2, delay - 1), ask), self.loop.later(delay, explain)
+        self._placement_timers += timers
+
+    @property
+    def _waits_for(self) -> str:
+        held_by = self.view.held_by
+        return self.view.waits_for + (held_by and f". The slots are held by {held_by}")
+
     def _warn_unplaced(self) -> None:
         if not self.view.shortfall:
             self.warn(
-                f"{self.class_name} is waiting for {self.view.waits_for}. It starts when a worker "
+                f"{self.class_name} is waiting for {self._waits_for}. It starts when a worker "
                 "joins (`xrl connect`) or has room. Or lower n_cpu: for make_vec, in actor_options."
             )
 
     def _on_placement_timeout(self) -> None:
         waited = f"{self.label} waited {self.client.session_info.placement_timeout:g} s"
         message = (
-            f"{waited} for {self.view.waits_for}. Close other actors, lower n_cpu, add a worker "
+            f"{waited} for {self._waits_for}. Close other actors, lower n_cpu, add a worker "
             "with `xrl connect`, or raise placement_timeout in xrl.connect."
         )
         if self.view.shortfall:  # closing other actors would not help

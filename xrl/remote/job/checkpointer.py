@@ -43,7 +43,7 @@ class Checkpointer:
         self.stale = False
         #: The pickled `ProgramState` of the first CREATE request, which every later one repeats.
         self.program = b""
-        self._loop, self._spec, self._queue = job.loop, job.spec, queue
+        self._job, self._loop, self._spec, self._queue = job, job.loop, job.spec, queue
         self._liveness = job.setup.network.liveness if job.setup.network else LIVENESS
         self._owner: Channel | None = None
         self._taken = self._stored = 0
@@ -67,6 +67,8 @@ class Checkpointer:
             # A late ack on the old channel would otherwise make that the owner's again.
             self._owner.fail("the owner has opened another channel")
         self._owner, self._stored = channel, stored
+        if stored:
+            self._job.creation = None
         while self._pending and self._pending[0].state <= stored:
             self._answer(request := self._pending.pop(0), request.reply)
         if has_reconnected and stored < self._taken:

@@ -68,7 +68,7 @@ def _run(loop: EventLoop, worker: WorkerChannel, setup: Setup, forked: bool) -> 
         faulthandler.register(processes.STUCK_SIGNAL, all_threads=True, chain=True)
     if forked:
         _set_up_after_fork(job.spec.demand.threads)
-    job_context.job = info = job_context.JobInfo(loop, setup, worker.fetch)
+    job_context.job = info = job_context.JobInfo(loop, setup, worker.fetch, worker.send)
     sys.breakpointhook = _refuse_breakpoint
     server = Server(info, worker)
     own, _ = routes.serve(loop, job.key, setup.socket, setup.network, server.accept)

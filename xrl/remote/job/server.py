@@ -1,5 +1,6 @@
 """Queues the calls that reach a job. A plain actor's run one at a time in the main thread."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -203,8 +204,12 @@ class Server:
         call, self._creation = self._creation, None
         if call is None:
             return False
-        call.kind = kinds.CREATE
+        call.kind, job = kinds.CREATE, self._job
+        needs_owner = job.spec.detached and job.spec.max_restarts
         try:
+            if needs_owner:  # copied now, because the instance may change the arrays that it gets
+                job.creation = memory.seal([call.body, *call.buffers], os.urandom(memory.KEY_SIZE))
+                job.creation_blobs = [*map(self._blob, call.blobs)]
             self._checkpointer.program, call.body = codec.loads(call.body)
             self._apply_program(codec.loads(self._checkpointer.program), call)
         except Exception as error:
@@ -214,6 +219,10 @@ class Server:
         if reply.kind == kinds.RESULT and self._job.spec.checkpoint_every:
             # Saved at once, so that a state which cannot be pickled fails the constructor.
             reply = self._host.handle(Call(None, kinds.SAVE))
+        if reply.kind == kinds.RESULT and needs_owner:
+            from xrl.remote.job.cluster_owner import OwnerStarter
+
+            OwnerStarter(job)
         actor_host.page[BUILT] = reply.kind == kinds.RESULT
         with self._loop.lock:
             self._checkpointer.start()

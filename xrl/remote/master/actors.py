@@ -1,5 +1,6 @@
 """The life of every actor, from its request to its death."""
 
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -15,6 +16,9 @@ from xrl.remote.protocol.master_messages import Cause, Death, Phase
 #: How many dead actors are remembered, so that a handle to one still learns the cause.
 _MAX_DEAD = 2000
 _LEAVING_GRACE = 1.0
+_OWNER_GRACE = 1.0
+#: Seconds between SIGTERM and SIGKILL for a submitted command, and for a killed actor's finalizers.
+_RUN_GRACE, _KILL_GRACE = 10.0, 1.0
 
 
 def _next(count: int) -> int:
@@ -34,12 +38,14 @@ class Actors:
         may_grow: bool,
     ) -> None:
         self.slots = Slots()
-        self._reasons = Reasons(self.slots, may_grow)
+        self.reasons = Reasons(self.slots, may_grow)
         self.by_id: dict[str, Actor] = {}
         self.names: dict[tuple[str, str], Actor] = {}
         # After a restart, a name's new holder can be reported while its old one is still ending.
         self._name_waiters: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
+        #: Apart from the other dead, so that a run's own actors cannot push it out. By number.
+        self.ended_runs: list[Actor] = []
         self.clients, self.send, self._on_job_end = clients, send, on_job_end
         self._timers, self._last_number = timers, 0
         #: The actors that crashed last, restarted or not, and how many ever have.
@@ -53,17 +59,59 @@ class Actors:
         self._last_number = max(self._last_number, number or _next(self._last_number))
         actor = self.by_id[spec.id] = Actor(spec, number or self._last_number, phase)
         actor.deferred = phase is Phase.WAITING
-        owner = self.clients.setdefault(spec.owner, Client(id=spec.owner))
-        owner.actors[spec.id] = actor
-        actor.watchers.append(owner.id)
+        if spec.owner:
+            owner = self.clients.setdefault(spec.owner, Client(id=spec.owner))
+            owner.actors[spec.id] = actor
+            actor.watchers.append(owner.id)
         if number:
             self._restore_name(actor)
         return actor
 
+    def add_ended_run(self, run: m.EndedRun, worker: Worker) -> None:
+        """Learn of a run that ended before this master started."""
+        job = run.assignment
+        if job.spec.id not in self.by_id:
+            actor = self.add(replace(job.spec, owner=""), Phase.UNCLAIMED, job.number)
+            actor.last_worker = worker.id
+            self.mark_dead(actor, run.death)
+            actor.died_at -= run.seconds_ago
+
+    # Owners.
+
+    def disown(self, actor: Actor, text: str) -> None:
+        """Its owner has gone, or has given it up. Only a running detached actor lives on."""
+        if not (actor.spec.detached and actor.phase is Phase.RUNNING):
+            self.end(actor, text, _OWNER_GRACE)
+            return
+        if owner := self.clients.get(actor.spec.owner):
+            del owner.actors[actor.spec.id]
+        actor.watchers = [watcher for watcher in actor.watchers if watcher != actor.spec.owner]
+        actor.spec = replace(actor.spec, owner="")
+        self.notify_watchers(actor)
+
+    def give_to(self, owner: Client, actor: Actor, spec: m.ActorSpec) -> None:
+        """Make a client the owner of a detached actor that has none."""
+        actor.spec, owner.actors[spec.id] = spec, actor
+        owner.watching.discard(spec.id)
+        if owner.id not in actor.watchers:
+            actor.watchers.append(owner.id)
+        if actor.phase is not Phase.UNCLAIMED:
+            self.notify_watchers(actor)
+
+    def _end_if_ownerless(self, actor: Actor) -> None:
+        if actor.phase is Phase.UNCLAIMED and not actor.spec.owner and (death := actor.death):
+            self.mark_dead(actor, replace(death, cause=Cause.OWNER_LOST))
+
+    def kill(self, actor: Actor, user: str) -> None:
+        grace = _RUN_GRACE if actor.spec.command else _KILL_GRACE
+        self.end(actor, f"was ended by {user}, with `xrl kill`", grace)
+
+    # Starting and ending.
+
     def admit(self, actor: Actor, may_refuse: bool) -> bool:
         """Queue or refuse a new actor. False if the decision must wait until `may_refuse`."""
         spec = actor.spec
-        never = self._reasons.why_never(spec.demand)
+        never = self.reasons.why_never(spec.demand)
         if (never or spec.name is not None) and not may_refuse:
             return False
         if never:
@@ -81,7 +129,7 @@ class Actors:
             return  # `place_groups` follows, when the rest of its group is queued too
         self._start(self.slots.place(key))
         if actor.phase is Phase.WAITING:
-            actor.waits_for = self._reasons.why_waiting(key.demand)
+            actor.waits_for = self.reasons.why_waiting(key.demand)
             self.notify_watchers(actor)
 
     def place_groups(self) -> None:
@@ -92,10 +140,10 @@ class Actors:
                 self._explain_or_refuse(key.demand, members)
 
     def _explain_or_refuse(self, demand: m.Demand, members: list[Actor]) -> None:
-        shortfall = self._reasons.why_never_together(demand, len(members))
-        waits_for = self._reasons.why_waiting(demand, len(members))
+        shortfall = self.reasons.why_never_together(demand, len(members))
+        waits_for = self.reasons.why_waiting(demand, len(members))
         for actor in members:
-            if shortfall and not self._reasons.may_grow:
+            if shortfall and not self.reasons.may_grow:
                 self.mark_dead(actor, Death(shortfall, Cause.UNPLACED))
             elif actor.waits_for != waits_for:  # or each worker that joins would cause a warning
                 actor.waits_for, actor.shortfall = waits_for, shortfall
@@ -175,16 +223,18 @@ class Actors:
         worker.leaving = True
         self.slots.remove(worker)
         for actor in list(worker.actors.values()):
-            if actor.moving:
+            # A detached actor's owner needs a worker too.
+            if actor.moving and (self.slots.workers or not actor.spec.detached):
                 self.notify_watchers(actor)
             else:
+                grace = _RUN_GRACE if actor.spec.command else _LEAVING_GRACE
                 text = "ended with its worker, which was stopped"
-                self.end(actor, text, _LEAVING_GRACE, Cause.WORKER_STOPPED)
+                self.end(actor, text, grace, Cause.WORKER_STOPPED)
 
     def mark_drained(self, actor: Actor, watcher: str, incarnation: int) -> None:
         if actor.moving and actor.incarnation == incarnation and watcher not in actor.drained:
             actor.drained += (watcher,)
-            if actor.is_drained:
+            if actor.is_drained and actor.spec.owner:
                 self.send(actor.spec.owner, actor.view())
 
     def vacate(self, actor: Actor, incarnation: int) -> None:
@@ -210,11 +260,15 @@ class Actors:
         actor.last_worker = actor.worker.id if actor.worker else None
         self.slots.release(actor)
         if actor.phase is Phase.STOPPING and actor.death is not None:
-            self.mark_dead(actor, replace(actor.death, log=death.log))
+            self.mark_dead(actor, replace(actor.death, log=death.log, was_built=death.was_built))
         elif actor.spec.max_restarts and not self.has_joined(actor.spec.owner):
             # The owner may have built a later incarnation, whose number must not be used again.
             actor.move_to(Phase.UNCLAIMED)
             actor.death = death
+            if self._timers.knows_all_peers:
+                self._end_if_ownerless(actor)
+            elif actor.spec.detached:
+                self._timers.after_timeout(lambda: self._end_if_ownerless(actor))
         elif 0 <= actor.spec.max_restarts <= actor.restarts and not is_free:
             self.mark_dead(actor, replace(death, restarts_used=actor.spec.max_restarts))
         else:
@@ -240,21 +294,25 @@ class Actors:
                 client.actors.pop(actor.spec.id, None)
                 client.watching.discard(actor.spec.id)
         actor.watchers.clear()
-        self.dead.append(actor)
+        if actor.spec.command and (death.was_built or death.cause is Cause.WORKER_LOST):
+            insort(self.ended_runs, actor, key=lambda run: run.number)
+        else:
+            self.dead.append(actor)
         if len(self.dead) > _MAX_DEAD:
             del self.by_id[self.dead.popleft().spec.id]
+        if len(self.ended_runs) > m.MAX_ENDED_RUNS:
+            del self.by_id[self.ended_runs.pop(0).spec.id]
 
     def _take_name(self, actor: Actor) -> bool:
         spec = actor.spec
-        return not spec.name or self.names.setdefault((spec.session, spec.name), actor) is actor
+        return not spec.name or self.names.setdefault(spec.name_key, actor) is actor
 
     def _restore_name(self, actor: Actor) -> None:
         if not self._take_name(actor):
-            key = actor.spec.session, actor.spec.name or ""
-            self._name_waiters.setdefault(key, []).append(actor)
+            self._name_waiters.setdefault(actor.spec.name_key, []).append(actor)
 
     def _free_name(self, actor: Actor) -> None:
-        key = actor.spec.session, actor.spec.name or ""
+        key = actor.spec.name_key
         if self.names.get(key) is actor:
             del self.names[key]
             for waiter in self._name_waiters.pop(key, ()):

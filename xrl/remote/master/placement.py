@@ -45,6 +45,8 @@ class Slots:
         #: The groups that may still gain members in this event, and so cannot be placed yet.
         self._arriving: dict[QueueKey, None] = {}
         self._workers_changed = False
+        #: Counts up whenever a slot is given or freed.
+        self.changes = 0
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.id] = worker
@@ -109,6 +111,7 @@ class Slots:
 
     def _adjust_free(self, actor: Actor, worker: Worker, sign: int) -> None:
         demand = actor.spec.demand
+        self.changes += 1
         self._unindex(worker)
         worker.free_cpu += sign * demand.cpu
         for gpu in actor.gpus:
@@ -159,8 +162,8 @@ class Slots:
         """Give slots to the actors in this queue: oldest first, or to a group all or none."""
         queue, demand = self.waiting(key), key.demand
         if key.group is None:
-            while queue and (found := next(self._with_room(demand), None)):
-                yield self._assign(next(iter(queue.values())), found[0])
+            while queue and (worker := self._best_for(demand)):
+                yield self._assign(next(iter(queue.values())), worker)
             return
         placement = key.group.placement
         # By default, no worker is chosen before each one with more free CPUs has been.
@@ -169,6 +172,12 @@ class Slots:
             members = sorted(queue.values(), key=lambda actor: actor.spec.index)
             workers = choose_workers(rooms, len(members), demand.cpu, placement)
             yield from map(self._assign, members, workers)
+
+    def _best_for(self, demand: Demand) -> Worker | None:
+        fitting = (worker for worker, _ in self._with_room(demand))
+        if (other := self.workers.get(demand.apart_from)) is None:
+            return next(fitting, None)
+        return min(fitting, key=lambda w: (w is other, w.names == other.names), default=None)
 
     def _assign(self, actor: Actor, worker: Worker) -> Actor:
         self.dequeue(actor)

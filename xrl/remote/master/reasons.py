@@ -2,6 +2,7 @@
 
 import difflib
 from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from xrl.remote.master.capacity import Capacity, idle_room
 from xrl.remote.master.placement import Slots
+from xrl.remote.master.records import Worker
 from xrl.remote.protocol.master_messages import UNIT, Demand, WorkerInfo
 
 _MOST_LISTED = 8
@@ -22,6 +24,9 @@ class Reasons:
 
     def __init__(self, slots: Slots, may_grow: bool) -> None:
         self._slots, self._workers, self.may_grow = slots, slots.workers.values(), may_grow
+        # Thousands of waiting actors can ask about one demand.
+        self._holders: dict[Demand, str] = {}
+        self._holders_as_of = 0
 
     def why_waiting(self, demand: Demand, count: int = 1) -> str:
         """Completes "... is waiting for". `count` actors wait together."""
@@ -34,6 +39,14 @@ class Reasons:
         else:
             reason = "the workers do not have that many free"
         return f"{f'{count} slots of ' * (count > 1)}{_describe(demand)}: {reason}"
+
+    def who_holds(self, demand: Demand) -> str:
+        """Which programs have the slots on the workers that could meet `demand`, largest first."""
+        if self._holders_as_of != self._slots.changes:
+            self._holders, self._holders_as_of = {}, self._slots.changes
+        if demand not in self._holders:
+            self._holders[demand] = _list_holders(self._workers, demand)
+        return self._holders[demand]
 
     # One actor.
 
@@ -112,6 +125,27 @@ class Reasons:
             f": {self._list_workers(demand)}. To start them, {', or '.join(cures)}. (make_vec has "
             "num_actors and actor_options for this, and a trainer num_workers and worker_options.)"
         )
+
+
+def _list_holders(workers: Iterable[Worker], demand: Demand) -> str:
+    wanted = {
+        name: n for name, n in (*demand.resources, ("gpu", demand.gpu), ("cpu", demand.cpu)) if n
+    }
+    held: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for worker in workers:
+        if demand.host in (None, *worker.names) and Capacity.of(worker).room(demand):
+            for spec in (actor.spec for actor in worker.actors.values()):
+                has = {
+                    **dict(spec.demand.resources),
+                    "gpu": spec.demand.gpu,
+                    "cpu": spec.demand.cpu,
+                }
+                if amounts := {name: has[name] for name in wanted if has.get(name)}:
+                    held[f"{spec.user}'s {spec.program}"].update(amounts)
+    ranked = sorted(held.items(), key=lambda pair: [-pair[1][name] for name in wanted])
+    return _some(
+        [f"{who} ({_amounts(n.pop('cpu', 0), n.pop('gpu', 0), n.items())})" for who, n in ranked]
+    )
 
 
 def _lacking(kinds: Mapping[Capacity, int], demand: Demand, count: int) -> list[str]:

@@ -4,6 +4,8 @@ After a restart, each may know more or less than the others. The highest incarna
 incarnation is begun until the owner has said which one it last built.
 """
 
+from msgspec.structs import replace
+
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.records import Actor, Client, Worker
 from xrl.remote.master.timers import Timers
@@ -54,6 +56,11 @@ class Reconciler:
             # The owner may have heard of others in its group, which are queued only then.
             self.create(claim.spec, after_recovery=claim.spec.group is not None)
             return
+        if actor is not None and not (actor.spec.owner or actor.is_ending):
+            self._actors.give_to(client, actor, claim.spec)
+        if actor is not None and actor.spec.owner != client.id:  # the first to claim it keeps it
+            self.watch(client, claim.spec.id)
+            return
         if actor is None:
             actor = self._add(claim.spec, Phase.UNCLAIMED, claim.number)
         elif claim.incarnation <= actor.incarnation or actor.is_ending:
@@ -82,7 +89,9 @@ class Reconciler:
     def recognise(self, worker: Worker, job: m.Assignment) -> bool:
         """Whether a job that a worker reports is its actor's current incarnation."""
         actor = self._actors.by_id.get(job.spec.id)
-        if actor is None:
+        if actor is None and job.spec.detached:  # it may have changed owners since it started
+            actor = self._add(replace(job.spec, owner=""), Phase.UNCLAIMED, job.number)
+        elif actor is None:
             if self._actors.has_joined(job.spec.owner) and job.spec.id not in self._early_ends:
                 return False  # its owner has joined, and did not claim it
             actor = self._add(job.spec, Phase.UNCLAIMED, job.number)
@@ -123,7 +132,10 @@ class Reconciler:
             client.watching.add(actor_id)
         # No view yet for these: the owner would take its name as granted, and forget its claim.
         if not actor.deferred and actor.phase is not Phase.UNCLAIMED:
-            self._send(client.id, actor.view())
+            view = actor.view()
+            if actor.phase is Phase.WAITING:
+                view.held_by = self._actors.reasons.who_holds(actor.spec.demand)
+            self._send(client.id, view)
 
     def _expire_watch(self, client: Client, actor_id: str) -> None:
         watchers = self._early_watchers.get(actor_id, [])

@@ -115,4 +115,5 @@ class Actor:
             self.is_drained,
             self.spec.max_memory,
             self.shortfall,
+            self.spec.owner,
         )

@@ -18,8 +18,6 @@ from xrl.remote.protocol.master_messages import Cause, Death, Message, Phase
 
 Commands = list[tuple[str, Message]]
 
-_OWNER_GRACE = 1.0
-
 
 class Bounced(Message):
     """A message to this peer found no connection."""
@@ -42,7 +40,8 @@ class Master:
         self._reconciler = Reconciler(self.actors, self._timers)
         self._ticked_at = now
         self._commands: Commands = []
-        self._job_clients: dict[str, Client] = {}  # the clients inside jobs, by job key
+        #: By job key: the client inside that job, or the programs of a submitted run.
+        self._job_clients: dict[str, dict[str, Client]] = {}
 
     def handle(self, peer: str, event: Any, now: float) -> Commands:
         self._timers.now = now
@@ -53,6 +52,10 @@ class Master:
         elif isinstance(event, m.Status):
             value = status.build(self.workers.values(), self.actors, now, event.detail)
             self._send(peer, m.Answer(event.request, value))
+        elif isinstance(event, m.Kill):
+            if actor := self.actors.by_id.get(event.actor):
+                self.actors.kill(actor, event.user)
+            self._send(peer, m.Answer(event.request, None))
         elif isinstance(event, Bounced):
             if known := self.workers.get(peer) or self.clients.get(peer):
                 known.bounced = True
@@ -151,6 +154,8 @@ class Master:
                 actors.stop_job(actor, 0)  # our StartJob may have crossed this report
                 text = "ended while its worker was cut off"
                 actors.job_ended(actor, Death(text, Cause.WORKER_LOST, info.host.name))
+        for run in event.ended_runs:
+            actors.add_ended_run(run, worker)
         actors.place_waiting()
 
     def _heard(self, worker: Worker) -> None:
@@ -189,14 +194,14 @@ class Master:
         client = self.clients.setdefault(peer, Client(id=peer))
         client.info, client.cut_off_since, client.bounced = event.info, None, False
         if event.info.job is not None:
-            self._job_clients[event.info.job] = client
+            self._job_clients.setdefault(event.info.job, {})[peer] = client
         self._send(peer, m.Welcome(self.liveness))
         for end in event.ending:
             self._reconciler.end(client, end)
         claimed = {claim.spec.id for claim in event.owned}
         for actor in list(client.actors.values()):
             if actor.spec.id not in claimed:
-                self.actors.end(actor, "was dropped by its owner", _OWNER_GRACE)
+                self.actors.disown(actor, "was dropped by its owner")
         for claim in event.owned:
             if claim.spec.owner == peer:
                 self._reconciler.claim(client, claim)
@@ -227,18 +232,20 @@ class Master:
             self._reconciler.end(client, event)
 
     def _on_job_end(self, key: str) -> None:
-        client = self._job_clients.pop(key, None)
-        if client is not None and self.clients.get(client.id) is client:
-            self._lose_client(client, "ended")
+        for client in self._job_clients.pop(key, {}).values():
+            if self.clients.get(client.id) is client:
+                self._lose_client(client, "ended")
 
     def _lose_client(self, client: Client, what: str) -> None:
         self.clients.pop(client.id, None)
-        if client.info is not None and client.info.job is not None:
-            self._job_clients.pop(client.info.job, None)
+        if client.info is not None and (job := client.info.job) in self._job_clients:
+            self._job_clients[job].pop(client.id, None)
+            if not self._job_clients[job]:
+                del self._job_clients[job]
         for actor_id in (*client.watching, *client.actors):
             actor = self.actors.by_id[actor_id]
             actor.watchers.remove(client.id)
             if actor_id in client.watching:
                 self.actors.mark_drained(actor, client.id, actor.incarnation)
         for actor in list(client.actors.values()):
-            self.actors.end(actor, f"ended with its owner, which {what}", _OWNER_GRACE)
+            self.actors.disown(actor, f"ended with its owner, which {what}")

@@ -1,5 +1,6 @@
 """The master's state as plain data: what `cluster_status()` returns."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -22,19 +23,25 @@ def build(workers: Collection[Worker], actors: Actors, now: float, detail: bool)
 
     def describe(actor: Actor) -> ActorRow:
         sample = samples[actor.worker].get(actor.spec.id) if actor.worker else None
-        return _actor(actor, sample or _UNMEASURED, now, detail)
+        held_by = actor.waits_for and actors.reasons.who_holds(actor.spec.demand)
+        return _actor(actor, sample or _UNMEASURED, held_by, now, detail)
 
+    living = [actor for actor in actors.by_id.values() if actor.phase is not Phase.DEAD]
+    runs = [*actors.ended_runs, *(actor for actor in living if actor.spec.command)]
+    dead = (*actors.dead, *actors.ended_runs)
     return {
         "total_cpus": sum(row["total_cpus"] for row in rows),
         "total_vacant_cpus": sum(row["vacant_cpus"] for row in rows),
         "total_deaths": actors.crashes,
         "workers": rows,
-        "clients": [_client(c, c.info) for c in clients if c.info and c.info.job is None],
-        "actors": [describe(a) for a in actors.by_id.values() if a.phase is not Phase.DEAD],
+        "clients": [_client(c, c.info) for c in clients if c.info and _is_program(c.info)],
+        "programs": _programs(living),
+        "actors": [*map(describe, living)],
+        "submitted": [*map(describe, sorted(runs, key=lambda run: run.number))],
         "recent_deaths": [
             describe(a) for a in actors.crashed if a.death and a.death.cause.is_crash
         ],
-        **({"dead": [describe(actor) for actor in actors.dead]} if detail else {}),
+        **({"dead": [*map(describe, dead)]} if detail else {}),
     }
 
 
@@ -75,6 +82,30 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
     }
 
 
+def _is_program(info: ClientInfo) -> bool:
+    """As opposed to an actor that uses actors."""
+    return info.job is None or info.is_submitted
+
+
+def _programs(living: list[Actor]) -> list[dict[str, Any]]:
+    """Who holds what, most first. Copies of one script on one host count as one."""
+    groups = defaultdict(list)
+    for actor in living:
+        groups[actor.spec.user, actor.spec.program].append(actor)
+    rows: list[dict[str, Any]] = [
+        {
+            "user": user,
+            "program": program,
+            "actor_num": len(own),
+            "waiting": sum(actor.phase is Phase.WAITING for actor in own),
+            "cpus": _number(sum(actor.spec.demand.cpu for actor in own if actor.worker)),
+            "gpus": _number(sum(actor.spec.demand.gpu for actor in own if actor.worker)),
+        }
+        for (user, program), own in groups.items()
+    ]
+    return sorted(rows, key=lambda row: (-row["gpus"], -row["cpus"]))
+
+
 def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
     return {
         "id": client.id,
@@ -86,7 +117,7 @@ def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
     }
 
 
-def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRow:
+def _actor(actor: Actor, sample: JobSample, held_by: str, now: float, detail: bool) -> ActorRow:
     spec, worker, death = actor.spec, actor.worker, actor.death
     row = ActorRow(
         number=actor.number,
@@ -113,6 +144,12 @@ def _actor(actor: Actor, sample: JobSample, now: float, detail: bool) -> ActorRo
         running_s=sample.running_s,
         running=sample.running,
         queued=sample.queued,
+        user=spec.user,
+        program=spec.program,
+        detached=spec.detached,
+        held_by=held_by or None,
+        command=spec.command or None,
+        exit_code=death.exit_code if death else None,
     )
     if not detail:
         return row

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
-PROTOCOL = 3
+PROTOCOL = 4
 #: CPUs, GPUs and users' resources are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 
@@ -54,6 +54,7 @@ class Demand(msgspec.Struct, array_like=True, gc=False, frozen=True):
     host: str | None
     python: str
     resources: tuple[tuple[str, Count], ...] = ()  # not a dict, because a demand is a key
+    apart_from: str = ""  # a worker's id: use that worker, or its host, only if no other has room
 
     @property
     def threads(self) -> int:
@@ -84,6 +85,17 @@ class ActorSpec(Record):
     interface: bytes = b""  # lets `get_actor` build a handle
     program_env_vars: dict[str, str] = {}  # from `connect`; `env_vars` overrides them
     scheduling: Scheduling | None = None
+    #: Once built, it outlives its owner. `owner` is empty while it has none.
+    detached: bool = False
+    command: str = ""  # for a submitted run: its command, to show
+    #: Who holds its slot, to show: a user, and a script, a submitted run or a detached actor.
+    user: str = ""
+    program: str = ""
+
+    @property
+    def name_key(self) -> tuple[str, str]:
+        """A detached actor's name belongs to the cluster, and any other to its session."""
+        return "" if self.detached else self.session, self.name or ""
 
 
 class Assignment(Record):
@@ -125,6 +137,7 @@ class Cause(enum.Enum):
     UNREACHABLE = "unreachable"
     UNPLACED = "unplaced"
     NAME_IN_USE = "name in use"
+    OWNER_LOST = "owner lost"  # a detached actor died while nothing held its checkpoints
 
     @property
     def is_orderly(self) -> bool:
@@ -147,6 +160,7 @@ class Death(Record):
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
     running: dict[str, int] = {}  # each method's running calls, for an actor with `Scheduling`
     was_built: bool = False  # its constructor had succeeded, even if the reply died with it
+    exit_code: int | None = None  # of a submitted command that ended by itself, as a shell gives it
 
 
 LOST_UNSEEN = Death("was lost while the master was down", Cause.WORKER_LOST)
@@ -180,8 +194,9 @@ class ClientInfo(Record):
     machine: str
     pid: int
     started: int
-    job: str | None = None  # the key of the job that it lives in
+    job: str | None = None  # the key of the job that it lives in, or that runs it as a command
     user: str = ""
+    is_submitted: bool = False
 
 
 # From a worker to the master.
@@ -200,6 +215,18 @@ class JobDown(Message):
     death: Death
 
 
+class EndedRun(Record):
+    """A submitted run that has ended. Its worker has its log and its files."""
+
+    assignment: Assignment
+    death: Death
+    seconds_ago: Seconds = 0
+
+
+#: How many of those a worker, and the master, remember.
+MAX_ENDED_RUNS = 200
+
+
 class RegisterWorker(Message):
     """All that a worker knows. It opens every connection, so nothing lost in a break matters."""
 
@@ -208,6 +235,7 @@ class RegisterWorker(Message):
     up: list[JobUp]
     down: list[JobDown]
     leaving: bool = False
+    ended_runs: list[EndedRun] = []
 
 
 class JobSample(Record):
@@ -298,13 +326,21 @@ class Join(Message):
 
 class Lookup(Message):
     request: int
-    session: str
+    session: str  # empty for a detached actor
     name: str
 
 
 class Status(Message):
     request: int
     detail: bool = False
+
+
+class Kill(Message):
+    """From `xrl kill`. Like `Status`, it needs no `Join`."""
+
+    request: int
+    actor: str
+    user: str
 
 
 class Goodbye(Message):
@@ -358,6 +394,8 @@ class ActorView(Message):
     drained: bool = False  # it is moving, and all who hold a handle have said `Drained`
     max_memory: float | None = None
     shortfall: str = ""  # why its group cannot start before more workers join, and what to do
+    owner: str = ""
+    held_by: str = ""  # in answer to a `Watch`: who has the slots that it waits for
 
 
 class Answer(Message):
@@ -366,5 +404,5 @@ class Answer(Message):
 
 
 FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
-ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status
+ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status | Kill
 FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer

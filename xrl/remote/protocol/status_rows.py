@@ -30,6 +30,12 @@ class ActorRow(Record):
     running_s: float
     running: int
     queued: int
+    user: str
+    program: str
+    detached: bool
+    held_by: str | None
+    command: str | None
+    exit_code: int | None
 
 
 class DetailedRow(ActorRow):
@@ -46,7 +52,7 @@ _FIELDS = [name.rstrip("_") for name in DetailedRow.__struct_fields__]
 
 def expand(address: str, status: dict[str, Any]) -> dict[str, Any]:
     """The master's answer, with each actor as a dict."""
-    for key in status.keys() & {"actors", "recent_deaths", "dead"}:
+    for key in status.keys() & {"actors", "recent_deaths", "submitted", "dead"}:
         rows = status[key]
         for index, row in enumerate(rows):
             rows[index] = dict(zip(_FIELDS, row, strict=False))

@@ -50,6 +50,12 @@ class Quitting(Message):
     death: Death
 
 
+class CommandEnded(Message):
+    """From a submitted run, just before its job ends."""
+
+    status: int  # as `os.wait` gives it
+
+
 class Fetch(Message):
     """Answered by `Fetched`. With a `source`, that worker keeps the blob."""
 
@@ -189,7 +195,7 @@ WorkerMessage = (
     Setup | Forked | Listening | Quit | Quitting | Fetch | Keep | Fetched | Download | Release
     | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
-    | DisconnectWarning | QueryFailed
+    | DisconnectWarning | QueryFailed | CommandEnded
     | file_messages.Question | file_messages.Answer
 )  # fmt: skip
 

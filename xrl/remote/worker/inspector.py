@@ -37,6 +37,8 @@ class Inspector:
         self._loop = loop
         self._living: dict[str, Job] = {}
         self._ended: OrderedDict[str, _JobRecord] = OrderedDict()
+        #: Apart from the others, so that no number of actors can push a submitted run out.
+        self._ended_runs: OrderedDict[str, _JobRecord] = OrderedDict()
 
     def started(self, job: Job) -> None:
         self._living[job.assignment.spec.id] = job
@@ -44,9 +46,10 @@ class Inspector:
     def ended(self, job: Job) -> None:
         actor = job.assignment.spec.id
         if self._living.get(actor) is job:
-            self._ended[actor] = _describe(self._living.pop(actor))
-            if len(self._ended) > _MAX_ENDED:
-                self._ended.popitem(last=False)
+            ended = self._ended_runs if job.assignment.spec.command else self._ended
+            ended[actor] = _describe(self._living.pop(actor))
+            if len(ended) > _MAX_ENDED:
+                ended.popitem(last=False)
 
     def answer(self, question: m.WorkerMessage, reply: Reply) -> None:
         if isinstance(question, m.OpenPort):
@@ -55,7 +58,8 @@ class Inspector:
             self._dump_stack(self._living.get(question.actor), reply)
         elif isinstance(question, (m.AskLog, m.AskProfile)):
             job = self._living.get(question.actor)
-            known = _describe(job) if job else self._ended.get(question.actor)
+            ended = self._ended.get(question.actor) or self._ended_runs.get(question.actor)
+            known = _describe(job) if job else ended
             if known is None:
                 reply(m.QueryFailed("Its worker has no record of it."))
             elif isinstance(question, m.AskProfile):

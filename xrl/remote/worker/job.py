@@ -52,10 +52,15 @@ class Job:
         self._channel: UnixChannel | None = None
         self._death: Death | None = None
         self._must_die = False
+        self._command_status: int | None = None
         spec = self.assignment.spec
         self._label = spec.name or label(spec.class_name, None, self.assignment.number)
         self.usage = JobUsage(spec.id)
         self._freeze = processes.FreezeTimer()
+
+    @property
+    def needs_owner(self) -> bool:
+        return not (self.assignment.spec.detached and self.usage.page[job_stats.BUILT])
 
     def start(self, may_fork: bool = True) -> None:
         job = self.assignment
@@ -99,6 +104,8 @@ class Job:
             self._on_up(self.up)
         elif isinstance(message, worker_messages.Quitting):
             self._death = self._death or message.death
+        elif isinstance(message, worker_messages.CommandEnded):
+            self._command_status = message.status
         elif isinstance(message, worker_messages.Fetch) and message.source:
             self._endpoint.kept.fetch(message.key, message.source, partial(self._answer, number))
         elif isinstance(message, worker_messages.Fetch):
@@ -116,8 +123,10 @@ class Job:
             worker_messages.send(self._channel, worker_messages.Fetched(trouble), (), blobs, number)
 
     def _forward(self, stream: int, data: bytes) -> None:
-        output = worker_messages.Output(self._label, stream, data)
-        self._endpoint.forward(self.assignment.spec.owner, output)
+        spec = self.assignment.spec
+        # `xrl submit --follow` reads the log.
+        if not spec.command and (self.needs_owner or self._endpoint.serves(spec.owner)):
+            self._endpoint.forward(spec.owner, worker_messages.Output(self._label, stream, data))
 
     def notify(self, notice: str) -> None:
         """Tell the owner, or if that was an actor and has gone, the user's own program."""
@@ -171,6 +180,10 @@ class Job:
         for path in (self.setup.socket, job_stats.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+        if self._command_status is not None:
+            self._death = _describe_command(self._command_status, out_of_memory)
+        elif self.was_stopped and self.assignment.spec.command:
+            self._death = Death("was ended", Cause.ENDED)
         death = self._death or _describe(status, out_of_memory)
         # No actor's code has run yet, so the output is Python's or ZeroMQ's.
         if self.up is None and (lack := shortage.explain_output(self._capture.tail())):
@@ -182,6 +195,13 @@ class Job:
         if death.progress is None:
             death.progress = job_stats.progress_on(self.usage.page)
         return death
+
+
+def _describe_command(status: int, out_of_memory: bool) -> Death:
+    death = _describe(status, out_of_memory) if status else Death("finished", Cause.ENDED)
+    code = os.waitstatus_to_exitcode(status)
+    death.exit_code = code if code >= 0 else 128 - code
+    return death
 
 
 def _describe(status: int, out_of_memory: bool) -> Death:

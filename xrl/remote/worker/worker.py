@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from xrl.remote import settings
 from xrl.remote.master_connection import MasterConnection
@@ -56,6 +57,7 @@ class Worker:
         self._jobs: dict[str, Job] = {}
         # Repeated on each registration, in case the master missed them.
         self._ended: deque[m.JobDown] = deque(maxlen=1000)
+        self._ended_runs: deque[tuple[m.EndedRun, float]] = deque(maxlen=m.MAX_ENDED_RUNS)
         self._logs = logs.root()
         self._oom_kills = resources.oom_kills()
         self._checks = 0
@@ -120,7 +122,9 @@ class Worker:
         self._info = self._info or self._open()
         jobs = self._jobs.values()
         assigned, up = [job.assignment for job in jobs], [job.up for job in jobs if job.up]
-        self._master.send(m.RegisterWorker(self._info, assigned, up, [*self._ended], self._leaving))
+        runs = [replace(run, seconds_ago=monotonic() - at) for run, at in self._ended_runs]
+        down = [*self._ended]
+        self._master.send(m.RegisterWorker(self._info, assigned, up, down, self._leaving, runs))
         self._send_heartbeat()
 
     def _send_heartbeat(self) -> None:
@@ -151,6 +155,9 @@ class Worker:
                 job.stop(message.grace)
         elif isinstance(message, m.PeerEnded):
             self._kept.on_peer_ended(message.peer)
+            for job in self._unbuilt_detached():
+                if job.assignment.spec.owner == message.peer:
+                    job.kill(m.Death("lost its owner before it was built", m.Cause.ENDED))
 
     def _start(self, assignment: m.Assignment, peer_ip: str) -> None:
         actor, incarnation = assignment.spec.id, assignment.incarnation
@@ -178,7 +185,7 @@ class Worker:
         self._jobs[assignment.key] = job
         self._inspector.started(job)
         self._files.add(assignment, setup.folder)
-        self._endpoint.count_folder(assignment.spec.owner, 1)
+        self._endpoint.count_folder(_told_of_files(job), 1)
         job.start()
 
     def reap(self) -> None:
@@ -214,13 +221,15 @@ class Worker:
                 self._logs_grew |= bool(job.log.written)
                 self._past_calls += job.usage.sample.calls
                 self._ended.append(down)
+                if assignment.spec.command and death.was_built:
+                    self._ended_runs.append((m.EndedRun(assignment, death), monotonic()))
                 self._master.send(down)
 
         def keep_files() -> None:
             soon = self._loop.soon
             with self._files.setting_aside(assignment.key):
                 copy = kept_files.set_aside(folder, lambda text: soon(lambda: job.notify(text)))
-            soon(lambda: self._endpoint.count_folder(assignment.spec.owner, -1))
+            soon(lambda: self._endpoint.count_folder(_told_of_files(job), -1))
             if copy is not None:
                 copy()
             soon(report)
@@ -233,7 +242,7 @@ class Worker:
             _in_thread(keep_files)
         else:
             self._files.remove(assignment.key)
-            self._endpoint.count_folder(assignment.spec.owner, -1)
+            self._endpoint.count_folder(_told_of_files(job), -1)
             report()
 
     def _check_jobs(self) -> None:
@@ -249,13 +258,19 @@ class Worker:
         sessions = {job.assignment.spec.session for job in self._jobs.values()}
         self._spawner.keep_only(sessions | self._endpoint.sessions() | {self._config.session})
         self._end_ownerless()
-        for peer in self._kept.peers():
+        builders = {job.assignment.spec.owner for job in self._unbuilt_detached()}
+        for peer in self._kept.peers() | builders:
             self._master.send(m.AskPeer(peer))
+
+    def _unbuilt_detached(self) -> list[Job]:
+        """The master cannot tell these from built ones, so it leaves them when their owner goes."""
+        return [j for j in self._jobs.values() if j.assignment.spec.detached and j.needs_owner]
 
     def _end_ownerless(self) -> None:
         """While the master is away, nobody else would end the actors of a client that has gone."""
         for job in self._jobs.values():
-            if self._master.connected or self._endpoint.serves(job.assignment.spec.owner):
+            has_owner = self._endpoint.serves(job.assignment.spec.owner)
+            if self._master.connected or has_owner or not job.needs_owner:
                 job.ownerless_since = None
             elif job.ownerless_since is None:
                 job.ownerless_since = monotonic()
@@ -289,6 +304,11 @@ class Worker:
         self._master.close()
         if self._logs_grew:
             logs.enforce_cap(self._logs)
+
+
+def _told_of_files(job: Job) -> str:
+    """The client that stays to hear where the job's files were kept. A detached job has none."""
+    return "" if job.assignment.spec.detached else job.assignment.spec.owner
 
 
 def _in_thread(work: Callable[[], object]) -> None:

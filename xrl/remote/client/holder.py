@@ -1,0 +1,33 @@
+"""Whom the cluster shows as holding this process's actors."""
+
+import json
+import os
+import socket
+import sys
+from typing import NamedTuple
+
+from xrl.remote import job_context, settings
+from xrl.remote.system import processes
+
+
+class Holder(NamedTuple):
+    user: str
+    #: A script and its host, a submitted run or a detached actor.
+    program: str
+    #: The key of the job that this process is, or whose submitted command it is part of.
+    job: str | None = None
+
+
+def script() -> str:
+    return settings.printable(getattr(sys.modules.get("__main__"), "__file__", None) or os.getcwd())
+
+
+def current() -> Holder:
+    """An actor's own actors count for the program that it is part of."""
+    if job := job_context.job:
+        return Holder(job.spec.user, job.spec.program, job.setup.assignment.key)
+    if run := os.environ.get(settings.RUN_VARIABLE):
+        return Holder(*json.loads(run))
+    folder, name = os.path.split(script())
+    name = os.path.basename(folder) if name == "__main__.py" else name
+    return Holder(settings.printable(processes.user_name()), f"{name} on {socket.gethostname()}")
