@@ -10,7 +10,9 @@ from xrl.train.catalog import short_name
 from xrl.train.config.checks import as_dict, make_config, merged, nearest
 from xrl.train.config.fields import Config, RunConfig
 from xrl.train.envs.maker import EnvMaker
+from xrl.train.learning.off_policy import OffPolicy
 from xrl.train.learning.on_policy import OnPolicy
+from xrl.train.learning.paths import PathReplay
 from xrl.train.learning.recipe import ModelMaker, Recipe, preset_of
 from xrl.train.nets.actions import ActionLayout
 from xrl.train.nets.base import Net
@@ -30,6 +32,12 @@ class PolicySpec(NamedTuple):
     actions: Space
     model: ModelMaker | None
     recipe: type[Recipe]
+
+    @property
+    def hindsight_goals(self) -> int:
+        """The copies of each step that are stored with other goals."""
+        config = self.config
+        return config.her_goals if isinstance(config, OffPolicy.Config) and config.her else 0
 
 
 class Rival(NamedTuple):
@@ -227,6 +235,13 @@ class RunSpec:
             raise ValueError(f"{name} has no LSTM. Use pg, a2c, a3c, ppo, impala or appo.")
         if self.team and config.normalize_obs:
             raise ValueError(f"{name} has no normalize_obs. Scale the observations in the env.")
+        if policy.hindsight_goals:
+            if self.env.goal_problem:
+                raise ValueError(f"her=True needs a goal env, and {self.env.goal_problem}.")
+            if issubclass(recipe, PathReplay) or not self.is_vectorized:
+                raise ValueError(
+                    "her=True is for one policy that replays single steps, as dqn and sac do."
+                )
 
 
 def _shapes(agents: dict[Any, tuple[Space, Space]]) -> dict[Any, Any]:

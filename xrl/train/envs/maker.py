@@ -17,6 +17,7 @@ from xrl.train.config.fields import Config, Preset
 from xrl.train.envs import atari, infos
 from xrl.train.envs.adapters import EnvAdapter, adapt
 from xrl.train.envs.family import SIMULATORS, family_of, modules_of
+from xrl.train.envs.goals import goal_problem
 from xrl.train.envs.row_env import RowEnv, RowVectorEnv
 from xrl.train.envs.team import Team, TeamAdapter
 from xrl.train.nets.spaces import MASK, Space
@@ -46,6 +47,8 @@ class EnvMaker:
         self._wrappers = [*map(_wrapper, config.wrappers)]
         self.is_atari = self._skips_frames = False
         self._mask_size: int = like._mask_size if like else 0
+        #: Why `her` cannot work on it.
+        self.goal_problem: str | None = None
         #: The user's own vector env, which the trainer uses and does not close.
         self.instance = env if isinstance(env, VectorEnv) else None
         self._factory = self._make_factory(env) if self.instance is None else lambda: env
@@ -135,6 +138,7 @@ class EnvMaker:
         self.is_atari = is_wanted and atari.shows_raw_screen(env)
         self._skips_frames = self.is_atari and atari.skips_frames(env)
         env, team, count = self._wrapped(env), None, None
+        self.goal_problem = goal_problem(env)
         if isinstance(env, gym.Env | VectorEnv):
             info = _first_info(env)
             self._mask_size = _mask_size(env, info) if finds_mask else self._mask_size

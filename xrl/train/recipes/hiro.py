@@ -85,13 +85,14 @@ class HIRO(PathReplay):
         updates_per_step: Positive = 0.25
         gamma: Fraction = 0.95
         low_gamma: Fraction = 0.9
-        tau: Fraction = 0.01
+        tau: Fraction = 0.02
         goal_dims: tuple[Whole, ...] = (0, 1)  # of the flattened observation
         goal_range: Positive = 1.0  # the farthest that a subgoal lies, in each of those
         goal_every: Count = 10  # env steps
         action_noise: Amount = 0.2  # of both levels
         epsilon: Annotated[Schedule, Fraction] = ((0, 1.0), (20_000, 0.2))  # of random subgoals
-        policy_delay: Count = 2
+        policy_delay: Count = 2  # the low critic's updates for each of its actor's
+        high_every: Count = 4  # the low level's updates for each of the high level's
 
     config: Config
     net: _TwoLevelNet
@@ -126,8 +127,10 @@ class HIRO(PathReplay):
     def setup(self) -> None:
         high, low, lr = self.model.high, self.model.low, self.scheduled["lr"]
         self.target = make_target(self.model)
-        self.actor_optimizer = Adam([*high.get_actor_params(), *low.get_actor_params()], lr)
-        self.critic_optimizer = Adam([*high.get_critic_params(), *low.get_critic_params()], lr)
+        self.high_actor_optimizer = Adam(high.get_actor_params(), lr)
+        self.high_critic_optimizer = Adam(high.get_critic_params(), lr)
+        self.low_actor_optimizer = Adam(low.get_actor_params(), lr)
+        self.low_critic_optimizer = Adam(low.get_critic_params(), lr)
 
     def batches(self, rollout: Rollout, steps: range) -> Iterator[Batch]:
         """Each path is one subgoal's. The low level learns from its step number `step`."""
@@ -153,45 +156,49 @@ class HIRO(PathReplay):
         errors = (actions.reshape(len(goals), len(rows), length, -1) - batch.action).square()
         return goals[(errors.sum(3) * batch.is_step).sum(2).argmin(0), rows]
 
-    def transitions(self, batch: Batch) -> dict[str, Batch]:
-        """For each level, a batch as TD3 has it, of what its model is given."""
-        net, config = self.net, self.config
-        high = Batch(
-            obs=net.features(batch.obs[:, 0]),
+    def high_transitions(self, batch: Batch) -> Batch:
+        """A batch as TD3 has it, with a row for each subgoal."""
+        return Batch(
+            obs=self.net.features(batch.obs[:, 0]),
             action=self.corrected_goals(batch),
-            reward=batch.reward.sum(1) / config.goal_every,
-            next_obs=net.features(batch.next_obs[:, -1]),
-            discount=config.gamma * ~batch.terminal[:, -1],
+            reward=batch.reward.sum(1) / self.config.goal_every,
+            next_obs=self.net.features(batch.next_obs[:, -1]),
+            discount=self.config.gamma * ~batch.terminal[:, -1],
         )
-        at = torch.arange(len(batch.obs), device=self.device), batch.step
+
+    def low_transitions(self, batch: Batch) -> Batch:
+        """A batch as TD3 has it, whose observations end with the way to the subgoal."""
+        net, at = self.net, (torch.arange(len(batch.obs), device=self.device), batch.step)
         obs, next_obs, aim = batch.obs[at], batch.next_obs[at], _aims(batch)[at]
         next_goal = aim - net.place(next_obs)
-        low = Batch(
+        return Batch(
             obs=net.features(obs, aim - net.place(obs)),
             action=batch.action[at],
             reward=-next_goal.norm(dim=1),
             next_obs=net.features(next_obs, next_goal),
             # Its rewards are negative, so a value of 0 at the end would pay it for failing.
-            discount=torch.full_like(high.reward, config.low_gamma),
+            discount=torch.full_like(aim[:, 0], self.config.low_gamma),
         )
-        return {"high": high, "low": low}
 
     def update(self, batch: Batch) -> Stats:
-        levels, critic_losses = self.transitions(batch), {}
-        for name, each in levels.items():
-            model, target = getattr(self.model, name), getattr(self.target, name)
-            action = losses.smoothed_action(target.policy(each.next_obs), *_TARGET_NOISE)
-            next_value = torch.minimum(*target.value(each.next_obs, action))
-            critics = model.value(each.obs, each.action)
-            loss = losses.bellman_loss(each.reward, each.discount, next_value, *critics)
-            critic_losses[f"{name}_critic_loss"] = loss
-        self.minimize(self.critic_optimizer, torch.stack([*critic_losses.values()]).sum())
-        if self.every(self.config.policy_delay):
-            pairs = [(getattr(self.model, name), each.obs) for name, each in levels.items()]
-            values = [model.Q1(obs, model.policy(obs)).mean() for model, obs in pairs]
-            self.minimize(self.actor_optimizer, -torch.stack(values).sum())
-            update_target(self.target, self.model, self.config.tau)
-        return {**critic_losses, "low_reward": levels["low"].reward.mean()}
+        config, low = self.config, self.low_transitions(batch)
+        stats = self._td3_step("low", low, self.every(config.policy_delay))
+        if self.every(config.high_every):
+            stats |= self._td3_step("high", self.high_transitions(batch), with_actor=True)
+        return stats | {"low_reward": low.reward.mean()}
+
+    def _td3_step(self, level: str, batch: Batch, with_actor: bool) -> Stats:
+        model, target = getattr(self.model, level), getattr(self.target, level)
+        action = losses.smoothed_action(target.policy(batch.next_obs), *_TARGET_NOISE)
+        next_value = torch.minimum(*target.value(batch.next_obs, action))
+        critics = model.value(batch.obs, batch.action)
+        loss = losses.bellman_loss(batch.reward, batch.discount, next_value, *critics)
+        self.minimize(getattr(self, f"{level}_critic_optimizer"), loss)
+        if with_actor:
+            value = model.Q1(batch.obs, model.policy(batch.obs)).mean()
+            self.minimize(getattr(self, f"{level}_actor_optimizer"), -value)
+            update_target(target, model, self.config.tau)
+        return {f"{level}_critic_loss": loss}
 
 
 def _aims(batch: Batch) -> Tensor:

@@ -18,6 +18,7 @@ from xrl.train.nets.moments import Moments
 from xrl.train.rollout import Rollout
 from xrl.train.run.results import Episode
 from xrl.train.sampling.collector import MAX_EPISODE_STEPS, RolloutCollector
+from xrl.train.sampling.hindsight import Hindsight
 from xrl.train.sampling.multi_agent import EnvSlot, MultiAgentCollector
 from xrl.train.sampling.vector import VectorCollector
 from xrl.train.spec import RunSpec
@@ -71,6 +72,8 @@ class Sampler:
         # Not in actors: each would start a compiler, and waiting for it could pass step_timeout.
         self._chooser = CompiledChooser(recipes[spec.trained[0]]) if recipes else None
         self._restores_seen = self._attributes_version = 0
+        self._hindsight_goals = spec.policies[spec.trained[0]].hindsight_goals
+        self._hindsight: Hindsight | None = None
         self._collector = self._make_collector()
 
     def __getstate__(self) -> tuple[RunSpec]:
@@ -97,6 +100,8 @@ class Sampler:
             if is_fresh:
                 self._collector.reset(self._new_seed())
             rollouts, episodes, steps, returns = self._collector.collect(config.rollout_length)
+        if self._hindsight_goals:
+            rollouts = {name: self._with_hindsight(name, each) for name, each in rollouts.items()}
         for name, rollout in rollouts.items():
             _check_finite(self.nets[name], rollout)
         stats = {name: Moments.of(each) for name, each in returns.items() if len(each)}
@@ -109,7 +114,7 @@ class Sampler:
         if attributes.version > self._attributes_version:
             for name, value in attributes.values.items():
                 self._collector.set_attr(name, value)
-            self._attributes_version = attributes.version
+            self._attributes_version, self._hindsight = attributes.version, None
 
     def call_envs(
         self, attributes: EnvAttributes, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -145,6 +150,7 @@ class Sampler:
     def _make_collector(self) -> RolloutCollector:
         spec = self.spec
         whole_episodes = any(spec.policies[name].recipe.whole_episodes for name in spec.trained)
+        whole_episodes |= bool(self._hindsight_goals)
         limit = self._limit if whole_episodes else spec.config.max_episode_len
         if spec.is_vectorized:
             config = spec.policies[spec.trained[0]].config
@@ -175,6 +181,12 @@ class Sampler:
             if weights:
                 recipe.net.set_weights(weights[name])
             set_progress(recipe, steps, self.index / max(self._peers - 1, 1))
+
+    def _with_hindsight(self, name: str, rollout: Rollout) -> Rollout:
+        if not self._hindsight:
+            layout = self.nets[name].layout
+            self._hindsight = Hindsight(layout, self._collector, self._hindsight_goals)
+        return self._hindsight.extend(rollout, self._rng)
 
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
