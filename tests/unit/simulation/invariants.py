@@ -86,7 +86,8 @@ def check_consistency(master):
         assert (actor.worker is not None) == (actor.phase in _PLACED)
         if actor.worker is not None:
             assert master.workers[actor.worker.id].actors[name] is actor
-        if actor.phase not in (Phase.STOPPING, Phase.DEAD):
+        assert actor.spec.owner or actor.spec.detached
+        if actor.spec.owner and actor.phase not in (Phase.STOPPING, Phase.DEAD):
             assert master.clients[actor.spec.owner].actors[name] is actor
         assert all(watcher in master.clients for watcher in actor.watchers)
     for members in _waiting_together(master):

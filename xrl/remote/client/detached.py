@@ -82,8 +82,12 @@ class AdoptedLink(OwnerLink):
         # Connecting takes the states away from the present owner, so the claim must be granted.
         return self.view.owner == self.client.id and super()._needs_channel()
 
+    def _abort(self, failure: Failure, text: str = "could not be built") -> None:
+        # The callers are in other programs, and hear only this text.
+        super()._abort(failure, f"could not be restarted ({failure.message.splitlines()[0]})")
+
     def _on_restart(self, death: Death) -> None:
         if self._restart_request is not None and not self._restart_request.body:
-            text = f"{death.text}, just after its checkpoint was lost with the job that held it"
-            self._abort(Failure(ActorDiedError, f"{self.label} {text}."), text)
+            text = f"it {death.text} just after the job that held its checkpoint was lost"
+            self._abort(Failure(ActorDiedError, text))
         super()._on_restart(death)

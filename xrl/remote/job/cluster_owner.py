@@ -15,11 +15,12 @@ from xrl.remote import job_context, settings
 from xrl.remote.client import session
 from xrl.remote.client.client import Client
 from xrl.remote.client.detached import AdoptedLink
-from xrl.remote.client.link import Link
+from xrl.remote.client.link import Link, LinkState
 from xrl.remote.job_context import JobInfo
 from xrl.remote.program.state import ProgramState
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.call_messages import Request
+from xrl.remote.protocol.worker_messages import Quitting
 from xrl.remote.serialize.blobs import Attachments
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
@@ -57,18 +58,22 @@ class Owner:
         for blob in blobs:  # a key does not travel within a host, and is needed to leave it
             blob.key = blob.key or os.urandom(memory.KEY_SIZE)
         body, *buffers = memory.open_blob(creation) if creation else [b""]
-        self._itself = _link_to_self(client, job)
-        client.loop.wait(lambda: self._itself.view.host)
-        demand = replace(spec.demand, apart_from=_worker_of(self._itself.view))
+        itself, self._job = _link_to_self(client, job), job
+        client.loop.wait(lambda: itself.view.host or itself.is_finished)
+        demand = replace(spec.demand, apart_from=_worker_of(itself.view))
         spec = replace(spec, owner=client.id, demand=demand)
+        # Giving up on a slot would throw the checkpoint away, with nobody there to be told.
+        client.session_info = client.session_info._replace(placement_timeout=None)
         with client.loop.changing():
             self._owned = AdoptedLink(client, spec, Request(body, buffers, blobs), view)
             self._owned.on_update = self._end_if_unneeded
             client.adopt(self._owned)
 
     def _end_if_unneeded(self) -> None:
-        if self._owned.is_finished:
-            self._itself.end(f"is no longer needed by {self._owned.label}", 0)
+        if self._owned.state is LinkState.DEAD or not self._owned.is_owner:
+            death = m.Death(f"is no longer needed by {self._owned.label}", m.Cause.ENDED)
+            self._job.tell_worker(Quitting(death))
+            os._exit(0)
 
 
 class OwnerStarter:
@@ -78,15 +83,25 @@ class OwnerStarter:
         self._job, self._client = job, _client()
         self._owner: Link | None = None
         with job.loop.changing():
-            self._itself = _link_to_self(self._client, job)
-            self._itself.on_update = lambda: job.loop.soon(self._check)
+            self._itself = self._watch_self()
             # An owner that fails to start changes nothing in this actor's own view.
-            job.loop.every(self._client.master.liveness / 5, self._check)
+            job.loop.every(self._client.master.liveness / 5, self._on_timer)
+
+    def _watch_self(self) -> Link:
+        link = _link_to_self(self._client, self._job)
+        link.on_update = lambda: self._job.loop.soon(self._check)
+        return link
+
+    def _on_timer(self) -> None:
+        if self._itself.is_finished:  # a new master had not heard from our worker yet
+            self._itself = self._watch_self()
+        self._check()
 
     def _check(self) -> None:
         view, owner = self._itself.view, self._owner
         is_starting = owner is not None and not owner.is_finished
-        if view.owner or is_starting or view.phase is not m.Phase.RUNNING:
+        is_running = view.phase is m.Phase.RUNNING and not self._itself.is_finished
+        if view.owner or is_starting or not is_running:
             return
         if view.incarnation == self._job.context.incarnation:  # else this job is about to be ended
             (self._owner,) = self._client.create_all([self._spec(view)], self._request(view))
