@@ -140,7 +140,7 @@ def log(feed: Feed, number: int, offset: int | None) -> JsonDict:
 
 def whole_log(feed: Feed, number: int) -> Iterator[bytes]:
     found, worker = find(feed, number)
-    return feed.query.whole_log(worker, found["id"])
+    return (chunk.data for chunk in feed.query.whole_log(worker, found["id"], None))
 
 
 def search(feed: Feed, number: int, wanted: str) -> JsonDict:

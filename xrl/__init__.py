@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from xrl.remote.client.lane import lane as lane
     from xrl.remote.client.ref import Ref as Ref
     from xrl.remote.client.ref import put as put
+    from xrl.remote.client.reporting import report as report
     from xrl.remote.client.session import cluster_status as cluster_status
     from xrl.remote.client.session import connect as connect
     from xrl.remote.client.session import disconnect as disconnect
@@ -57,6 +58,7 @@ _NAMES = {
     "remote.client.handle": "apply checkpoint close get_actor kill",
     "remote.client.lane": "lane",
     "remote.client.ref": "Ref put",
+    "remote.client.reporting": "report",
     "remote.client.session": "cluster_status connect disconnect",
     "remote.client.waiting": "as_completed get wait",
     "remote.exceptions": "ActorDiedError CallCancelledError ClusterConnectionError "

@@ -180,6 +180,7 @@ class ActorHost:
             page[PROGRESS] = -1
             return self.encode(call, value)
         except BaseException as error:
+            page[slot + job_stats.ERRORS] += call.kind != GET  # `hasattr` fails by design
             return error_reply(error)
         finally:
             page[DEADLINE] = page[RUNNING] = 0.0

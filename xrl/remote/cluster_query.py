@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import Any, TypeVar
 
+import msgspec
+
 from xrl.remote import auth, settings
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol import status_rows
 from xrl.remote.protocol import worker_messages as m
-from xrl.remote.protocol.master_messages import Kill, Status
+from xrl.remote.protocol.master_messages import AskDeaths, AskRuns, Kill, Status
 from xrl.remote.system import processes
 from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
@@ -61,6 +63,16 @@ class ClusterQuery:
         """Have the master end this actor, which may take it a few seconds."""
         user = settings.printable(processes.user_name())
         self.master.ask(lambda number: Kill(number, actor, user), self.master.await_answer)
+
+    def runs(self, run: str | None = None) -> list[status_rows.RunRow]:
+        """Every run in brief, or the one with this id in full."""
+        answer = self.master.ask(lambda number: AskRuns(number, run), self.master.await_answer)
+        return msgspec.convert(answer, list[status_rows.RunRow])
+
+    def deaths(self, actor: str) -> list[JsonDict]:
+        """How each of an actor's incarnations failed or moved, oldest first."""
+        answer = self.master.ask(lambda number: AskDeaths(number, actor), self.master.await_answer)
+        return [*map(msgspec.structs.asdict, msgspec.convert(answer, list[status_rows.DeathRow]))]
 
     def ask(self, worker: JsonDict | None, question: m.WorkerMessage, expected: type[N]) -> N:
         """Send `question` to a worker of a detailed status, and wait for the answer."""
@@ -123,14 +135,16 @@ class ClusterQuery:
             self._channels.pop(next(iter(self._channels))).close()
         return channel
 
-    def whole_log(self, worker: JsonDict | None, actor: str) -> Iterator[bytes]:
-        """An actor's log, as far as it had been written when this began."""
-        chunk = self.ask(worker, m.AskLog(actor, 0), m.LogChunk)
+    def whole_log(
+        self, worker: JsonDict | None, actor: str, incarnation: int | None
+    ) -> Iterator[m.LogChunk]:
+        """One incarnation's log, as far as it had been written when this began."""
+        chunk = self.ask(worker, m.AskLog(actor, 0, incarnation), m.LogChunk)
         end = chunk.written
-        yield chunk.data
+        yield chunk
         while chunk.data and (offset := chunk.start + len(chunk.data)) < end:
-            chunk = self.ask(worker, m.AskLog(actor, offset), m.LogChunk)
-            yield chunk.data
+            chunk = self.ask(worker, m.AskLog(actor, offset, chunk.incarnation), m.LogChunk)
+            yield chunk
 
     def __enter__(self) -> "ClusterQuery":
         return self

@@ -16,6 +16,7 @@ from xrl.remote.client.link import Link, LinkState
 from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
 from xrl.remote.client.project import Project, find_declared, find_package
+from xrl.remote.client.run_log import RunSender
 from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.master_connection import MasterConnection
@@ -91,6 +92,7 @@ class Client:
                     self.loop, self.address, token, self.id, self.introduce, self._from_master
                 )
                 master.on_change = self._on_master_change
+                self.runs = RunSender(self.loop, master, self.holder.user, self.holder.program)
             if self._job is None:  # a job carries on without a master, like any connected client
                 master.await_welcome()
                 self.loop.start_background()
@@ -118,6 +120,7 @@ class Client:
 
     def introduce(self) -> None:
         """Tell the master all that we know: on connecting, and when what we own has changed."""
+        self.runs.on_new_connection()
         info = m.ClientInfo(
             socket.gethostname(),
             holder.script(),
@@ -290,6 +293,8 @@ class Client:
 
     def close(self) -> None:
         try:
+            with self.loop.changing():
+                self.runs.close()
             self._end_owned_actors()
         finally:
             with self.loop.changing():

@@ -12,6 +12,7 @@ from xrl.remote.client.handle import find_named, handle_class
 from xrl.remote.client.options import Naming, Options
 from xrl.remote.client.output import log
 from xrl.remote.client.request import pack
+from xrl.remote.client.run_log import active_run
 from xrl.remote.client.session import AnyClient, heavy_libraries
 from xrl.remote.exceptions import RemoteError
 from xrl.remote.program.modules import importing_frame, own_modules
@@ -103,6 +104,7 @@ def _create(
                 class_name=cls.__name__,
                 demand=demand,
                 scheduling=scheduling,
+                run=_run_id(client),
                 name=name,
                 index=index,
                 group=group,
@@ -142,6 +144,12 @@ def _create(
                 if failure is not None:
                     failure.read = True
         raise
+
+
+def _run_id(client: AnyClient) -> str:
+    """The trainer's run, else that of the actor that we are in, else the program's own."""
+    run, job = active_run.get(), job_context.job
+    return run.id if run else job.spec.run if job else client.id
 
 
 def _demand(options: Options) -> Demand:

@@ -43,6 +43,7 @@ class Failure:
 
     def __init__(self, kind: Callable[[str], Exception], message: str, quiet: bool = False) -> None:
         self.kind, self.message, self.read = kind, message, quiet
+        self.summary = message.partition("\n")[0]
         self._pid = os.getpid()
 
     def error(self) -> BaseException:
@@ -77,7 +78,7 @@ class RaisedInActor(Failure):
         if report.trace:
             message += f"\n\nIn the actor:\n{report.trace}"
         super().__init__(partial(error_report.rebuild, report), message)
-        self.progress = report.progress
+        self.progress, self.summary = report.progress, f"{report.kind}: {self.summary}"
 
 
 def explain_death(label: str, death: Death, during: str | None = None, cure: str = "") -> Failure:

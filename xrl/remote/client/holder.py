@@ -19,7 +19,13 @@ class Holder(NamedTuple):
 
 
 def script() -> str:
-    return settings.printable(getattr(sys.modules.get("__main__"), "__file__", None) or os.getcwd())
+    """This program's script, or for a package that is run, its command."""
+    main = sys.modules.get("__main__")
+    path = getattr(main, "__file__", None) or ""
+    package = os.path.basename(path) == "__main__.py" and getattr(main, "__package__", None)
+    if (package or os.path.basename(path)) == "xrl":
+        return settings.printable(" ".join(["xrl", *sys.argv[1:2]]))
+    return settings.printable(f"python -m {package}" if package else path or os.getcwd())
 
 
 def current() -> Holder:

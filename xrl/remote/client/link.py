@@ -270,14 +270,19 @@ class Link:
     def end(self, text: str, grace: float) -> None:
         """Have the actor ended. With a grace period, the call that it is in may still answer."""
         with self.loop.changing():
-            if self.state is LinkState.DEAD or (self.ending and self.ending.grace <= grace):
+            if not self._request_end(m.End(self.id, text, grace)):
                 return
-            self.ending = m.End(self.id, text, grace)
-            self.client.master.send(self.ending)
             death = Death(text, Cause.ENDED, self.host_name)
             self.calls.refusal = self.calls.refusal or explain_death(self.label, death)
             if not grace or not self.calls.sent:
                 self.finish(death)
+
+    def _request_end(self, request: m.End) -> bool:
+        if self.state is LinkState.DEAD or (self.ending and self.ending.grace <= request.grace):
+            return False
+        self.ending = request
+        self.client.master.send(request)
+        return True
 
     def dropped(self) -> None:
         """The owner's handle is gone. This runs in a finalizer, so it takes no lock."""

@@ -14,12 +14,13 @@ from xrl.remote.protocol import call_messages as kinds
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import Cause, Death, Phase
-from xrl.remote.settings import LEAVING
+from xrl.remote.settings import LEAVING, printable
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel
 
 #: An actor that dies this often in a row, without ever being built, is given up.
 _MAX_FAILED_STARTS = 5
+_LONGEST_REPORT = 2000
 _NOT_RESTARTED = "An actor whose first __init__ is cut short is not restarted. Create it again."
 
 
@@ -60,15 +61,18 @@ class OwnerLink(Link):
         if failure is None:
             self._failed_starts = 0
         elif future is self.created or isinstance(failure, RaisedInActor):
-            self._abort(failure)
+            self._abort(failure, f"could not be built ({failure.summary:.200})")
         else:  # a restart was cut short; try again on the next channel
             failure.read = True
             if self._restart_request is not None and not self.is_finished:
                 self._construction = self._build(self._restart_request)
 
-    def _abort(self, failure: Failure, text: str = "could not be built") -> None:
+    def _abort(self, failure: Failure, news: str | None = None) -> None:
+        """End an actor that did not start. `news` is a cause that the master does not know."""
+        report = printable(failure.message[-_LONGEST_REPORT:]) if news else None
+        # First, since `finish` fails the constructor's call, which leads here again.
+        self._request_end(m.End(self.id, printable(news or "could not be built"), 0, report))
         self.finish(failure)
-        self.end(text, 0)
 
     def _on_restart(self, death: Death) -> None:
         construction = self._construction
@@ -192,4 +196,4 @@ class OwnerLink(Link):
         )
         if self.view.shortfall:  # closing other actors would not help
             message = f"{waited}, its placement_timeout. It {self.view.shortfall}"
-        self._abort(Failure(ResourceError, message), "found no slot")
+        self._abort(Failure(ResourceError, message), "found no slot within its placement_timeout")

@@ -11,7 +11,7 @@ from xrl.remote.actor_host import ActorHost, Call
 from xrl.remote.job.threads import Threads
 from xrl.remote.job.work import Replies, Stream, Work
 from xrl.remote.protocol import job_stats
-from xrl.remote.protocol.call_messages import Reply
+from xrl.remote.protocol.call_messages import ERROR, GET, Reply
 from xrl.remote.protocol.job_stats import ACTIVE, DEADLINE, PROGRESS, RUNNING, SINCE, TIMEOUT
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.transport.event_loop import EventLoop
@@ -128,6 +128,9 @@ class Runner:
                 self._send(call, reply)
             is_over = type(work) is not Stream or work.is_over
             page[slot + job_stats.CALLS] += len(work.calls) * is_over
+            page[slot + job_stats.ERRORS] += sum(
+                reply.kind == ERROR and call.kind != GET for call, reply in replies
+            )
             page[slot + job_stats.SECONDS] += monotonic() - work.started_at
             oldest = next(iter(self.running), None)
             page[SINCE], page[RUNNING] = (

@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from xrl.remote.master.placement import QueueKey, Slots
 from xrl.remote.master.reasons import Reasons
-from xrl.remote.master.records import Actor, Client, Worker
+from xrl.remote.master.records import Actor, Client, Ending, Worker
 from xrl.remote.master.timers import Timers
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Phase
 
 #: How many dead actors are remembered, so that a handle to one still learns the cause.
 _MAX_DEAD = 2000
+#: How many more are remembered because they failed.
+_MAX_FAILED = 500
 _LEAVING_GRACE = 1.0
 _OWNER_GRACE = 1.0
 #: Seconds between SIGTERM and SIGKILL for a submitted command, and for a killed actor's finalizers.
@@ -44,11 +46,12 @@ class Actors:
         # After a restart, a name's new holder can be reported while its old one is still ending.
         self._name_waiters: dict[tuple[str, str], list[Actor]] = {}
         self.dead: deque[Actor] = deque()
+        self.failed_earlier: deque[Actor] = deque()
         #: Apart from the other dead, so that a run's own actors cannot push it out. By number.
         self.ended_runs: list[Actor] = []
         self.clients, self.send, self._on_job_end = clients, send, on_job_end
         self._timers, self._last_number = timers, 0
-        #: The actors that crashed last, restarted or not, and how many ever have.
+        #: The actors that failed last, restarted or not, and how many failures there have been.
         self.crashed: deque[Actor] = deque(maxlen=50)
         self.crashes = 0
 
@@ -58,7 +61,7 @@ class Actors:
     def add(self, spec: m.ActorSpec, phase: Phase, number: int = 0) -> Actor:
         self._last_number = max(self._last_number, number or _next(self._last_number))
         actor = self.by_id[spec.id] = Actor(spec, number or self._last_number, phase)
-        actor.deferred = phase is Phase.WAITING
+        actor.deferred, actor.waiting_since = phase is Phase.WAITING, self._timers.now
         if spec.owner:
             owner = self.clients.setdefault(spec.owner, Client(id=spec.owner))
             owner.actors[spec.id] = actor
@@ -115,7 +118,7 @@ class Actors:
         if (never or spec.name is not None) and not may_refuse:
             return False
         if never:
-            self.mark_dead(actor, Death(never, Cause.UNPLACED))
+            self._refuse(actor, never)
         elif not self._take_name(actor):
             self.mark_dead(actor, Death("has a name that is in use", Cause.NAME_IN_USE))
         else:
@@ -144,10 +147,28 @@ class Actors:
         waits_for = self.reasons.why_waiting(demand, len(members))
         for actor in members:
             if shortfall and not self.reasons.may_grow:
-                self.mark_dead(actor, Death(shortfall, Cause.UNPLACED))
+                self._refuse(actor, shortfall)
             elif actor.waits_for != waits_for:  # or each worker that joins would cause a warning
                 actor.waits_for, actor.shortfall = waits_for, shortfall
                 self.notify_watchers(actor)
+
+    def _refuse(self, actor: Actor, why: str) -> None:
+        self._record(actor, death := Death(why, Cause.UNPLACED))
+        self.mark_dead(actor, death)
+
+    def _record(self, actor: Actor, death: Death) -> None:
+        """Keep how an incarnation failed or moved, which the actor's later life must not hide."""
+        if actor.endings and actor.endings[-1].incarnation == actor.incarnation:
+            return  # a restarted master goes through a death again once the owner has joined
+        worker = actor.worker.id if actor.worker else None
+        endings = (*actor.endings, Ending(actor.incarnation, death, self._timers.now, worker))
+        actor.endings = (endings[0], *endings[1:][1 - m.MAX_INCARNATIONS :])
+        if not death.cause.is_orderly:
+            if actor in self.crashed:
+                self.crashed.remove(actor)
+            self.crashed.append(actor)
+            self.crashes += 1
+            actor.failures += 1
 
     def place_waiting(self) -> None:
         self._start(self.slots.place_waiting())
@@ -195,6 +216,12 @@ class Actors:
             actor.move_to(Phase.RUNNING)
             actor.pid, actor.routes = up.pid, up.routes
             self.notify_watchers(actor)
+
+    def end_on_request(self, actor: Actor, request: m.End) -> None:
+        if request.failure is not None and not actor.is_ending:
+            host = actor.worker.info.host.name if actor.worker else ""
+            self._record(actor, Death(request.cause, host=host, output=request.failure))
+        self.end(actor, request.cause, request.grace)
 
     def end(self, actor: Actor, text: str, grace: float, cause: Cause = Cause.ENDED) -> None:
         if actor.phase is Phase.DEAD:
@@ -245,11 +272,8 @@ class Actors:
         """The actor's process is gone. Restart it if it has restarts left, or mark it dead."""
         if actor.moving:
             death = Death("was moved, because its worker was stopped", Cause.MOVED, death.host)
-        if death.cause.is_crash and actor.phase is not Phase.STOPPING:
-            if actor in self.crashed:
-                self.crashed.remove(actor)
-            self.crashed.append(actor)
-            self.crashes += 1
+        if actor.phase is not Phase.STOPPING:
+            self._record(actor, death)
         # A job that never came up costs no restart: in an outage, an actor can be placed on one
         # cut-off worker after another, and a new master can hear of a job that the last stopped.
         if actor.phase is not Phase.UNCLAIMED or actor.death is None:  # else decided already
@@ -279,6 +303,7 @@ class Actors:
     def restart(self, actor: Actor, death: Death, is_free: bool = False) -> None:
         actor.move_to(Phase.WAITING)
         actor.incarnation, actor.death = _next(actor.incarnation), death
+        actor.waiting_since = self._timers.now
         if not is_free:
             actor.restarts = _next(actor.restarts)
         self.enqueue(actor)
@@ -299,7 +324,12 @@ class Actors:
         else:
             self.dead.append(actor)
         if len(self.dead) > _MAX_DEAD:
-            del self.by_id[self.dead.popleft().spec.id]
+            if (oldest := self.dead.popleft()).failures:
+                self.failed_earlier.append(oldest)
+                if len(self.failed_earlier) <= _MAX_FAILED:
+                    return
+                oldest = self.failed_earlier.popleft()
+            del self.by_id[oldest.spec.id]
         if len(self.ended_runs) > m.MAX_ENDED_RUNS:
             del self.by_id[self.ended_runs.pop(0).spec.id]
 

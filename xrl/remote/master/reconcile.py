@@ -34,7 +34,7 @@ class Reconciler:
 
     def _end_if_asked(self, actor: Actor) -> None:
         if end := self._early_ends.pop(actor.spec.id, None):
-            self._actors.end(actor, end.cause, end.grace)
+            self._actors.end_on_request(actor, end)
 
     # From the owner.
 
@@ -167,7 +167,7 @@ class Reconciler:
     def end(self, client: Client, event: m.End) -> None:
         self.watch(client, event.actor)
         if event.actor in self._actors.by_id:
-            self._actors.end(self._actors.by_id[event.actor], event.cause, event.grace)
+            self._actors.end_on_request(self._actors.by_id[event.actor], event)
         else:
             self._early_ends[event.actor] = event
 

@@ -1,6 +1,7 @@
 """What the master knows about clients, workers and actors."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Phase
@@ -48,6 +49,15 @@ class Worker(Peer):
         return self.info.host.name, self.info.address
 
 
+class Ending(NamedTuple):
+    """How one incarnation failed or moved."""
+
+    incarnation: int
+    death: m.Death
+    at: float
+    worker: str | None
+
+
 @dataclass(eq=False, slots=True)
 class Actor:
     spec: m.ActorSpec
@@ -73,6 +83,10 @@ class Actor:
     watchers: list[str] = field(default_factory=list)
     #: The watchers that have finished with this incarnation, while it is moving.
     drained: tuple[str, ...] = ()
+    waiting_since: float = 0.0
+    #: The first ending and the latest ones; and how many of all its endings were failures.
+    endings: tuple[Ending, ...] = ()
+    failures: int = 0
 
     @property
     def key(self) -> str:

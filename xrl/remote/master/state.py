@@ -12,6 +12,7 @@ from xrl.remote.master import status
 from xrl.remote.master.actors import Actors
 from xrl.remote.master.reconcile import Reconciler
 from xrl.remote.master.records import Client, Peer, Worker
+from xrl.remote.master.runs import Runs
 from xrl.remote.master.timers import CUT_OFF, OVERDUE, SILENT, TICK, Timers
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Cause, Death, Message, Phase
@@ -38,6 +39,7 @@ class Master:
         self._timers = Timers(now, liveness, may_be_restarted)
         self.actors = Actors(self.clients, self._send, self._on_job_end, self._timers, may_grow)
         self._reconciler = Reconciler(self.actors, self._timers)
+        self._runs = Runs(self.clients)
         self._ticked_at = now
         self._commands: Commands = []
         #: By job key: the client inside that job, or the programs of a submitted run.
@@ -56,6 +58,13 @@ class Master:
             if actor := self.actors.by_id.get(event.actor):
                 self.actors.kill(actor, event.user)
             self._send(peer, m.Answer(event.request, None))
+        elif isinstance(event, m.AskDeaths):
+            deaths = status.deaths(self.actors.by_id.get(event.actor), now)
+            self._send(peer, m.Answer(event.request, deaths))
+        elif isinstance(event, m.AskRuns):
+            self._send(peer, m.Answer(event.request, self._runs.rows(event.run, now)))
+        elif isinstance(event, m.RunUpdate):
+            self._runs.update(peer, event, now)
         elif isinstance(event, Bounced):
             if known := self.workers.get(peer) or self.clients.get(peer):
                 known.bounced = True
@@ -238,6 +247,7 @@ class Master:
 
     def _lose_client(self, client: Client, what: str) -> None:
         self.clients.pop(client.id, None)
+        self._runs.lose_client(client.id, what)
         if client.info is not None and (job := client.info.job) in self._job_clients:
             self._job_clients[job].pop(client.id, None)
             if not self._job_clients[job]:

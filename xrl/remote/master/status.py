@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from xrl.remote.master.actors import Actors
-from xrl.remote.master.records import Actor, Client, Worker
-from xrl.remote.protocol.master_messages import UNIT, ClientInfo, JobSample, Phase
-from xrl.remote.protocol.status_rows import ActorRow, DetailedRow
+from xrl.remote.master.records import Actor, Client, Ending, Worker
+from xrl.remote.protocol.master_messages import UNIT, ClientInfo, Death, JobSample, Phase
+from xrl.remote.protocol.status_rows import ActorRow, DeathRow, DetailedRow
 
 _decoder = msgspec.msgpack.Decoder(list[JobSample])
 _UNMEASURED = JobSample("")
@@ -21,14 +21,14 @@ def build(workers: Collection[Worker], actors: Actors, now: float, detail: bool)
     clients = actors.clients.values()
     samples = {w: {s.actor: s for s in _samples(w)} for w in workers}
 
-    def describe(actor: Actor) -> ActorRow:
+    def describe(actor: Actor, ending: Ending | None = None) -> ActorRow:
         sample = samples[actor.worker].get(actor.spec.id) if actor.worker else None
         held_by = actor.waits_for and actors.reasons.who_holds(actor.spec.demand)
-        return _actor(actor, sample or _UNMEASURED, held_by, now, detail)
+        return _actor(actor, sample or _UNMEASURED, held_by, now, detail, ending)
 
     living = [actor for actor in actors.by_id.values() if actor.phase is not Phase.DEAD]
     runs = [*actors.ended_runs, *(actor for actor in living if actor.spec.command)]
-    dead = (*actors.dead, *actors.ended_runs)
+    dead = (*actors.failed_earlier, *actors.dead, *actors.ended_runs)
     return {
         "total_cpus": sum(row["total_cpus"] for row in rows),
         "total_vacant_cpus": sum(row["vacant_cpus"] for row in rows),
@@ -38,11 +38,26 @@ def build(workers: Collection[Worker], actors: Actors, now: float, detail: bool)
         "programs": _programs(living),
         "actors": [*map(describe, living)],
         "submitted": [*map(describe, sorted(runs, key=lambda run: run.number))],
-        "recent_deaths": [
-            describe(a) for a in actors.crashed if a.death and a.death.cause.is_crash
-        ],
+        "recent_deaths": [describe(a, _last_failure(a)) for a in actors.crashed],
         **({"dead": [*map(describe, dead)]} if detail else {}),
     }
+
+
+def _last_failure(actor: Actor) -> Ending | None:
+    return next((e for e in reversed(actor.endings) if not e.death.cause.is_orderly), None)
+
+
+def deaths(actor: Actor | None, now: float) -> list[DeathRow]:
+    return [
+        DeathRow(
+            number, d.text, not d.cause.is_orderly, now - at, d.host, worker, _output(d), d.log
+        )
+        for number, d, at, worker in (actor.endings if actor else ())
+    ]
+
+
+def _output(death: Death) -> str:
+    return "\n".join(filter(None, (death.printed, death.output)))
 
 
 def _samples(worker: Worker) -> list[JobSample]:
@@ -75,6 +90,7 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
         "used_memory": worker.heartbeat.used_memory,
         "vacant_memory": max(info.memory - worker.heartbeat.used_memory, 0),
         "actor_num": len(worker.actors),
+        **({"memory_id": info.memory_id} if detail else {}),
         "cpu_percent": worker.heartbeat.cpu_percent,
         "calls": worker.heartbeat.calls,
         "calls_per_s": worker.heartbeat.calls_per_s,
@@ -117,8 +133,15 @@ def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
     }
 
 
-def _actor(actor: Actor, sample: JobSample, held_by: str, now: float, detail: bool) -> ActorRow:
-    spec, worker, death = actor.spec, actor.worker, actor.death
+def _actor(
+    actor: Actor, sample: JobSample, held_by: str, now: float, detail: bool, ending: Ending | None
+) -> ActorRow:
+    """Its `death` is that of `ending`, or else the latest."""
+    spec, worker, death, died_at = actor.spec, actor.worker, actor.death, actor.died_at
+    if not ending and actor.endings and actor.endings[-1].incarnation == actor.incarnation:
+        ending = actor.endings[-1]  # it has the owner's error, for one that could not be built
+    if ending:
+        death, died_at = ending.death, ending.at
     row = ActorRow(
         number=actor.number,
         class_=spec.class_name,
@@ -135,7 +158,7 @@ def _actor(actor: Actor, sample: JobSample, held_by: str, now: float, detail: bo
         restarts=actor.restarts,
         waits_for=actor.waits_for or None,
         death=death.text if death else None,
-        died_s_ago=now - actor.died_at if death else None,
+        died_s_ago=now - died_at if death else None,
         cpu_percent=sample.cpu_percent,
         memory=sample.memory,
         calls=sample.calls,
@@ -144,6 +167,9 @@ def _actor(actor: Actor, sample: JobSample, held_by: str, now: float, detail: bo
         running_s=sample.running_s,
         running=sample.running,
         queued=sample.queued,
+        errors=sample.errors,
+        failures=actor.failures,
+        waiting_s=now - actor.waiting_since if actor.phase is Phase.WAITING else None,
         user=spec.user,
         program=spec.program,
         detached=spec.detached,
@@ -153,6 +179,7 @@ def _actor(actor: Actor, sample: JobSample, held_by: str, now: float, detail: bo
     )
     if not detail:
         return row
-    ending = (not death.cause.is_orderly, death.output, death.log) if death else (False, None, None)
-    details = spec.id, actor.routes, *ending, actor.incarnation
+    log = (death and death.log) or (actor.death and actor.death.log)  # an owner's error names none
+    end = (not death.cause.is_orderly, _output(death), log) if death else (False, None, None)
+    details = spec.id, actor.routes, *end, actor.incarnation, spec.run
     return DetailedRow(*msgspec.structs.astuple(row), *details)

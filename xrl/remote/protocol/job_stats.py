@@ -18,9 +18,9 @@ QUEUED = 6  # how many calls have arrived and not started
 BUILT = 7  # 1 once the constructor has succeeded
 _METHODS = 8  # how many slots are in use
 _FIRST_SLOT = 9
-# A slot's cells: finished calls, their seconds, running calls, and then the method's name. Only a
-# `Scheduler` counts the running calls.
-CALLS, SECONDS, ACTIVE, _NAME = range(4)
+# A slot's cells: finished calls, their seconds, running calls, the finished calls that raised, and
+# then the method's name. Only a `Scheduler` counts the running calls.
+CALLS, SECONDS, ACTIVE, ERRORS, _NAME = range(5)
 _NAME_CELLS = 8
 _SLOT_CELLS = _NAME + _NAME_CELLS
 _MOST_METHODS = 100
@@ -33,6 +33,7 @@ class MethodStats(NamedTuple):
     name: str
     calls: int  # that have finished
     seconds: float
+    errors: int  # of those calls
 
 
 def private() -> Page:
@@ -95,17 +96,23 @@ def queue_peak(page: Page) -> float:
 
 def methods(page: Page) -> list[MethodStats]:
     return [
-        MethodStats(_name(page, s), int(_finite(page[s])), _finite(page[s + SECONDS]))
+        MethodStats(
+            _name(page, s),
+            int(_finite(page[s])),
+            _finite(page[s + SECONDS]),
+            int(_finite(page[s + ERRORS])),
+        )
         for s in _slots(page)
     ]
 
 
-def totals(page: Page) -> tuple[int, float]:
+def totals(page: Page) -> tuple[int, float, int]:
+    """Calls, seconds and errors."""
     slots = _slots(page)
-    calls, seconds = (
-        sum(page[slots.start + i : slots.stop : _SLOT_CELLS]) for i in (CALLS, SECONDS)
+    calls, seconds, errors = (
+        sum(page[slots.start + i : slots.stop : _SLOT_CELLS]) for i in (CALLS, SECONDS, ERRORS)
     )
-    return int(_finite(calls)), _finite(seconds)
+    return int(_finite(calls)), _finite(seconds), int(_finite(errors))
 
 
 def running(page: Page) -> tuple[str | None, float]:

@@ -14,8 +14,18 @@ UNIT = 1000
 #: Far enough below 64 bits that whatever the master works out from counts can still be sent.
 MAX_COUNT = 1 << 52
 
+#: Limits on runs: how many a master keeps, the metrics of each, and the points of each metric.
+MAX_RUNS, MAX_METRICS, MAX_POINTS, MAX_SETTINGS = 300, 64, 400, 200
+#: In characters: a metric's name, a run's other texts, and the error that ended it.
+MAX_NAME, MAX_TEXT, MAX_NOTE = 100, 200, 2000
+POINT_SIZE = 24
+#: How many of an actor's ended incarnations are remembered: the first, and the latest ones.
+MAX_INCARNATIONS = 20
+
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Seconds = Annotated[float, Meta(ge=0)]
+Name = Annotated[str, Meta(max_length=MAX_NAME)]
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -85,6 +95,7 @@ class ActorSpec(Record):
     interface: bytes = b""  # lets `get_actor` build a handle
     program_env_vars: dict[str, str] = {}  # from `connect`; `env_vars` overrides them
     scheduling: Scheduling | None = None
+    run: str = ""  # the id of the run that it works for
     #: Once built, it outlives its owner. `owner` is empty while it has none.
     detached: bool = False
     command: str = ""  # for a submitted run: its command, to show
@@ -160,6 +171,7 @@ class Death(Record):
     restarts_used: int = 0  # set if it stays dead because max_restarts is used up
     running: dict[str, int] = {}  # each method's running calls, for an actor with `Scheduling`
     was_built: bool = False  # its constructor had succeeded, even if the reply died with it
+    printed: str = ""  # the end of its standard output; `output` is that of standard error
     exit_code: int | None = None  # of a submitted command that ended by itself, as a shell gives it
 
 
@@ -186,6 +198,7 @@ class WorkerInfo(Record):
     elastic: bool = False  # takes any number of actors
     resources: dict[str, Count] = {}
     route_ip: str = ""  # its end of its route to the master, unless that is on loopback
+    memory_id: str = ""  # equal for workers that share their memory
 
 
 class ClientInfo(Record):
@@ -250,6 +263,7 @@ class JobSample(Record):
     running_s: float = 0.0
     running: int = 0
     queued: int = 0
+    errors: int = 0  # how many of the calls raised
 
 
 class Heartbeat(Message):
@@ -284,6 +298,7 @@ class End(Message):
     actor: str
     cause: str
     grace: Seconds
+    failure: str | None = None  # the whole error, if the owner gives up an actor that did not start
 
 
 class Vacate(Message):
@@ -341,6 +356,63 @@ class Kill(Message):
     request: int
     actor: str
     user: str
+
+
+class RunState(str, enum.Enum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    STOPPED = "stopped"  # by Ctrl-C or a signal
+    FAILED = "failed"
+    LOST = "lost"  # with its process
+
+
+class RunInfo(Record):
+    name: Text
+    algorithm: Text = ""
+    env: Text = ""
+    user: Text = ""
+    program: Text = ""
+    actor: Text = ""  # the id of the actor whose own run it is
+    settings: Annotated[dict[Text, Text], Meta(max_length=MAX_SETTINGS)] = {}
+
+
+class RunProgress(Record):
+    state: RunState
+    note: Annotated[str, Meta(max_length=MAX_NOTE)]
+    step: float
+    seconds: float  # from its start to its latest report
+    steps_per_s: float | None
+    fraction: float | None
+    phases: Annotated[dict[Name, float], Meta(max_length=8)]
+    metric: Name  # the one that says best whether it is learning
+
+
+class Points(Record):
+    """Replaces a metric's points from `start` on. series.py has the format."""
+
+    start: Count
+    data: Annotated[bytes, Meta(max_length=MAX_POINTS * POINT_SIZE)]
+
+
+class RunUpdate(Message):
+    run: Name
+    progress: RunProgress
+    metrics: Annotated[dict[Name, Points], Meta(max_length=MAX_METRICS)]
+    info: RunInfo | None = None  # given when it holds the whole run
+
+
+class AskRuns(Message):
+    """Answered by a `RunRow` for each run in brief, or for one in full."""
+
+    request: int
+    run: str | None = None
+
+
+class AskDeaths(Message):
+    """Answered by a `DeathRow` for each of an actor's incarnations that failed or moved."""
+
+    request: int
+    actor: str
 
 
 class Goodbye(Message):
@@ -404,5 +476,18 @@ class Answer(Message):
 
 
 FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
-ToMaster = FromWorker | Join | Create | End | Drained | Vacate | Watch | Lookup | Status | Kill
+ForDashboard = RunUpdate | AskRuns | AskDeaths
+ToMaster = (
+    FromWorker
+    | ForDashboard
+    | Join
+    | Create
+    | End
+    | Drained
+    | Vacate
+    | Watch
+    | Lookup
+    | Status
+    | Kill
+)
 FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer

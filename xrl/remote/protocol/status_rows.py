@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xrl.remote.protocol.master_messages import Phase, Record
+from xrl.remote.protocol.master_messages import Phase, Record, RunInfo, RunProgress
 
 
 class ActorRow(Record):
@@ -30,6 +30,9 @@ class ActorRow(Record):
     running_s: float
     running: int
     queued: int
+    errors: int
+    failures: int
+    waiting_s: float | None
     user: str
     program: str
     detached: bool
@@ -45,6 +48,26 @@ class DetailedRow(ActorRow):
     output: str | None
     log: str | None
     incarnation: int
+    run: str
+
+
+class DeathRow(Record):
+    incarnation: int
+    death: str
+    crashed: bool
+    died_s_ago: float
+    hostname: str
+    worker: str | None
+    output: str
+    log: str
+
+
+class RunRow(Record):
+    id: str
+    info: RunInfo
+    progress: RunProgress
+    reported_s_ago: float
+    metrics: dict[str, bytes]
 
 
 _FIELDS = [name.rstrip("_") for name in DetailedRow.__struct_fields__]
@@ -52,8 +75,11 @@ _FIELDS = [name.rstrip("_") for name in DetailedRow.__struct_fields__]
 
 def expand(address: str, status: dict[str, Any]) -> dict[str, Any]:
     """The master's answer, with each actor as a dict."""
+    texts: dict[str, str] = {}
     for key in status.keys() & {"actors", "recent_deaths", "submitted", "dead"}:
         rows = status[key]
         for index, row in enumerate(rows):
-            rows[index] = dict(zip(_FIELDS, row, strict=False))
+            # Thousands of rows repeat a few classes, hosts and scripts, so they share each string.
+            values = (texts.setdefault(x, x) if type(x) is str else x for x in row)
+            rows[index] = dict(zip(_FIELDS, values, strict=False))
     return {"address": address, **status}

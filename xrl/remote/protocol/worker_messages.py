@@ -152,6 +152,7 @@ class Flush(Message):
 class AskLog(Message):
     actor: str
     offset: int  # counted from the job's first byte, or if negative, back from its last
+    incarnation: int | None = None  # by default the latest
 
 
 class LogChunk(Message):
@@ -159,6 +160,8 @@ class LogChunk(Message):
     start: int
     data: bytes
     written: int
+    deleted: int = 0  # how many of its first bytes are no longer on disk
+    unwritten: int = 0  # bytes that the disk did not take
 
 
 class AskProfile(Message):

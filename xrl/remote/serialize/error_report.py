@@ -27,6 +27,7 @@ class ErrorReport(NamedTuple):
     buffers: list[bytearray]
     progress: int | None
     missing: Missing | None
+    kind: str  # the name of its class
 
 
 def pack(
@@ -48,7 +49,8 @@ def pack(
     body, buffers = pickled
     kept = trace if frames or error.__cause__ else ""
     copies = [*map(bytearray, buffers)]
-    return pickle.dumps((summary or type(error).__name__, kept, body, copies, progress, missing))
+    kind = type(error).__name__
+    return pickle.dumps((summary or kind, kept, body, copies, progress, missing, kind))
 
 
 class _PicklableError:

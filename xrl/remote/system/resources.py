@@ -59,6 +59,12 @@ class Memory:
                 if (limit := int((folder / name).read_text())) < self.total:
                     self.total, self._cgroup = limit, (folder, is_old)
 
+    @property
+    def id(self) -> str:
+        """The host's boot id, and if a cgroup is the limit, a slash and that cgroup's inode."""
+        host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{host}/{self._cgroup[0].stat().st_ino}" if self._cgroup else host
+
     def used(self) -> int:
         """The bytes in use, without the file cache that the kernel would give up."""
         if self._cgroup is not None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xrl.remote.protocol import job_stats
 from xrl.remote.protocol import worker_messages as m
+from xrl.remote.protocol.master_messages import MAX_INCARNATIONS
 from xrl.remote.system import processes
 from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
@@ -16,6 +17,7 @@ from xrl.remote.worker.job import Job
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import OUR_FRAME
 
+#: How many ended actors are remembered: this many that failed, and as many that did not.
 _MAX_ENDED = 2000
 _CHUNK = 1 << 20
 
@@ -27,7 +29,7 @@ class _JobRecord(NamedTuple):
 
 
 class Inspector:
-    """Owns a record of each actor's latest job here. `ClientEndpoint` passes it the questions.
+    """Owns a record of each actor's jobs here. `ClientEndpoint` passes it the questions.
 
     A question names an actor and never a file, so only logs can be read this way.
     """
@@ -36,9 +38,10 @@ class Inspector:
         self.network: ListenSettings | None = None
         self._loop = loop
         self._living: dict[str, Job] = {}
-        self._ended: OrderedDict[str, _JobRecord] = OrderedDict()
-        #: Apart from the others, so that no number of actors can push a submitted run out.
-        self._ended_runs: OrderedDict[str, _JobRecord] = OrderedDict()
+        # By actor. Apart, so that a night of short jobs cannot push out a crash or a submitted run.
+        self._ended: OrderedDict[str, list[_JobRecord]] = OrderedDict()
+        self._failed: OrderedDict[str, list[_JobRecord]] = OrderedDict()
+        self._ended_runs: OrderedDict[str, list[_JobRecord]] = OrderedDict()
 
     def started(self, job: Job) -> None:
         self._living[job.assignment.spec.id] = job
@@ -46,10 +49,22 @@ class Inspector:
     def ended(self, job: Job) -> None:
         actor = job.assignment.spec.id
         if self._living.get(actor) is job:
-            ended = self._ended_runs if job.assignment.spec.command else self._ended
-            ended[actor] = _describe(self._living.pop(actor))
-            if len(ended) > _MAX_ENDED:
-                ended.popitem(last=False)
+            del self._living[actor]
+        is_orderly = job.was_stopped and job.usage.page[job_stats.BUILT]
+        kept = self._ended if is_orderly and actor not in self._failed else self._failed
+        kept = self._ended_runs if job.assignment.spec.command else kept
+        records = self._failed.pop(actor, None) or self._ended.pop(actor, [])
+        kept[actor] = sorted([*records, _describe(job)], key=lambda record: record.incarnation)
+        del kept[actor][1:-MAX_INCARNATIONS]  # one more than the master lists: an orderly end
+        if len(kept) > _MAX_ENDED:
+            kept.popitem(last=False)
+
+    def _find(self, actor: str, incarnation: int | None) -> _JobRecord | None:
+        stores = self._ended, self._failed, self._ended_runs
+        records = [record for store in stores for record in store.get(actor, ())]
+        if job := self._living.get(actor):
+            records.append(_describe(job))
+        return next((r for r in reversed(records) if incarnation in (None, r.incarnation)), None)
 
     def answer(self, question: m.WorkerMessage, reply: Reply) -> None:
         if isinstance(question, m.OpenPort):
@@ -57,16 +72,16 @@ class Inspector:
         elif isinstance(question, m.AskStack):
             self._dump_stack(self._living.get(question.actor), reply)
         elif isinstance(question, (m.AskLog, m.AskProfile)):
-            job = self._living.get(question.actor)
-            ended = self._ended.get(question.actor) or self._ended_runs.get(question.actor)
-            known = _describe(job) if job else ended
+            known = self._find(question.actor, getattr(question, "incarnation", None))
             if known is None:
                 reply(m.QueryFailed("Its worker has no record of it."))
             elif isinstance(question, m.AskProfile):
                 reply(known.profile)
             else:
-                start, data = known.log.read(question.offset, _CHUNK)
-                reply(m.LogChunk(known.incarnation, start, data, known.log.written))
+                log = known.log
+                start, data = log.read(question.offset, _CHUNK)
+                lost = log.read(0, 0)[0], log.unwritten
+                reply(m.LogChunk(known.incarnation, start, data, log.written, *lost))
 
     def _dump_stack(self, job: Job | None, reply: Reply) -> None:
         if job is None or job.up is None or job.gone:

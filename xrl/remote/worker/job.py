@@ -190,6 +190,7 @@ class Job:
             death = Death(f"could not be started, because it {lack}", Cause.SHORTAGE)
         death.host, death.memory = self.setup.hostname, self.usage.sample.memory
         death.output, death.running = self._capture.tail(), job_stats.active(self.usage.page)
+        death.printed = self._capture.printed()
         death.was_built = bool(self.usage.page[job_stats.BUILT])
         death.log = printable(str(self.log.path)) if self.log.written else ""
         if death.progress is None:

@@ -28,7 +28,7 @@ class JobUsage:
 
     def read_page(self) -> None:
         sample = self.sample
-        sample.calls, seconds = job_stats.totals(self.page)
+        sample.calls, seconds, sample.errors = job_stats.totals(self.page)
         sample.method, sample.running_s = job_stats.running(self.page)
         sample.running = sum(job_stats.active(self.page).values()) or int(bool(sample.method))
         sample.queued = job_stats.queued(self.page)

@@ -27,7 +27,7 @@ class Log:
         self.folder = folder
         self.path = folder / "output.log"
         self._old_path = folder / "output.old.log"
-        self.written = 0
+        self.written = self.unwritten = 0
         self._size = 0
         #: Called once, with a notice, if the disk runs out of room.
         self.on_shortage: Callable[[str], object] | None = None
@@ -45,6 +45,7 @@ class Log:
             self._size += len(data)
             self.written += len(data)
         except OSError as error:
+            self.unwritten += len(data)
             lack = shortage.explain(error, settings.home(), "XRL_HOME")
             if lack and self.on_shortage:
                 tell, self.on_shortage = self.on_shortage, None

@@ -32,6 +32,12 @@ def _innermost_calls(report: re.Match[str]) -> str:
     return "\n" + "".join([*frames][:5])
 
 
+def _as_shown(data: bytes) -> str:
+    """Of a line that redraws itself, such as a progress bar, only the last state."""
+    lines = data.decode(errors="replace").split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
 class Capture:
     """Owns the read ends of one job's stdout and stderr. Its `Job` calls it."""
 
@@ -39,7 +45,7 @@ class Capture:
         self._loop, self._log, self._forward = loop, log, forward
         self._pipes: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
-        self._tail = b""
+        self._tails = {STDOUT: b"", STDERR: b""}
         self._tokens, self._refilled_at, self._skipped = float(_BURST), monotonic(), 0
         self._flush_due = False
 
@@ -53,8 +59,13 @@ class Capture:
 
     def tail(self) -> str:
         """The last lines of standard error."""
-        text = _CRASH_REPORT.sub(_innermost_calls, self._tail.decode(errors="replace"))
+        text = _CRASH_REPORT.sub(_innermost_calls, _as_shown(self._tails[STDERR]))
         return "\n".join(text[-2000:].strip().splitlines()[-12:])
+
+    def printed(self) -> str:
+        """The last lines of standard output."""
+        text = _as_shown(self._tails[STDOUT])[-500:]
+        return "\n".join(text.strip().split("\n")[-3:])
 
     def _read(self, stream: int) -> bool:
         try:
@@ -65,8 +76,7 @@ class Capture:
             self._close(stream)
             return False
         self._log.write(data)
-        if stream == STDERR:
-            self._tail = (self._tail + data)[-_TAIL:]
+        self._tails[stream] = (self._tails[stream] + data)[-_TAIL:]
         lines, newline, rest = (self._partial[stream] + data).rpartition(b"\n")
         if len(rest) > _LONGEST_LINE:
             lines, newline, rest = lines + newline, rest, b""

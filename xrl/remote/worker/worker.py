@@ -100,6 +100,7 @@ class Worker:
             elastic=bool(config.session) and not config.cpus,
             resources={name: round(n * m.UNIT) for name, n in config.resources.items()},
             route_ip=route_ip,
+            memory_id=self._memory.id,
         )
 
     def _answer(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
