@@ -54,11 +54,13 @@ def fetch(
             errors.append(f"The worker of {title(found)} has left the cluster. {_where(found)}")
         # Its earlier incarnations may have run anywhere.
         workers = report["workers"] if found["incarnation"] else [own] if own else []
+        incarnations = set()
         with _progress(outcome):
             for worker in workers:
                 try:
                     for folder in query.ask(worker, AskFolders(found["id"]), Folders).folders:
                         Download(query, worker, folder, destination, outcome).run(patient=True)
+                        incarnations.add(folder.incarnation)
                 except Unavailable as error:
                     errors.append(f"{error} Running this again fetches only what is missing.")
     if outcome.fetched or outcome.unchanged:
@@ -69,6 +71,12 @@ def fetch(
         why = " On a private cluster, they go to the program's own folder."
         why = why if is_private(query.address) else ""
         _say(f"{title(found)} has no files that it wrote to relative paths.{why}")
+    if found["incarnation"] and len(incarnations) <= found["incarnation"] and not errors:
+        _say(
+            f"Files were found for {len(incarnations)} of its {found['incarnation'] + 1} "
+            "incarnations. The others wrote none, or ran on workers that have left.",
+            err=True,
+        )
     _show_problems(outcome, root, errors)
 
 

@@ -26,6 +26,8 @@ class SessionInfo(NamedTuple):
     #: The pickle of `setup`, or nothing.
     setup: bytes = b""
     placement_timeout: float | None = PLACEMENT_TIMEOUT
+    #: Where this process, or one that it descends from, copies the files of the program's actors.
+    output_dir: str = ""
 
 
 def publish(info: SessionInfo | None) -> None:

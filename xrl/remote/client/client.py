@@ -34,6 +34,7 @@ from xrl.remote.transport.event_loop import EventLoop
 
 if TYPE_CHECKING:
     from xrl.remote.client.local_cluster import LocalCluster
+    from xrl.remote.client.output_dir import OutputDir
 
 #: How long a caller polls for a reply before it sleeps.
 _SPIN_TIME = 0.0003
@@ -64,7 +65,9 @@ class Client:
         self.address, self.session = info.address, info.session or self.id
         self._job, self.cluster = job_context.job, cluster
         self.hosted_actor = self._job.spec.id if self._job else None
-        self.project = None if self._job or is_private(self.address) else project or Project()
+        shares_folder = is_private(self.address) and not info.output_dir
+        self.project = None if self._job or shares_folder else project or Project()
+        self._output_dir: OutputDir | None = None
         self._script = script_source()
         self.holder = holder.current()
         self.reconfigure(info.files, info.modules)
@@ -115,6 +118,15 @@ class Client:
             find_declared(files)
             for name in packages:
                 find_package(name)
+
+    def copy_outputs(self) -> None:
+        """Start on `output_dir`. It needs a folder for each actor, on a private cluster too."""
+        from xrl.remote.client.output_dir import OutputDir
+
+        if self.project is None:
+            self.project = Project()
+            self.reconfigure(self.session_info.files, self.session_info.modules)
+        self._output_dir = OutputDir(self.session_info)
 
     # The master.
 
@@ -199,7 +211,7 @@ class Client:
             blobs = [*blobs, files]
         elif job and job.program and job.snapshot:
             state, blobs = with_original_paths(state, job.program, job.root), [*blobs, job.snapshot]
-        elif job and job.program and job.program.environ and state.environ:
+        if job and job.program and job.program.environ and state.environ:
             for name in job.spec.env_vars:  # these are for this actor alone
                 state.environ.pop(name, None)
                 if name in job.program.environ:
@@ -295,7 +307,11 @@ class Client:
         try:
             with self.loop.changing():
                 self.runs.close()
-            self._end_owned_actors()
+            try:
+                self._end_owned_actors()
+            finally:
+                if self._output_dir is not None:
+                    self._output_dir.finish()
         finally:
             with self.loop.changing():
                 for link in list(self._links.values()):
@@ -337,3 +353,5 @@ class Client:
         for link in self._links.values():
             link.calls.is_inherited = True
         self.loop.abandon()
+        if self._output_dir is not None:
+            self._output_dir.abandon()

@@ -72,6 +72,7 @@ def connect(
     env_vars: Mapping[str, str] | None = None,
     setup: Callable[[], object] | None = None,
     modules: Iterable[ModuleType | str] = (),
+    output_dir: str | os.PathLike[str] | None = None,
 ) -> Connection:
     """Connect this process to a cluster. The first actor does so by itself if need be.
 
@@ -88,6 +89,8 @@ def connect(
         setup: Runs in each actor before its class is loaded. It is the place for what lives in
             module state: parsed flags, OmegaConf resolvers, patches.
         modules: Installed pure-Python packages, or their names, to ship with the project.
+        output_dir: A folder on this host, to which the files that actors write to relative paths
+            are copied as they go, into a subfolder for each actor.
     """
     global _client, _connection
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
@@ -103,6 +106,7 @@ def connect(
     changes: dict[str, Any] = {} if timeout == PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
     files, packages = _patterns(distributed_files), _package_names(modules)
     variables = Options().updated({"env_vars": env_vars}).env_vars or {}
+    outputs = "" if output_dir is None or job_context.job else _make_output_dir(output_dir)
     if setup is not None:
         changes["setup"] = _pickle_setup(setup)
 
@@ -142,6 +146,8 @@ def connect(
                 info = SessionInfo(address or _default_address(), token or "", "")
             _client = _open(extended(info), int(cpu_num or 0), offered)
         _connection = _connection or Connection(_client.address)
+        if outputs:
+            _copy_outputs(_client, outputs)
         if monitor:
             _start_monitor(_client, _connection)
         return _connection
@@ -156,6 +162,36 @@ def _start_monitor(client: AnyClient, connection: Connection) -> None:
     else:
         connection.monitor_url = url = cluster.start_monitor()
         inform(f"The dashboard is at {url}")
+
+
+def _make_output_dir(path: Any) -> str:
+    check("output_dir", path, _PATH, bool, "a path")
+    folder = os.path.abspath(os.fsdecode(path))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        trouble = "" if os.access(folder, os.W_OK) else "it is read-only"
+    except OSError as error:
+        trouble = error.strerror or str(error)
+    if trouble:
+        raise ValueError(
+            f"output_dir {folder!r} cannot be used ({trouble}). "
+            "Choose a folder that you can write to."
+        )
+    return folder
+
+
+def _copy_outputs(client: Any, folder: str) -> None:
+    from xrl.remote.client.output import inform
+
+    if client.address == INLINE:  # the same script may run on a cluster, so this is no error
+        inform("output_dir has no effect on inline actors, which write in this process's folder.")
+    elif not (chosen := client.session_info.output_dir):
+        _publish(client, client.session_info._replace(output_dir=folder))
+        client.copy_outputs()
+    elif chosen != folder:
+        raise ValueError(
+            f"This program's outputs already go to {chosen}. To change that, disconnect first."
+        )
 
 
 def _patterns(files: Any) -> list[str]:

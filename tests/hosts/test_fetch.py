@@ -1,0 +1,51 @@
+"""Files come home from hosts that share no disk with the laptop."""
+
+import hashlib
+import re
+
+import pytest
+
+from tests.hosts.cluster import ADDRESS
+from tests.support import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def test_files_of_an_actor_that_moved_come_from_both_hosts(hosts):
+    client = hosts.client(output_dir="out")
+    save = "probe.apply(os.system, f'echo {probe.where().get()[0]} > model').get()"
+    client(f"probe = xrl.options(Restartable, name='mover')('p'); {save}")
+    eventually(lambda: hosts.laptop.read("project/out/mover/model") == "a\n")
+    has_left = hosts.stop_worker(hosts.a)
+    eventually(has_left)
+    client(save)
+    client.close()
+    assert hosts.laptop.read("project/out/mover/incarnation-1/model") == "b\n"
+    hosts.repair()
+    result = hosts.laptop.xrl("fetch", "mover", "--address", ADDRESS)
+    assert hosts.laptop.read("project/mover/incarnation-1/model") == "b\n"
+    assert "1 of its 2 incarnations" in result.stderr
+
+
+def test_worker_that_has_left_is_named_with_the_place_of_the_files(hosts, client):
+    client("probe = xrl.options(Probe, host='b', name='left')('p')")
+    client("probe.apply(os.system, 'echo kept > model').get()")
+    eventually(hosts.stop_worker(hosts.b))
+    result = hosts.laptop.xrl("fetch", "left", "--address", ADDRESS, check=False)
+    hosts.repair()
+    pattern = re.search(r"kept on b, in \$XRL_HOME/(\S+)\.", result.stderr)[1]
+    assert [path.read_text() for path in hosts.b.disk.glob(f"home/{pattern}/*")] == ["kept\n"]
+
+
+def test_large_file_on_a_slow_link_costs_no_actor(hosts, client):
+    """It takes longer than the liveness timeout, on the links that carry the heartbeats."""
+    client("probe = xrl.options(Probe, host='a', name='large')('p')")
+    client("probe.apply(os.system, 'head -c 6M /dev/urandom > model').get()")
+    expected = client("probe.apply(lambda: os.popen('sha256sum model').read()).get()").split()[0]
+    limit = "root", "tbf", "rate", "8mbit", "burst", "32kb", "limit", "64mb"
+    hosts.a.run("tc", "qdisc", "add", "dev", "eth0", *limit)
+    hosts.laptop.xrl("fetch", "large", "--address", ADDRESS)
+    hosts.a.run("tc", "qdisc", "del", "dev", "eth0", "root")
+    fetched = (hosts.laptop.disk / "project/large/model").read_bytes()
+    assert hashlib.sha256(fetched).hexdigest() == expected
+    assert client("probe.where().get()")[::2] == ["a", 0]
