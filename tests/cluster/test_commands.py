@@ -44,7 +44,7 @@ def test_printed_lines_join_a_worker_and_status_and_stop_need_no_address(box, cl
 
 def test_stop_with_a_port_ends_one_of_two_clusters_and_nothing_else(box):
     first, second = box.start("--cpu-num", 1), box.start("--cpu-num", 2)
-    bystander = box.popen("-c", "input()", "xrl-worker", "xrl", "start")
+    bystander = box.popen("-c", "input()", "xrl: worker", "xrl", "start")
     undecided = box.xrl("status", check=False)
     assert undecided.returncode == 1 and first in undecided.stderr and second in undecided.stderr
     assert (

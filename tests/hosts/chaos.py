@@ -58,7 +58,7 @@ class Chaos:
             "actor": lambda: [job] if job else [],
             "fork server": lambda: cluster.fork_servers(host),
             "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
-            "master": lambda: host.pids("xrl-master"),
+            "master": lambda: host.pids("xrl: master"),
             "neighbour": lambda: [self.neighbour.pid],
         }.get(victim, host.pids)()
         if not pids:

@@ -26,6 +26,10 @@ TIMEOUTS = {
 Entry = namedtuple("Entry", "label call incarnation pid host")
 
 
+def _jobs_and_fork_servers(host):
+    return [*host.pids(" #"), *host.pids("xrl: fork server")]  # a job's title ends in its number
+
+
 class Cluster:
     def __init__(self, lab, liveness=LIVENESS, more_workers=()):
         self.lab, self.liveness = lab, liveness
@@ -44,18 +48,18 @@ class Cluster:
     def worker_pid(self, host):
         """The child of its reaper."""
         daemons = {
-            p: up for p, (up, command) in host.processes().items() if "xrl-worker" in command
+            p: up for p, (up, command) in host.processes().items() if "xrl: worker" in command
         }
         return next((pid for pid, parent in daemons.items() if parent in daemons), None)
 
     def fork_servers(self, host):
-        """Jobs are forks with the same command line, but each holds a page for its statistics."""
+        """A new job has the same title at first, but it holds a page for its statistics."""
         worker = self.worker_pid(host)
         return [
             pid
             for pid, (parent, command) in host.processes().items()
             if parent == worker
-            and "job.fork_server" in command
+            and "xrl: fork server" in command
             and not host.has_mapped(pid, "job-stats")
         ]
 
@@ -63,7 +67,7 @@ class Cluster:
         return sorted(
             (host.name, pid)
             for host in self.workers
-            for pid in host.pids("xrl-job")
+            for pid in _jobs_and_fork_servers(host)
             if host.has_mapped(pid, "job-stats")
         )
 
@@ -88,7 +92,7 @@ class Cluster:
                 (host.disk / name).unlink(missing_ok=True)
 
     def _start_what_is_missing(self):
-        if not self.head.pids("xrl-master"):
+        if not self.head.pids("xrl: master"):
             self.head.xrl("start", "--cpu-num", 0, "--liveness-timeout", self.liveness)
         for host in self.workers:
             if self.worker_pid(host) is None:
@@ -104,7 +108,7 @@ class Cluster:
         """Ask it to leave, so that its restartable actors move. Returns a test for its end."""
         pid = self.worker_pid(host)
         host.signal(signal.SIGTERM, pid)
-        return lambda: not host.pids("xrl-worker")
+        return lambda: not host.pids("xrl: worker")
 
     def repair(self):
         """Undo every fault, and wait until all workers are back."""
@@ -130,7 +134,7 @@ class Cluster:
         found += [f"slots on {w['hostname']}" for w in status["workers"] if w["used_cpus"]]
         found += (self.laptop.disk / "tmp").iterdir()
         for host in self.workers:
-            found += [f"process {pid} on {host.name}" for pid in host.pids("xrl-job")]
+            found += [f"process {pid} on {host.name}" for pid in _jobs_and_fork_servers(host)]
             files = host.open_files(self.worker_pid(host))
             found += [f"{name} on {host.name}" for name in files if "memfd:" in name]
             with suppress(FileNotFoundError):

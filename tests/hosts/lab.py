@@ -114,7 +114,7 @@ class Host:
         for folder in self._proc.glob("[0-9]*"):
             with suppress(FileNotFoundError, ProcessLookupError):
                 command = (folder / "cmdline").read_text().replace("\0", " ")
-                if command.startswith(sys.executable):
+                if command.startswith((sys.executable, "xrl: ")):
                     parent = (folder / "stat").read_text().rpartition(")")[2].split()[1]
                     found[int(folder.name)] = int(parent), command
         return found

@@ -189,7 +189,7 @@ def test_lost_worker_is_reported_and_its_actors_move(hosts, client, fault, momen
 @cells("master")
 def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
     scenario = Scenario(hosts, client, moment)
-    scenario.inject(fault, hosts.head, hosts.head.pids("xrl-master"))
+    scenario.inject(fault, hosts.head, hosts.head.pids("xrl: master"))
     refusal = client("outcome(Probe('late').where())")
     assert refusal["error"].startswith("ClusterConnectionError") and ADDRESS in refusal["error"]
     # A peer sets its heartbeats before it learns the cluster's timeout, so the default applies.

@@ -50,7 +50,7 @@ def test_workers_and_client_rejoin_a_master_that_comes_back_at_another_address(l
     client = hosts.client()
     place = client("probe = xrl.options(Untimed, name='kept')('probe'); probe.where().get()")
     workers = [hosts.worker_pid(host) for host in hosts.workers]
-    for pid in hosts.head.pids("xrl-master"):
+    for pid in hosts.head.pids("xrl: master"):
         hosts.head.signal(signal.SIGKILL, pid)
     lab.renumber(hosts.head)
     hosts.repair()

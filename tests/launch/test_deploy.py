@@ -85,10 +85,10 @@ def test_containers_commands_make_a_cluster_and_their_probes_follow_it(hosts):
     assert "has joined" in process.stdout.readline()
     assert passes(node, worker["startupProbe"]) and passes(node, worker["livenessProbe"])
 
-    node.signal(signal.SIGSTOP, *node.pids("xrl-worker"))
+    node.signal(signal.SIGSTOP, *node.pids("xrl: worker"))
     os.utime(node.disk / "tmp/heartbeat", (0, 0))
     assert not passes(node, worker["livenessProbe"])
-    node.signal(signal.SIGCONT, *node.pids("xrl-worker"))
+    node.signal(signal.SIGCONT, *node.pids("xrl: worker"))
     eventually(lambda: passes(node, worker["livenessProbe"]))
     node.signal(signal.SIGTERM, *node.pids("connect"))
     assert process.wait(10) == 0

@@ -118,7 +118,7 @@ def test_token_is_in_no_listing_and_sigkill_empties_the_queue(site):
 
 def test_jobs_go_with_the_block_even_if_the_keeper_was_killed(site):
     process, _ = paused_script(site.head, "with xrl.launch.slurm(1): pause()")
-    site.head.signal(signal.SIGKILL, *site.head.pids("xrl-launcher"))
+    site.head.signal(signal.SIGKILL, *site.head.pids("xrl: launcher"))
     finish(process)
     eventually(lambda: not site.queue(), 10)
 

@@ -157,7 +157,7 @@ def test_worker_that_is_cut_off_ends_by_itself(site):
         eventually(lambda: not site.a.pids(), 15)
     finally:
         site.lab.heal()
-        site.head.signal(signal.SIGKILL, pid, *site.head.pids("xrl-launcher"))
+        site.head.signal(signal.SIGKILL, pid, *site.head.pids("xrl: launcher"))
 
 
 @pytest.mark.parametrize("host", ["interactive", "tunnel", "forwarding"])
@@ -227,5 +227,5 @@ def test_launch_works_after_a_private_cluster_a_close_and_a_killed_launcher(site
                 until(lambda: hostnames() == ["b"])
     """
     process, _ = paused_script(site.head, source)
-    site.head.signal(signal.SIGKILL, *site.head.pids("xrl-launcher"))
+    site.head.signal(signal.SIGKILL, *site.head.pids("xrl: launcher"))
     finish(process)

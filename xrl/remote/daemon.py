@@ -55,7 +55,7 @@ class Daemon:
             json.dump(config._replace(parent=parent), file)
             file.seek(0)
             fds = [file.fileno(), log, log, theirs]
-            self.pid = processes.spawn(module, fds, env, f"xrl-{role}")
+            self.pid = processes.spawn(module, fds, env, "dashboard" if config.monitor else what)
             on_failure.pop_all()
         self.started = processes.started_at(self.pid)
 

@@ -67,6 +67,7 @@ def _run(loop: EventLoop, worker: WorkerChannel, setup: Setup, forked: bool) -> 
     if job.spec.scheduling and job.spec.scheduling.max_concurrency:  # any thread may be stuck
         faulthandler.register(processes.STUCK_SIGNAL, all_threads=True, chain=True)
     if forked:
+        processes.set_title(job.label)
         _set_up_after_fork(job.spec.demand.threads)
     job_context.job = info = job_context.JobInfo(loop, setup, worker.fetch, worker.send)
     sys.breakpointhook = _refuse_breakpoint

@@ -42,7 +42,7 @@ class SupervisorClient:
             pickle.dump(SupervisorConfig(backend, command, master, client), config)
             config.seek(0)
             fds = [config.fileno(), self._output.fileno(), self._output.fileno(), theirs.fileno()]
-            self._pid = processes.spawn("xrl.remote.launch.supervisor", fds, env, "xrl-launcher")
+            self._pid = processes.spawn("xrl.remote.launch.supervisor", fds, env, "launcher")
         self._started = processes.started_at(self._pid)
         self._reader = threading.Thread(target=self._read, name="xrl-launch", daemon=True)
         self._reader.start()

@@ -122,6 +122,10 @@ class Assignment(Record):
     def key(self) -> str:
         return job_key(self.spec.id, self.incarnation)
 
+    @property
+    def label(self) -> str:
+        return label(self.spec.class_name, self.spec.name, self.number)
+
 
 def label(class_name: str, name: str | None, number: int) -> str:
     """What messages call an actor."""
@@ -266,12 +270,23 @@ class JobSample(Record):
     errors: int = 0  # how many of the calls raised
 
 
+class GpuSample(Record):
+    """The latest measurements of one of a worker's GPUs. None is for what it does not tell."""
+
+    id: str
+    name: str | None
+    percent: Count | None
+    used_memory: Count | None
+    total_memory: Count | None
+
+
 class Heartbeat(Message):
     used_memory: Count
     cpu_percent: float = 0.0
     calls: int = 0
     calls_per_s: float = 0.0
     samples: bytes = b""  # a list of `JobSample`, which the master reads only for a status
+    gpus: list[GpuSample] = []
 
 
 class Leaving(Message):

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 _PR_SET_CHILD_SUBREAPER = 36
+_PREFIX, _LONGEST_NAME = "xrl: ", 15
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
 # Programs rarely use these signals themselves.
@@ -20,10 +21,11 @@ STUCK_SIGNAL = signal.SIGRTMAX - 2
 STACK_SIGNAL = signal.SIGRTMAX - 3
 
 
-def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int:
+def spawn(module: str, files: list[int], env: dict[str, str], title: str, *args: str) -> int:
     """Run `module.main()` in a new interpreter, with `files` as its descriptors 0, 1, 2 and so on.
 
-    It gets this very copy of xrl, and no working directory on its import path.
+    It gets this very copy of xrl, and no working directory on its import path. `title` is for
+    `set_title`.
     """
     # It closes only what is open. Some builds' `closerange` tries each number, up to 2**30.
     # What imports make stays for good, so searching it for garbage only slows the start.
@@ -32,13 +34,14 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
         "[os.closerange(n, n + 1) for n in map(int, os.listdir('/proc/self/fd')) "
         f"if n >= {len(files)}]; "
         "sys.path[: not sys.path[0]] = [sys.argv.pop()]; import xrl; del sys.path[0]; "
+        f"from {__name__} import set_title; set_title(sys.argv[1][{len(_PREFIX)}:]); "
         f"from {module} import main; gc.freeze(); gc.enable(); main()"
     )
     # Move the files out of the way first, so that placing one cannot overwrite another.
     spare = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(files)) for fd in files]
     try:
         actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(spare)]
-        argv = [sys.executable, "-c", code, *args, _PACKAGE_PARENT]
+        argv = [sys.executable, "-c", code, _PREFIX + title, *args, _PACKAGE_PARENT]
         # An ignored SIGCHLD is inherited, and would hide the ends of its children from it.
         return os.posix_spawn(
             sys.executable,
@@ -51,6 +54,26 @@ def spawn(module: str, files: list[int], env: dict[str, str], *args: str) -> int
     finally:
         for fd in spare:
             os.close(fd)
+
+
+def set_title(title: str) -> None:
+    """Make `ps` and `top` show this process as "xrl: `title`", as far as its arguments have room.
+
+    The setproctitle package would also write over /proc/PID/environ, by which `reaper` finds what
+    a dead worker has left. Python has its own copy of the arguments.
+    """
+    text = (_PREFIX + title).encode(errors="replace")
+    with suppress(OSError):  # a sandbox may forbid it, and nothing depends on it
+        with open("/proc/self/comm", "wb", 0) as name:
+            name.write(_cut(text, _LONGEST_NAME))
+        start, end = map(int, _stat(os.getpid())[45:47])
+        with open("/proc/self/mem", "r+b", 0) as memory:
+            memory.seek(start)
+            memory.write(_cut(text, end - start - 1).ljust(end - start, b"\0"))
+
+
+def _cut(text: bytes, size: int) -> bytes:
+    return text[:size].decode(errors="ignore").encode()
 
 
 def _stat(pid: int) -> list[bytes]:

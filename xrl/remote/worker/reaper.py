@@ -52,6 +52,7 @@ def fork_worker(folder: str, ready: int) -> int:
         os.close(held)
         processes.adopt_orphans()
         return reaper_pipe
+    processes.set_title("worker's reaper")
     os.close(ready)
     os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # before the id can be given to another process

@@ -51,7 +51,8 @@ class Spawner:
         if server is None or server.channel.closed:
             ours, theirs = socket_pair()
             own_files = [self._null, self._null, 2, theirs.fd]
-            pid = self._run("xrl.remote.job.fork_server", own_files, {**self._env, **env_vars})
+            env = {**self._env, **env_vars}
+            pid = self._run("xrl.remote.job.fork_server", own_files, env, "fork server")
             server = self._servers[key] = ForkServer(session, pid, UnixChannel(self._loop, ours))
         server.channel.send(KIND, 0, " ".join(preload).encode(), (), files)
 
@@ -66,12 +67,12 @@ class Spawner:
             **chosen,
         }
         fds = [self._null, *(file.fd for file in files)]
-        return self._run("xrl.remote.job.main", fds, env)
+        return self._run("xrl.remote.job.main", fds, env, job.label)
 
-    def _run(self, module: str, files: list[int], env: dict[str, str]) -> int:
+    def _run(self, module: str, files: list[int], env: dict[str, str], title: str) -> int:
         if self._ignores_sigterm:
-            return processes.spawn("xrl.remote.job.ignore_sigterm", files, env, "xrl-job", module)
-        return processes.spawn(module, files, env, "xrl-job")
+            return processes.spawn("xrl.remote.job.ignore_sigterm", files, env, title, module)
+        return processes.spawn(module, files, env, title)
 
     def pids(self) -> set[int]:
         return {server.pid for server in self._servers.values()}
