@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from xrl.remote.cluster_query import visible
+from xrl.remote.cluster_query import JsonDict, visible
 
 from .feed import Feed
 
@@ -19,6 +19,21 @@ _PER_WORKER = {
     "memory_used_bytes": ("used_memory", "Memory in use, on the host or within its limit."),
     "memory_free_bytes": ("vacant_memory", "Memory available, on the host or within its limit."),
 }
+_PER_GPU = {
+    "percent": ("percent", "The share of time in which a kernel was running."),
+    "memory_used_bytes": ("used_memory", "The GPU's memory in use, by any program."),
+    "memory_total_bytes": ("total_memory", "The GPU's memory."),
+}
+
+
+def _gpu_metrics(workers: list[JsonDict]) -> Iterator[Metric]:
+    for name, (key, text) in _PER_GPU.items():
+        gauge = GaugeMetricFamily(f"xrl_gpu_{name}", text, labels=["host", "worker", "gpu"])
+        for worker in workers:
+            for gpu in (gpu for gpu in worker["gpus"] if gpu[key] is not None):
+                labels = worker["hostname"], worker["id"], gpu["id"]
+                gauge.add_metric([*map(visible, labels)], gpu[key])
+        yield gauge
 
 
 class ClusterCollector(Collector):
@@ -44,6 +59,7 @@ class ClusterCollector(Collector):
             for worker in report["workers"]:
                 family.add_metric([visible(worker["hostname"]), worker["id"]], worker[key])
             yield family
+        yield from _gpu_metrics(report["workers"])
         actors = GaugeMetricFamily("xrl_actors", "Living actors.", labels=["class", "state"])
         for pair, count in Counter(
             (visible(a["class"]), a["state"]) for a in report["actors"]

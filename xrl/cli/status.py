@@ -57,6 +57,7 @@ def _show(console: Any, report: dict[str, Any]) -> None:
             "host, address, CPUs used, GPUs used, memory used, actors",
             map(_worker, report["workers"]),
         ),
+        *_gpu_tables(report),
         *_resource_tables(report),
         _table("Clients", "user, host, pid, script, actors", map(_client, report["clients"])),
         *_holder_tables(report),
@@ -114,6 +115,23 @@ def _run(run: dict[str, Any]) -> list[object]:
     if state == "dead":
         state = f"{run['death']}, {timedelta(seconds=int(run['died_s_ago']))} ago"
     return [run["name"], run["user"], state, run["hostname"], run["command"]]
+
+
+def _gpu_tables(report: dict[str, Any]) -> list[Any]:
+    """One table if any worker has measured GPUs, else none."""
+    size = settings.format_size
+    rows = [
+        [
+            worker["hostname"],
+            gpu["id"],
+            gpu["name"],
+            None if gpu["percent"] is None else f"{gpu['percent']}%",
+            gpu["total_memory"] and f"{size(gpu['used_memory'])} of {size(gpu['total_memory'])}",
+        ]
+        for worker in report["workers"]
+        for gpu in worker["gpus"]
+    ]
+    return [_table("GPUs", "host, GPU, name, load, memory used", rows)] if rows else []
 
 
 def _resource_tables(report: dict[str, Any]) -> list[Any]:

@@ -92,6 +92,7 @@ def _worker(worker: Worker, detail: bool) -> dict[str, Any]:
         "actor_num": len(worker.actors),
         **({"memory_id": info.memory_id} if detail else {}),
         "cpu_percent": worker.heartbeat.cpu_percent,
+        "gpus": [msgspec.structs.asdict(gpu) for gpu in worker.heartbeat.gpus],
         "calls": worker.heartbeat.calls,
         "calls_per_s": worker.heartbeat.calls_per_s,
         **({"routes": info.host.routes, "libraries": info.host.libraries} if detail else {}),

@@ -1,12 +1,12 @@
-"""Finds the GPUs that this process may use, and hands some of them to a child."""
+"""Finds the GPUs that this process may use, measures them, and hands some of them to a child."""
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 #: Where a user or a scheduler names GPUs. AMD's runtime reads all three.
 VARIABLES = _CUDA, _HIP, _ROCR = (
@@ -55,7 +55,7 @@ def _numbers(count: int) -> list[str]:
     return [*map(str, range(count))]
 
 
-def _ask_nvml() -> list[str] | None:
+def _start_nvml() -> Any:
     """None if NVIDIA's management library is absent, or does not work."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")  # first, since importing pynvml is slow
@@ -64,18 +64,71 @@ def _ask_nvml() -> list[str] | None:
         return None
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        try:
-            return _list_gpus(pynvml)
-        finally:
-            pynvml.nvmlShutdown()
+        return pynvml
     return None
 
 
-def _list_gpus(nvml: Any) -> list[str]:
+def _ask_nvml() -> list[str] | None:
+    if nvml := _start_nvml():
+        with suppress(nvml.NVMLError):
+            try:
+                return _list_gpus(nvml)
+            finally:
+                nvml.nvmlShutdown()
+    return None
+
+
+class Reading(NamedTuple):
+    """None is for what the GPU does not tell: a MIG instance has no `percent`, for one."""
+
+    id: str
+    name: str | None
+    percent: int | None
+    used_memory: int | None
+    total_memory: int | None
+
+
+def readings(ids: Sequence[str]) -> Iterator[list[Reading]]:
+    """A new measurement of these GPUs each time, for ever. None at all without NVML."""
+    if (nvml := _start_nvml()) is None:
+        return
+
+    def ask(function: Callable[..., Any], *args: Any) -> Any:
+        with suppress(nvml.NVMLError):
+            return function(*args)
+        return None
+
+    def read(gpu: str, device: Any) -> Reading:
+        percent = getattr(ask(nvml.nvmlDeviceGetUtilizationRates, device), "gpu", None)
+        memory = ask(nvml.nvmlDeviceGetMemoryInfo, device)
+        sizes = (memory.used, memory.total) if memory else (None, None)
+        return Reading(gpu, ask(nvml.nvmlDeviceGetName, device), percent, *sizes)
+
+    # Found once, because the cards' numbers would shift if one failed.
+    devices = {gpu: device for gpu in ids if (device := ask(_find, nvml, gpu)) is not None}
+    while devices:
+        yield [read(gpu, device) for gpu, device in devices.items()]
+
+
+def _find(nvml: Any, gpu: str) -> Any:
+    """By number, or as CUDA allows, by the start of its UUID."""
+    cards = _cards(nvml)
+    if gpu.isdecimal():
+        return cards[int(gpu)] if int(gpu) < len(cards) else None
+    devices = [*cards, *(device for card in cards for device in _gpus_of(nvml, card))]
+    return next((each for each in devices if nvml.nvmlDeviceGetUUID(each).startswith(gpu)), None)
+
+
+def _cards(nvml: Any) -> list[Any]:
     cards = []
     for index in range(nvml.nvmlDeviceGetCount()):
         with suppress(nvml.NVMLError):  # the count includes cards that a cgroup denies us
             cards.append(nvml.nvmlDeviceGetHandleByIndex(index))
+    return cards
+
+
+def _list_gpus(nvml: Any) -> list[str]:
+    cards = _cards(nvml)
     if not any(_has_mig_on(nvml, card) for card in cards):
         return _numbers(len(cards))
     # A MIG instance has no number, and beside one CUDA gives none to a whole card either.

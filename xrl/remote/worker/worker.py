@@ -26,6 +26,7 @@ from xrl.remote.worker import host_address, kept_files, logs
 from xrl.remote.worker.client_endpoint import ClientEndpoint, Reply
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.file_server import FileServer
+from xrl.remote.worker.gpu_usage import GpuUsage
 from xrl.remote.worker.inspector import Inspector
 from xrl.remote.worker.job import Job
 from xrl.remote.worker.kept_blobs import KeptBlobs
@@ -62,6 +63,8 @@ class Worker:
         self._oom_kills = resources.oom_kills()
         self._checks = 0
         self._logs_grew = self._leaving = False
+        self._gpus = gpus.gpu_ids() if config.gpus is None else config.gpus
+        self._gpu_usage = GpuUsage(self._gpus)
         self._info: m.WorkerInfo | None = None
         self._network: ListenSettings | None = None
         self._memory, self._master_seen = resources.Memory(), monotonic()
@@ -95,7 +98,7 @@ class Worker:
             os.getpid(),
             settings.python_version(),
             (config.cpus or resources.cpu_count()) * m.UNIT,
-            gpus.gpu_ids() if config.gpus is None else config.gpus,
+            self._gpus,
             self._memory.total,
             elastic=bool(config.session) and not config.cpus,
             resources={name: round(n * m.UNIT) for name, n in config.resources.items()},
@@ -136,6 +139,7 @@ class Worker:
         beat.calls, beat.samples, self._heartbeat_at = calls, msgspec.msgpack.encode(samples), now
         with suppress(OSError):  # out of descriptors: a missed heartbeat would end every actor
             beat.used_memory, beat.cpu_percent = self._memory.used(), psutil.cpu_percent()
+        beat.gpus = self._gpu_usage.samples()
         self._master.send(beat)
         if self._config.heartbeat_file:
             with suppress(OSError):  # the probe that reads it will tell
