@@ -10,6 +10,7 @@ from xrl.cli.doctor import doctor
 from xrl.cli.fetch import fetch
 from xrl.cli.launch import launch
 from xrl.cli.logs import logs, stack
+from xrl.cli.profile import profile
 from xrl.cli.status import status
 from xrl.cli.train import compare, evaluate, export, train
 from xrl.remote import settings
@@ -32,7 +33,7 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
-        *(start, connect, launch, status, logs, stack, fetch, doctor, stop),
+        *(start, connect, launch, status, logs, stack, profile, fetch, doctor, stop),
         *(train, evaluate, export, compare),
     ],
     context_settings={

@@ -69,6 +69,13 @@ def interface(text: str) -> str:
 
 
 @_reader
+def duration(text: str) -> float:
+    if not 0 < float(text) <= 86400:
+        raise ValueError(f"{text} is not above 0 and at most 86400 seconds.")
+    return float(text)
+
+
+@_reader
 def liveness(text: str) -> float:
     if not 2 <= float(text) <= 3600:  # unlike click's ranges, this refuses nan
         raise ValueError(f"{text} is not from 2 to 3600 seconds.")

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import socket
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from xrl.remote import actor_host
 from xrl.remote.protocol import job_stats
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import WorkerAddress
+from xrl.remote.protocol.profile_messages import AskSamples
 from xrl.remote.serialize.blobs import Attachments, LostBlob, RemoteBlob, Storage
 from xrl.remote.system.memory import KEY_SIZE, Bytes, Descriptor
 from xrl.remote.transport.event_loop import EventLoop
@@ -42,10 +44,21 @@ class WorkerChannel:
             self.quit = True
         elif isinstance(message, m.Fetched):
             self._answers[number] = blobs[0] if blobs else message.trouble
+        elif isinstance(message, AskSamples):
+            args = number, message.seconds
+            try:
+                threading.Thread(None, self._profile, "xrl-profiler", args, daemon=True).start()
+            except RuntimeError:
+                self.send(m.QueryFailed("It cannot start a thread. Raise `ulimit -u`."), number)
 
-    def send(self, message: m.WorkerMessage) -> None:
+    def _profile(self, number: int, seconds: float) -> None:
+        from xrl.remote.job import profiler
+
+        self.send(profiler.sample(seconds), number)
+
+    def send(self, message: m.WorkerMessage, number: int = 0) -> None:
         with self._loop.lock:
-            m.send(self._channel, message)
+            m.send(self._channel, message, number=number)
 
     def _ask(self, question: m.WorkerMessage, *blobs: Descriptor) -> Descriptor | str:
         with self._loop.lock:

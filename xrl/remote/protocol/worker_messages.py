@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from xrl.remote.protocol import file_messages
+from xrl.remote.protocol import file_messages, profile_messages
 from xrl.remote.protocol.job_stats import MethodStats
 from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message, WorkerAddress
 from xrl.remote.system.memory import Bytes
@@ -200,6 +200,7 @@ WorkerMessage = (
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
     | DisconnectWarning | QueryFailed | CommandEnded
     | file_messages.Question | file_messages.Answer
+    | profile_messages.AskSamples | profile_messages.Samples
 )  # fmt: skip
 
 _decoder = msgspec.msgpack.Decoder(WorkerMessage)

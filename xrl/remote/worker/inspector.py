@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xrl.remote.protocol import job_stats
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import MAX_INCARNATIONS
+from xrl.remote.protocol.profile_messages import AskSamples
 from xrl.remote.system import processes
 from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
@@ -69,6 +70,10 @@ class Inspector:
     def answer(self, question: m.WorkerMessage, reply: Reply) -> None:
         if isinstance(question, m.OpenPort):
             reply(self._open_port())
+        elif isinstance(question, AskSamples) and question.actor in self._living:
+            self._living[question.actor].ask(question, reply)
+        elif isinstance(question, AskSamples):
+            reply(m.QueryFailed("It is not running."))
         elif isinstance(question, m.AskStack):
             self._dump_stack(self._living.get(question.actor), reply)
         elif isinstance(question, (m.AskLog, m.AskProfile)):

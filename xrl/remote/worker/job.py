@@ -1,5 +1,6 @@
 """One job, as its worker sees it: a process, a control channel, output, and a cause of death."""
 
+import itertools
 import os
 import signal
 from collections.abc import Callable
@@ -11,12 +12,13 @@ from typing import Any
 from xrl.remote.protocol import job_stats, worker_messages
 from xrl.remote.protocol.job_stats import DEADLINE, TIMEOUT
 from xrl.remote.protocol.master_messages import Cause, Death, JobUp, label
+from xrl.remote.protocol.profile_messages import Samples
 from xrl.remote.settings import format_size, printable
 from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
-from xrl.remote.worker.client_endpoint import ClientEndpoint
+from xrl.remote.worker.client_endpoint import ClientEndpoint, Reply
 from xrl.remote.worker.job_usage import JobUsage, memory_over
 from xrl.remote.worker.kept_blobs import SPARE_DESCRIPTORS
 from xrl.remote.worker.logs import Log
@@ -25,6 +27,7 @@ from xrl.remote.worker.spawner import Spawner, can_fork
 
 #: Both ends of a socket and of two pipes, and the page of statistics.
 _DESCRIPTORS_TO_START = 7
+_NOT_RUNNING = worker_messages.QueryFailed("It is not running.")
 
 
 class Job:
@@ -56,6 +59,9 @@ class Job:
         spec = self.assignment.spec
         self._label = spec.name or label(spec.class_name, None, self.assignment.number)
         self.usage = JobUsage(spec.id)
+        #: By number, who waits for the answer to each question that we passed on to the job.
+        self._askers: dict[int, Reply] = {}
+        self._numbers = itertools.count(1)
         self._freeze = processes.FreezeTimer()
 
     @property
@@ -114,6 +120,8 @@ class Job:
         elif isinstance(message, worker_messages.Keep):
             answer = partial(self._answer, number)
             self._endpoint.kept.keep(message.key, message.client, blobs[0], answer)
+        elif isinstance(message, (Samples, worker_messages.QueryFailed)) and number in self._askers:
+            self._askers.pop(number)(message)
         if self._must_die:
             self.kill()
 
@@ -121,6 +129,14 @@ class Job:
         trouble, blobs = (outcome, []) if isinstance(outcome, str) else ("", [outcome])
         if self._channel is not None and not self._channel.closed:
             worker_messages.send(self._channel, worker_messages.Fetched(trouble), (), blobs, number)
+
+    def ask(self, question: worker_messages.WorkerMessage, reply: Reply) -> None:
+        """Pass on a question that only the job itself can answer."""
+        if self.up is None or self._channel is None or self._channel.closed:
+            reply(_NOT_RUNNING)
+        else:
+            self._askers[number := next(self._numbers)] = reply
+            worker_messages.send(self._channel, question, number=number)
 
     def _forward(self, stream: int, data: bytes) -> None:
         spec = self.assignment.spec
@@ -176,6 +192,8 @@ class Job:
             self._channel.on_break = lambda reason: None
             self._channel.drain()
             self._channel.close()
+        while self._askers:
+            self._askers.popitem()[1](_NOT_RUNNING)
         self._capture.finish()
         for path in (self.setup.socket, job_stats.stack_file(self.setup.socket)):
             with suppress(FileNotFoundError):
