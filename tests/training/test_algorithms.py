@@ -9,8 +9,9 @@ from pytest import approx
 import xrl
 from tests.support import DEVICE
 from tests.training import envs
+from tests.training.datasets import EXPERT_CUES, RANDOM_AIMS, RANDOM_CUES
 from tests.training.helpers import SMALL, same, score
-from xrl.train import load_policy
+from xrl.train import load_policy, parts
 from xrl.train.catalog import RECIPES
 
 pytestmark = pytest.mark.slow
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.slow
 QUICK = {"learning_starts": 100, "batch_size": 32, "model_config": {"hidden": [32]}, "lr": 0.01}
 PPO = {"rollout_length": 32, "epochs": 4, "lr": 0.005, "gamma": 0.5}
 HIRO = {"goal_dims": [0], "goal_every": 4, "gamma": 0.5, "low_gamma": 0.5, "lr": 0.005}
+OFFLINE = {"batch_size": 64, "model_config": {"hidden": [32]}, "lr": 0.005, "gamma": 0}
 TASKS = {
     "pg": (envs.Cue, {"rollout_length": 16}),
     "ppo": (envs.Cue, PPO),
@@ -33,12 +35,20 @@ TASKS = {
     **dict.fromkeys(["lin_ucb", "lin_ts"], (envs.Cue, {})),
     "pcl": (envs.Cue, {"lr": 0.01}),
     "hiro": (envs.Walk, {**QUICK, **HIRO}),
+    "bc": (envs.Cue, {**OFFLINE, "dataset": EXPERT_CUES}),
+    "marwil": (envs.Cue, {**OFFLINE, "dataset": RANDOM_CUES}),
+    "iql": (envs.Aim, {**OFFLINE, "dataset": RANDOM_AIMS, "beta": 10}),
+    "cql": (envs.Aim, {**OFFLINE, "dataset": RANDOM_AIMS, "penalty": 0.1, "alpha": 0.02}),
+    "dqfd": (envs.Cue, {**QUICK, "dataset": EXPERT_CUES, "pretrain_updates": 1, "lr": 0.002}),
     "qmix": (envs.TwoStep, {"lr": 0.005, "epsilon": 1}),
 }
 
 
 def learns(trainer, goal, steps=20_000):
     """A lucky policy at the start would prove nothing, so what it plays must also improve."""
+    if isinstance(trainer.config, parts.Offline.Config):  # it plays nothing as it learns
+        first, limits = score(trainer), range(200, 2000, 200)
+        return first < goal and any(trainer.fit(n) and score(trainer) >= goal for n in limits)
     first = trainer.train()["episode_reward_mean"]
     while (result := trainer.train())["timesteps_total"] < steps:
         if result["episode_reward_mean"] > (first or 0) and score(trainer) >= goal:

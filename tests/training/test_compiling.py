@@ -15,6 +15,7 @@ import torch
 
 from tests.support import DEVICE, eventually, is_alive
 from tests.training import envs
+from tests.training.datasets import RANDOM_AIMS, RANDOM_CUES
 from tests.training.helpers import SMALL, same
 from xrl.train import catalog, parts, recipes
 from xrl.train.learning import compiled
@@ -44,6 +45,9 @@ RUNS = {
     "lin_ts": (envs.Masked, {}),
     "pcl": (envs.TwoCues, {**REPLAY, "path_length": 3}),
     "hiro": (envs.Walk, {**REPLAY, "goal_dims": [0], "goal_every": 3}),
+    **dict.fromkeys(["bc", "marwil"], (envs.Cue, {"dataset": RANDOM_CUES})),
+    **dict.fromkeys(["iql", "cql"], (envs.Aim, {"dataset": RANDOM_AIMS})),
+    "dqfd": (envs.Cue, {**COPIES, "dataset": RANDOM_CUES, "pretrain_updates": 16}),
     "es": (envs.Cue, {"batch_size": 4}),
     "ars": (envs.Cue, {"batch_size": 4}),
 }

@@ -12,7 +12,7 @@ from xrl.cli.launch import launch
 from xrl.cli.logs import logs, stack
 from xrl.cli.profile import profile
 from xrl.cli.status import status
-from xrl.cli.train import compare, evaluate, export, train
+from xrl.cli.train import compare, evaluate, export, record, train
 from xrl.remote import settings
 from xrl.remote.system import shortage
 
@@ -34,7 +34,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         *(start, connect, launch, status, logs, stack, profile, fetch, doctor, stop),
-        *(train, evaluate, export, compare),
+        *(train, evaluate, export, compare, record),
     ],
     context_settings={
         "token_normalize_func": lambda flag: flag.replace("_", "-"),

@@ -1,4 +1,4 @@
-"""`xrl train`, `eval`, `export` and `compare`. They import torch only once they run."""
+"""`xrl train`, `eval`, `export`, `compare` and `record`. They import torch only once they run."""
 
 import json
 import os
@@ -7,7 +7,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import click
@@ -15,6 +17,7 @@ import click
 from xrl.cli import params
 from xrl.utils._extras import install_command
 
+_PLAYERS = "random", "keyboard"
 _NUMBER: dict[str, Any] = {"metavar": "N", "type": float}
 _set = click.option(
     "--set", "changes", metavar="KEY=VALUE", multiple=True, help="One setting, such as lr=3e-4."
@@ -38,7 +41,7 @@ _address = click.option(
 
 @click.command()
 @click.argument("algo")
-@click.argument("env")
+@click.argument("env", required=False)
 @click.option("--steps", **_NUMBER, help="Stop at this many env steps in all, such as 1e5.")
 @click.option("--seconds", **_NUMBER, help="Stop after this long.")
 @click.option("--reward", **_NUMBER, help="Stop when an evaluation's mean return reaches this.")
@@ -54,7 +57,7 @@ _address = click.option(
 @click.option("--grid", metavar="KEY=A,B", multiple=True, help="Sweep over these values.")
 def train(
     algo: str,
-    env: str,
+    env: str | None,
     config: str | None,
     changes: tuple[str, ...],
     model: str | None,
@@ -67,17 +70,20 @@ def train(
     grid: tuple[str, ...],
     **limits: float | None,
 ) -> None:
-    """Train ALGO, such as ppo, on ENV, a Gymnasium id. Either may be MODULE:NAME, for your own."""
+    """Train ALGO, such as ppo, on ENV, a Gymnasium id. Either may be MODULE:NAME, for your own.
+
+    An offline algorithm, such as bc, needs ENV only to evaluate, and its steps are updates.
+    """
     if all(limit is None for limit in limits.values()):
         raise click.UsageError("Say when to stop, with --steps, --seconds or --reward.")
     if resume and not run_dir:
         raise click.UsageError("--resume needs --run-dir.")
-    label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env}")
+    label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env or 'offline'}")
     run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     advice = f" To go on, repeat the command with --resume --run-dir {shlex.quote(run_dir)}"
     with _training(address, advice):
         from xrl.cli import progress
-        from xrl.train import Trainer, sweep
+        from xrl.train import Trainer, parts, sweep
         from xrl.train.config import checks as settings
         from xrl.train.config import files as config_file
         from xrl.train.config.fields import RunConfig
@@ -100,7 +106,9 @@ def train(
         with Trainer(algo, env, values, hooks=[bars], **options) as trainer, bars:
             used = trainer.config
             rollouts = f"{used.num_envs} envs and rollouts of {used.rollout_length} steps each"
-            click.echo(f"The preset is {used.preset}, with {rollouts}.", err=True)
+            is_offline = isinstance(used, parts.Offline.Config)
+            steps = "one update for each step" if is_offline else rollouts
+            click.echo(f"The preset is {used.preset}, with {steps}.", err=True)
             result = trainer.fit(**limits)
         click.echo(f"{progress.describe(result)}\nThe run is in {run_dir}")
 
@@ -195,6 +203,47 @@ def compare(runs: tuple[Path, ...], metric: str | None, out: Path | None) -> Non
         progress.print_groups(groups, metric)
         if out:
             plots.draw_groups(out, groups, metric)
+
+
+@click.command()
+@click.argument("env")
+@click.option("--policy", required=True, metavar="RUN|random|keyboard", help="Who plays.")
+@click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
+@_checkpoint
+@click.option("--explore", is_flag=True, help="Let the run's policy act as it did in training.")
+@click.option("--key", "keys", metavar="KEY=ACTION", multiple=True, help="Such as left=0.")
+@click.option("--fps", type=click.FloatRange(0, min_open=True), help="The keyboard's pace.")
+@_algo
+@_model
+@_wrapper
+@_set
+def record(
+    env: str,
+    policy: str,
+    episodes: int,
+    out: Path,
+    checkpoint: str | None,
+    keys: tuple[str, ...],
+    wrappers: tuple[str, ...],
+    changes: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Play ENV, and store its episodes as a Minari dataset."""
+    if policy not in _PLAYERS and not Path(policy).expanduser().exists():
+        raise click.UsageError(f"--policy is a run folder, random or keyboard, not {policy!r}.")
+    if (keys or options["fps"]) and policy != "keyboard":
+        raise click.UsageError("--key and --fps need --policy keyboard.")
+    player = policy if policy in _PLAYERS else _checkpoint_in(Path(policy), checkpoint)
+    with _training(None, f" The finished episodes are in {out}"):
+        from xrl.train import recording
+
+        settings = _pairs("--set", changes, "{}") | ({"wrappers": wrappers} if wrappers else {})
+        options |= {"keys": _pairs("--key", keys, "{}"), "report": partial(click.echo, err=True)}
+        returns = recording.record(env, player, episodes, out.expanduser(), settings, **options)
+    if not returns:
+        raise click.ClickException("No episode was finished, so there is no dataset.")
+    click.echo(f"{len(returns)} episodes, with a mean return of {fmean(returns):g}, are in {out}")
 
 
 def _checkpoint_in(path: Path, name: str | None) -> Path:

@@ -16,13 +16,18 @@ A3CConfig = recipes.A3C.Config
 APPOConfig = recipes.APPO.Config
 ARSConfig = recipes.ARS.Config
 ApexConfig = recipes.Apex.Config
+BCConfig = recipes.BC.Config
+CQLConfig = recipes.CQL.Config
 DDPGConfig = recipes.DDPG.Config
 DQNConfig = recipes.DQN.Config
+DQfDConfig = recipes.DQfD.Config
 ESConfig = recipes.ES.Config
 HIROConfig = recipes.HIRO.Config
 IMPALAConfig = recipes.IMPALA.Config
+IQLConfig = recipes.IQL.Config
 LinTSConfig = recipes.LinTS.Config
 LinUCBConfig = recipes.LinUCB.Config
+MARWILConfig = recipes.MARWIL.Config
 PCLConfig = recipes.PCL.Config
 PGConfig = recipes.PG.Config
 PPOConfig = recipes.PPO.Config
@@ -37,13 +42,18 @@ __all__ = [
     "APPOConfig",
     "ARSConfig",
     "ApexConfig",
+    "BCConfig",
+    "CQLConfig",
     "DDPGConfig",
     "DQNConfig",
+    "DQfDConfig",
     "ESConfig",
     "HIROConfig",
     "IMPALAConfig",
+    "IQLConfig",
     "LinTSConfig",
     "LinUCBConfig",
+    "MARWILConfig",
     "ModelConfig",
     "PCLConfig",
     "PGConfig",

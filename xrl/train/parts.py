@@ -14,6 +14,7 @@ from xrl.train.config.fields import (
 )
 from xrl.train.learning.batch import Batch, Stats
 from xrl.train.learning.off_policy import OffPolicy
+from xrl.train.learning.offline import Offline, WithDataset
 from xrl.train.learning.on_policy import OnPolicy
 from xrl.train.learning.optimizers import SGD, Adam, RMSprop
 from xrl.train.learning.paths import PathReplay
@@ -54,6 +55,7 @@ __all__ = [
     "ModelConfig",
     "Net",
     "OffPolicy",
+    "Offline",
     "OnPolicy",
     "PathReplay",
     "PolicyNet",
@@ -68,6 +70,7 @@ __all__ = [
     "Stats",
     "TeamNet",
     "Whole",
+    "WithDataset",
     "Workers",
     "hidden_layers",
     "make_target",

@@ -49,21 +49,22 @@ class Rollout(NamedTuple):
     def n_step(self, n: int, gamma: float) -> tuple[Array, ...]:
         """The arguments of a memory's `extend`, with returns of up to `n` steps."""
         start = np.arange(len(self.last))
-        end, later = start.copy(), []
-        for _ in range(1, n):
-            going = ~self.last[end]
-            if not going.any():
-                break
-            end += going
-            later.append(np.multiply(going, self.reward[end], dtype=np.float64))
+        reward, end = self._returns(start, n, gamma)
         return (
             self.obs,
             self.action,
-            n_step_return(self.reward.astype(np.float32), later, gamma),
+            reward,
             self.next_obs[end],
             self.terminal[end],
             end - start + 1,
         )
+
+    def transitions(self, rows: Array, gamma: float, n: int = 1) -> dict[str, Array]:
+        """The arrays of an `OffPolicy` batch for these rows, with returns of up to `n` steps."""
+        reward, end = self._returns(rows, n, gamma)
+        discount = (gamma ** (end - rows + 1) * ~self.terminal[end]).astype(np.float32)
+        columns = {"obs": self.obs[rows], "action": self.action[rows], "reward": reward}
+        return columns | {"next_obs": self.next_obs[end], "discount": discount}
 
     def grid(self, length: int) -> Array:
         """Row numbers [length, sequences]. The first rows fill up the last sequence."""
@@ -76,3 +77,14 @@ class Rollout(NamedTuple):
         follows: Array = ~self.last[grid - 1]
         follows[..., 0, :] = False
         return follows
+
+    def _returns(self, rows: Array, n: int, gamma: float) -> tuple[Array, Array]:
+        """The return of up to `n` steps from each of these rows, and the row of its last step."""
+        end, later = rows.copy(), []
+        for _ in range(1, n):
+            going = ~self.last[end]
+            if not going.any():
+                break
+            end += going
+            later.append(np.multiply(going, self.reward[end], dtype=np.float64))
+        return n_step_return(self.reward[rows].astype(np.float32), later, gamma), end

@@ -14,6 +14,7 @@ from xrl.train import catalog
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, chosen, make_config, merged
 from xrl.train.config.fields import Config, RunConfig
+from xrl.train.data.loading import BLANK
 from xrl.train.nets.base import Net
 from xrl.train.run import migrations
 from xrl.train.run.checkpoints import Checkpoint
@@ -92,15 +93,19 @@ def policies(checkpoint: Checkpoint, given: Any, only: set[str] | None = None) -
 
 
 def without_memories(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Overrides for `Trainer.load` that read no replay memory, and make room for only a batch."""
+    """Overrides for `Trainer.load` that read no memory or dataset, and make room for a batch."""
     about = checkpoint.trainer_about()
     overrides: dict[str, Any] = {"checkpoint_memory": False}
     if "memory_size" in (config := about["config"]):
         overrides["memory_size"] = config["batch_size"] or 1
+    if config.get("dataset"):
+        overrides["dataset"] = BLANK
     if own_policies := recalled_policies(checkpoint):
         for own in own_policies.values():
             if own.pop("memory_size", None):
                 own["memory_size"] = own.get("batch_size", config["batch_size"]) or 1
+            if own.get("dataset"):
+                own["dataset"] = BLANK
         overrides["policies"] = own_policies
     return overrides
 

@@ -179,7 +179,7 @@ def sweep(
                 xrl.kill(trainable.actor)
         rows = [future.result() for future in futures]
     if home:
-        _write_summary(home, rows, f"{trials[0].about['algo']} on {trials[0].about['env']}")
+        _write_summary(home, rows, plots.title_of(trials[0].about))
     return rows
 
 

@@ -28,7 +28,8 @@ class Trainer:
     Args:
         algo: The algorithm's name, such as "ppo", or a recipe of your own (or its `module:name`).
         env: A Gymnasium id, or a class or function (or its `module:name`) that makes a Gymnasium
-            or PettingZoo env or a vector env. Or a vector env itself.
+            or PettingZoo env or a vector env. Or a vector env itself. An offline algorithm only
+            evaluates in it, and takes None.
         config: A dict of settings, or the algorithm's config dataclass.
         model: Makes your own network from `(observation_space, action_space)`.
         policies: Each policy's name, and the settings in which it differs. `{"train": False}`

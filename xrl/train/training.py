@@ -14,7 +14,7 @@ from xrl.core import files
 from xrl.core import state as states
 from xrl.core.files import StrPath
 from xrl.env.spaces import leaves
-from xrl.train import catalog, policy, stored
+from xrl.train import catalog, datasets, policy, stored
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, is_plain
 from xrl.train.config.fields import RunConfig
@@ -23,6 +23,7 @@ from xrl.train.learning.learner import Learner
 from xrl.train.learning.off_policy import OffPolicy
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.models import is_image
+from xrl.train.nets.spaces import rebuild
 from xrl.train.policy_options import about_policy
 from xrl.train.rivals import make_rival
 from xrl.train.run import checkpoints, migrations
@@ -60,7 +61,10 @@ def prepare(
     if source:
         config = stored.for_fine_tuning(source[0], recipe.Config, config)
         parts["policies"] = stored.policies(source[0], parts.get("policies"), only=stored.SEEN)
-    spec = RunSpec(recipe, catalog.short_name(recipe), env, config, **parts)
+    name, played = catalog.short_name(recipe), env
+    if env is None:
+        played, config = datasets.without_env(recipe, name, config, parts.get("eval_env"))
+    spec = RunSpec(recipe, name, played, config, **parts)
     FLOWS[recipe.flow].check(spec)
     spec.rival = make_rival(spec)
     spec.first_weights = source and (source[1], f"init_from={source[0].path}")
@@ -142,6 +146,7 @@ class Training:
         if spec.first_weights:  # before the learners copy their targets from them
             stored.load_weights(self.nets, *spec.first_weights)
             spec.first_weights = None  # samplers need no copy
+        datasets.attach([self.recipes[name] for name in spec.trained], spec.env.is_atari)
         with seeded(spec.config.seed, 0), torch_threads(1):
             self.learners = {name: Learner(self.recipes[name]) for name in spec.trained}
         self._tensors = [t for net in self.nets.values() for t in (*net.parameters(), net.var)]
@@ -194,6 +199,12 @@ class Training:
                 raise ValueError(f"{problem}: its policy {name!r} is from {old}, and not {new}.")
             if difference := states.mismatch(recipe.net, policies[name]["weights"]):
                 raise ValueError(f"{problem}: {difference}. Use the same env and model.")
+            actions = rebuild(policies[name]["spaces"][1])
+            if checkpoint.about["env"] is None and actions != recipe.net._actions.space:
+                raise ValueError(
+                    f"{problem}: it was trained without an env, for actions in {actions}. Train "
+                    "again with the env, or act with load_policy."
+                )
             if memories and (difference := _memory_mismatch(policies[name]["config"], recipe)):
                 raise ValueError(f"{problem}: its replay memory needs {difference}.")
             if name in saved and (difference := self.learners[name].mismatch(saved[name])):

@@ -19,6 +19,7 @@ EXTRAS["train"] = [
     "ruamel.yaml>=0.18",
 ]
 EXTRAS["atari"] = ["ale-py>=0.10", "opencv-python-headless"]
+EXTRAS["minari"] = ["minari[hdf5]>=0.6", "pillow>=10"]
 EXTRAS["onnx"] = ["onnx>=1.17", "onnxscript>=0.5"]
 EXTRAS["video"] = ["imageio-ffmpeg>=0.5"]
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from xrl._checks import typed
-from xrl.train.config.fields import Config, RunConfig, Schedule, schedule_bounds
+from xrl.train.config.fields import Config, Dataset, RunConfig, Schedule, schedule_bounds
 from xrl.train.config.other_names import OTHER_NAMES
 
 C = TypeVar("C", bound=RunConfig)
@@ -122,7 +122,9 @@ def _check_schedule(name: str, schedule: Schedule, bounds: Any) -> None:
 def _read(value: Any, hint: Any) -> Any:
     if hint == str | None and str(value).lower() == "none":
         return None
-    if hint in _TEXT:
+    if hint == Dataset and isinstance(value, list | tuple):
+        return [_read(item, str) for item in value]
+    if hint in (*_TEXT, Dataset):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if hint in _TEXT_LISTS:
         return [value] if isinstance(value, str) or callable(value) else value or []

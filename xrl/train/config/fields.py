@@ -27,6 +27,8 @@ Preset = Literal["auto", "classic", "box2d", "mujoco", "atari", "plain"]
 #: A number, or (step, value) points that are joined by straight lines.
 #: `Annotated[Schedule, Fraction]` is a schedule whose values are each a `Fraction`.
 Schedule = Amount | Annotated[tuple[tuple[Whole, Amount], ...], Meta(min_length=1)]
+#: A folder, a file, a Minari id or a dict of arrays; or several of those, to be used as one.
+Dataset = str | dict[str, Any] | tuple[str | dict[str, Any], ...] | None
 SCORE = "evaluation/episode_reward_mean"
 T = TypeVar("T")
 

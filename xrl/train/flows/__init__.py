@@ -4,6 +4,7 @@ from xrl.train.flows.asynchronous import Asynchronous
 from xrl.train.flows.base import Flow
 from xrl.train.flows.evolution import Evolution
 from xrl.train.flows.gradients import ParameterServer
+from xrl.train.flows.offline import OfflineFlow, Pretraining
 from xrl.train.flows.shards import Sharded
 from xrl.train.flows.synchronous import Synchronous
 
@@ -13,4 +14,6 @@ FLOWS: dict[str, type[Flow]] = {
     "gradients": ParameterServer,
     "shards": Sharded,
     "evolution": Evolution,
+    "offline": OfflineFlow,
+    "pretraining": Pretraining,
 }

@@ -72,7 +72,7 @@ class OffPolicy(Recipe):
             yield from self._split(memory.sample(size * count), count)
 
     def after_update(self, batch: Batch, stats: Stats) -> None:
-        if isinstance(self.memory, PrioritizedMemory):
+        if isinstance(self.memory, PrioritizedMemory) and "index" in vars(batch):
             self.memory.update_priorities(batch.index, priorities_in(stats))
 
     def _new_memory(self, size: int, seed: int, width: int = 0) -> ReplayMemory:

@@ -19,7 +19,9 @@ from xrl.train.nets.spaces import Space
 from xrl.train.rollout import Rollout
 from xrl.utils import EpisodeMemory, ReplayMemory
 
-FlowName = Literal["synchronous", "asynchronous", "gradients", "shards", "evolution"]
+FlowName = Literal[
+    "synchronous", "asynchronous", "gradients", "shards", "evolution", "offline", "pretraining"
+]
 ModelMaker = Callable[[Space, Space], nn.Module]
 Memory = ReplayMemory | EpisodeMemory
 

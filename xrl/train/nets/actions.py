@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from xrl.env.spaces import leaves, unflatten
+from xrl.env.spaces import get_at, leaves, unflatten
 from xrl.train.nets.spaces import Space, describe, option_counts
 from xrl.utils._arrays import Array
 
@@ -57,6 +57,24 @@ class ActionLayout:
     def each(self, actions: Array) -> list[Any]:
         """A net's batch as an action for each single env."""
         return [*map(self.single, self.scaled(actions))]
+
+    def unscaled(self, batch: Any, count: int) -> Array:
+        """A vector env's batch as a net's: the inverse of `batch`."""
+        parts = []
+        for path, leaf in leaves(self.space):
+            values = np.reshape(get_at(batch, path), (count, -1)) - np.ravel(
+                getattr(leaf, "start", 0)
+            )
+            if self.is_box and not isinstance(leaf, spaces.Box):
+                choices = zip(values.T, option_counts(leaf), strict=True)
+                parts += [np.where(x[:, None] == np.arange(size), 1, -1) for x, size in choices]
+            else:
+                parts.append(values)
+        rows = np.hstack(parts)
+        if not self.is_box:
+            return rows.astype(np.int64).reshape((count, -1) if self.flat.shape else count)
+        rows = rows.clip(self.flat.low.ravel(), self.flat.high.ravel()) - self.centre.ravel()
+        return np.asarray(rows / np.where(self.reach, self.reach, 1).ravel(), np.float32)
 
     def _split(self, row: Array) -> Iterator[Any]:
         for leaf in self._leaves:

@@ -18,7 +18,7 @@ class PolicyNet(Net):
     `state` and `follows` are the batch's, and matter only if the model is recurrent.
     """
 
-    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
     model_methods: ClassVar[tuple[str, ...]] = ("policy",)
     _takes_lstm = True
 
@@ -94,7 +94,7 @@ class PolicyNet(Net):
 class ActorCriticNet(PolicyNet):
     """A `PolicyNet` whose model also has `value(obs)`."""
 
-    model_methods = ("policy", "value")
+    model_methods: ClassVar[tuple[str, ...]] = ("policy", "value")
 
 
 class RandomNet(PolicyNet):

@@ -5,12 +5,17 @@ from xrl.train.recipes.a3c import A3C
 from xrl.train.recipes.apex import Apex
 from xrl.train.recipes.appo import APPO
 from xrl.train.recipes.ars import ARS
+from xrl.train.recipes.bc import BC
+from xrl.train.recipes.cql import CQL
 from xrl.train.recipes.ddpg import DDPG
+from xrl.train.recipes.dqfd import DQfD
 from xrl.train.recipes.dqn import DQN
 from xrl.train.recipes.es import ES
 from xrl.train.recipes.hiro import HIRO
 from xrl.train.recipes.impala import IMPALA
+from xrl.train.recipes.iql import IQL
 from xrl.train.recipes.linear_bandits import LinTS, LinUCB
+from xrl.train.recipes.marwil import MARWIL
 from xrl.train.recipes.pcl import PCL
 from xrl.train.recipes.pg import PG
 from xrl.train.recipes.ppo import PPO
@@ -24,11 +29,15 @@ __all__ = [
     "A3C",
     "APPO",
     "ARS",
+    "BC",
+    "CQL",
     "DDPG",
     "DQN",
     "ES",
     "HIRO",
     "IMPALA",
+    "IQL",
+    "MARWIL",
     "PCL",
     "PG",
     "PPO",
@@ -36,6 +45,7 @@ __all__ = [
     "SAC",
     "TD3",
     "Apex",
+    "DQfD",
     "LinTS",
     "LinUCB",
     "Rainbow",

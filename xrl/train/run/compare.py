@@ -56,7 +56,8 @@ def _run_folders(path: Path) -> list[Path]:
 def _read(folder: Path) -> _Run:
     try:
         about = json.loads((folder / "config.json").read_bytes())
-        env, algo = about.get("env_id") or about["env"], about.get("algo") or about["agent"]
+        env = about.get("env_id") or about["env"] or "no env"
+        algo = about.get("algo") or about["agent"]
     except (FileNotFoundError, ValueError, KeyError, AttributeError) as error:
         raise ValueError(f"{folder} cannot be compared: its config.json is not a run's.") from error
     config = about.get("config", {"seed": about.get("seed")})

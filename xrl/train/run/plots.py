@@ -16,6 +16,10 @@ from xrl.utils._atomic_write import atomic_write
 _drawing = threading.Lock()  # matplotlib's fonts are shared by all threads
 
 
+def title_of(about: dict[str, Any]) -> str:
+    return f"{about.get('algo') or about['agent']} on {about['env'] or 'a dataset'}"
+
+
 def draw_curves(path: Path, panels: dict[str, dict[str, list[Result]]]) -> None:
     """A panel for each title, and in it each labelled run. Evaluations are the dots."""
     with _panels(path, panels, "mean return") as all_axes:
@@ -53,7 +57,7 @@ def _panels(path: Path, titles: Collection[str], quantity: str) -> Iterator[list
         size = (6, 3.5) if len(titles) == 1 else (3.5 * columns, 2.7 * rows)
         figure = need("matplotlib.figure").Figure(size, layout="constrained")
         for place, title in enumerate(titles, 1):
-            axes = figure.add_subplot(rows, columns, place, xlabel="env steps", ylabel=quantity)
+            axes = figure.add_subplot(rows, columns, place, xlabel="steps", ylabel=quantity)
             axes.set_title(title)
             axes.xaxis.set_major_formatter(need("matplotlib.ticker").EngFormatter(sep=""))
         yield figure.axes

@@ -5,7 +5,7 @@ from typing import Any
 
 from xrl.train.config.checks import nearest
 from xrl.train.config.fields import SCORE
-from xrl.train.run import results
+from xrl.train.run import plots, results
 from xrl.train.run.checkpoints import log
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.state import RunState
@@ -85,7 +85,7 @@ class Reporter:
         folder, about = self._state.folder, self._state.trainable.about
         try:
             if folder:
-                folder.draw(f"{about.get('algo') or about['agent']} on {about['env']}")
+                folder.draw(plots.title_of(about))
         except (OSError, ModuleNotFoundError) as error:
             log.warning("There is no curve.png: %s", error)
 

@@ -1,0 +1,1 @@
+"""Datasets: their formats on disk, and the checks that turn one into a rollout."""
