@@ -1,4 +1,4 @@
-"""Each program of PARL's form makes a few updates and reports. A2C has no score until a game ends."""
+"""Each program of PARL's form makes a few updates. A2C has no score until a game ends."""
 
 import importlib.util
 import re
