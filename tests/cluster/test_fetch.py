@@ -3,6 +3,8 @@
 import os
 import random
 import subprocess
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -11,8 +13,9 @@ from click.testing import CliRunner
 
 import xrl
 from tests.cluster.disks import small_disk
-from tests.cluster.probes import Probe
+from tests.cluster.probes import Probe, run
 from tests.conftest import sandboxed
+from tests.support import Sandbox
 from xrl.cli import main
 from xrl.remote.cluster_query import ClusterQuery
 from xrl.remote.protocol import file_messages
@@ -210,6 +213,31 @@ def test_each_incarnation_has_its_own_folder(_cluster, dest):
     fetch("Probe", dest)
     xrl.close(actor)
     assert contents(dest) == {"model": b"first\n", "incarnation-1/model": b"second\n"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("home", [None, "/dev/shm"], ids=["same disk", "another disk"])
+def test_nothing_is_missed_while_an_ending_actors_files_are_moved(home):
+    source = """
+        import threading
+        from xrl.cli import main
+
+        actor = Probe()
+        actor.run(os.system, "for d in a b ../c; do mkdir $d; (cd $d; seq 100 | xargs touch); done")
+        time.sleep(1)
+        closing = threading.Timer(0.2, xrl.close, [actor])
+        closing.start()
+        counts = []
+        while closing.is_alive() or len(counts) < 3:
+            main(["fetch", "1", dest := f"dest{len(counts)}"], standalone_mode=False)
+            counts.append(sum(len(names) for _, _, names in os.walk(dest)))
+        report(counts)
+        """
+    box = Sandbox()
+    with tempfile.TemporaryDirectory(dir=home) as folder, closing(box):
+        box.home, box.env["XRL_HOME"] = Path(folder), folder
+        box.env["XRL_ADDRESS"] = box.start("--cpu-num", 1)
+        assert set(run(box, source)) == {300}
 
 
 @pytest.mark.slow

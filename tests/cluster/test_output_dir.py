@@ -83,6 +83,20 @@ def test_file_that_was_edited_here_is_left_alone(started):
 
 
 @pytest.mark.slow
+def test_folder_that_is_removed_meanwhile_is_filled_again(started):
+    source = """
+        xrl.connect(output_dir="out")
+        actor = xrl.options(Probe, name="p")()
+        actor.run(os.system, "echo 1 > file")
+        while not os.path.exists("out/p/file"):
+            time.sleep(0.05)
+        os.rename("out", "moved")
+        """
+    started.python(write(started, source))
+    assert contents(started.project / "out") == {"p/file": "1\n"}
+
+
+@pytest.mark.slow
 def test_child_processes_actors_are_copied_once(either):
     source = """
         import multiprocessing

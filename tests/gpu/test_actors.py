@@ -108,3 +108,14 @@ def test_envs_that_use_a_gpu_share_it(cluster):
         assert (envs.reset(seed=0)[0] == expected).all()
     finally:
         envs.close()
+
+
+def test_status_shows_the_memory_that_an_actor_takes(box):
+    def used():
+        gpus = xrl.cluster_status()["workers"][0]["gpus"]
+        return sum(gpu["used_memory"] for gpu in gpus)
+
+    learner = Learner()
+    before = eventually(used)
+    learner.run(lambda self: setattr(self, "block", torch.ones(GB // 2, device="cuda")))
+    eventually(lambda: used() - before > 1.5 * GB)

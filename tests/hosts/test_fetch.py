@@ -1,4 +1,4 @@
-"""Files come home from hosts that share no disk with the laptop."""
+"""Files and profiles come home from hosts that share no disk with the laptop."""
 
 import hashlib
 import re
@@ -49,3 +49,15 @@ def test_large_file_on_a_slow_link_costs_no_actor(hosts, client):
     fetched = (hosts.laptop.disk / "project/large/model").read_bytes()
     assert hashlib.sha256(fetched).hexdigest() == expected
     assert client("probe.where().get()")[::2] == ["a", 0]
+
+
+def test_profile_of_an_actor_on_another_host_is_saved_here(hosts, client):
+    client("probe = xrl.options(Probe, host='b', name='held')('p'); call = probe.hold('call')")
+    eventually(hosts.ledger)
+    flags = "--seconds", 0.3, "--output", "held.json", "--address", ADDRESS
+    report = hosts.laptop.xrl("profile", "held", *flags).stdout
+    assert re.search(r"on b: \d+ samples", report)
+    assert re.search(r"100.0%  (Probe\.)?hold  actors.py:", report)
+    assert "hold" in hosts.laptop.read("project/held.json")
+    hosts.open_gates()
+    client("call.get()")

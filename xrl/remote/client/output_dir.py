@@ -106,11 +106,14 @@ class OutputDir:
         name = folder_name(folder.class_name, folder.name, folder.number)
         attempts = itertools.count(1)
         while folder.actor not in self._destinations:
+            self._root.mkdir(parents=True, exist_ok=True)
             path = self._root / (name if (attempt := next(attempts)) == 1 else f"{name}.{attempt}")
             with suppress(FileExistsError):
                 path.mkdir()
                 self._destinations[folder.actor] = Destination(path)
-        return self._destinations[folder.actor]
+        destination = self._destinations[folder.actor]
+        destination.root.mkdir(parents=True, exist_ok=True)  # the user may have cleared it
+        return destination
 
     def _warn(self, message: str, key: str = "") -> None:
         if (key or message) not in self._warned:

@@ -16,6 +16,8 @@ from xrl.remote import settings
 from xrl.remote.system import resources
 from xrl.train.learning.tracing import NotCompilable, Trace
 
+#: Python ignores an unknown -X option, and `ps` shows it.
+_PYTHON = sys.executable, "-X", "xrl: compiler"
 _COMPILER = Path(__file__).with_name("cpu_compiler.py")
 
 
@@ -74,7 +76,7 @@ class CpuProgram:
                 file.write(job)
                 file.seek(0)
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _COMPILER.read_text(), self._folder, str(file.fileno())],
+                    [*_PYTHON, "-c", _COMPILER.read_text(), self._folder, str(file.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=self._log,
                     stderr=self._log,
