@@ -6,14 +6,24 @@ from benchmarks.evidence import Claim, trained
 from benchmarks.evidence.tasks import BitFlip, DeepChain, LinearBandit, Tree, UMaze
 
 _PROBLEMS = 20
-_BITS = {"n_step": 1, "gamma": 0.9, "lr": 1e-3, "model_config.hidden": [256]}
-_MAZE = {
+_EAGER = {"compile": False}  # these runs end before a compiler would pay
+_CHAIN = {**_EAGER, "model_config.hidden": [64], "batch_size": 64}
+_BITS = {**_EAGER, "n_step": 1, "gamma": 0.9, "lr": 1e-3, "model_config.hidden": [256]}
+_HIRO = {**_EAGER, "goal_range": 2, "goal_every": 20, "lr": [(50_000, 3e-3), (100_000, 3e-4)]}
+_TD3 = {  # as like hiro as it can be: the same networks, updates, noise and horizon
+    **_EAGER,
     "preset": "plain",
     "num_envs": 4,
-    "updates_per_step": 0.25,
     "model_config.hidden": [64, 64],
+    "batch_size": 64,
+    "updates_per_step": 0.1,
+    "learning_starts": 20_000,
+    "action_noise": 0.2,
+    "tau": 0.05,
+    "gamma": 0.995,
+    "lr": _HIRO["lr"],
 }
-_TREE = {"gamma": 1, "model_config.hidden": [], "lr": [(0, 0.05), (30_000, 0)]}
+_TREE = {**_EAGER, "gamma": 1, "model_config.hidden": [], "lr": [(0, 0.05), (30_000, 0)]}
 
 
 def regret(algo, **settings):
@@ -23,7 +33,7 @@ def regret(algo, **settings):
         totals = []
         for problem in range(seed * _PROBLEMS, (seed + 1) * _PROBLEMS):
             config = {"seed": problem, "env_config": {"problem": problem}, "eval_every": None}
-            with Trainer(algo, LinearBandit, config | settings) as trainer:
+            with Trainer(algo, LinearBandit, config | _EAGER | settings) as trainer:
                 trainer.fit(2000)
                 totals += trainer.call_envs("regret")
         return statistics.mean(totals)
@@ -74,8 +84,8 @@ CLAIMS = [
         "advisor",
         "A chain of 20, with an advisor that knows 16 places: the return after 20,000 steps",
         {
-            "advisor": trained("dqn", DeepChain, 20_000, advisor=advisor),
-            "dqn": trained("dqn", DeepChain, 20_000),
+            "advisor": trained("dqn", DeepChain, 20_000, advisor=advisor, **_CHAIN),
+            "dqn": trained("dqn", DeepChain, 20_000, **_CHAIN),
         },
         "Solved, and not by `dqn` alone",
         lambda advised, plain: advised == 1 and plain == 0,
@@ -92,12 +102,10 @@ CLAIMS = [
     ),
     Claim(
         "hiro",
-        "A point in a U-maze: the share of episodes that end at the goal, after 40,000 steps",
+        "A point in a U-maze: the share of episodes that end at the goal, after 100,000 steps",
         {
-            "hiro": success(
-                "hiro", UMaze, 40_000, goal_range=2, goal_every=20, batch_size=64, **_MAZE
-            ),
-            "td3": success("td3", UMaze, 40_000, gamma=0.995, action_noise=0.2, **_MAZE),
+            "hiro": success("hiro", UMaze, 100_000, **_HIRO),
+            "td3": success("td3", UMaze, 100_000, **_TD3),
         },
         "0.9, where `td3` stays under 0.1",
         lambda two_levels, flat: two_levels >= 0.9 and flat < 0.1,

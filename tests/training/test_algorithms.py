@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 QUICK = {"learning_starts": 100, "batch_size": 32, "model_config": {"hidden": [32]}, "lr": 0.01}
 PPO = {"rollout_length": 32, "epochs": 4, "lr": 0.005, "gamma": 0.5}
-HIRO = {"goal_dims": [0], "goal_every": 4, "gamma": 0.5, "low_gamma": 0.5, "lr": 0.005}
+HIRO = {"goal_dims": [0], "goal_every": 4, "gamma": 0.5, "low_gamma": 0.5, "epsilon": 0.3}
 OFFLINE = {"batch_size": 64, "model_config": {"hidden": [32]}, "lr": 0.005, "gamma": 0}
 TASKS = {
     "pg": (envs.Cue, {"rollout_length": 16}),

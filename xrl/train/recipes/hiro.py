@@ -81,18 +81,19 @@ class HIRO(PathReplay):
         """Hierarchical TD3. `gamma` discounts each of the high level's steps."""
 
         num_envs: Envs = 4
-        model_config: ModelConfig = ModelConfig(hidden=(128, 128), activation="relu")
-        updates_per_step: Positive = 0.25
-        gamma: Fraction = 0.95
+        model_config: ModelConfig = ModelConfig(hidden=(64, 64), activation="relu")
+        batch_size: Count = 64
+        updates_per_step: Positive = 0.1
+        lr: Schedule = 3e-3
+        gamma: Fraction = 0.9
         low_gamma: Fraction = 0.9
-        tau: Fraction = 0.02
+        tau: Fraction = 0.05
         goal_dims: tuple[Whole, ...] = (0, 1)  # of the flattened observation
         goal_range: Positive = 1.0  # the farthest that a subgoal lies, in each of those
         goal_every: Count = 10  # env steps
         action_noise: Amount = 0.2  # of both levels
-        epsilon: Annotated[Schedule, Fraction] = ((0, 1.0), (20_000, 0.2))  # of random subgoals
-        policy_delay: Count = 2  # the low critic's updates for each of its actor's
-        high_every: Count = 4  # the low level's updates for each of the high level's
+        epsilon: Annotated[Schedule, Fraction] = ((20_000, 1.0), (60_000, 0.3))  # of subgoals
+        policy_delay: Count = 2
 
     config: Config
     net: _TwoLevelNet
@@ -181,20 +182,18 @@ class HIRO(PathReplay):
         )
 
     def update(self, batch: Batch) -> Stats:
-        config, low = self.config, self.low_transitions(batch)
-        stats = self._td3_step("low", low, self.every(config.policy_delay))
-        if self.every(config.high_every):
-            stats |= self._td3_step("high", self.high_transitions(batch), with_actor=True)
+        high, low = self.high_transitions(batch), self.low_transitions(batch)
+        stats = self._td3_step("high", high) | self._td3_step("low", low)
         return stats | {"low_reward": low.reward.mean()}
 
-    def _td3_step(self, level: str, batch: Batch, with_actor: bool) -> Stats:
+    def _td3_step(self, level: str, batch: Batch) -> Stats:
         model, target = getattr(self.model, level), getattr(self.target, level)
         action = losses.smoothed_action(target.policy(batch.next_obs), *_TARGET_NOISE)
         next_value = torch.minimum(*target.value(batch.next_obs, action))
         critics = model.value(batch.obs, batch.action)
         loss = losses.bellman_loss(batch.reward, batch.discount, next_value, *critics)
         self.minimize(getattr(self, f"{level}_critic_optimizer"), loss)
-        if with_actor:
+        if self.every(self.config.policy_delay):
             value = model.Q1(batch.obs, model.policy(batch.obs)).mean()
             self.minimize(getattr(self, f"{level}_actor_optimizer"), -value)
             update_target(target, model, self.config.tau)
