@@ -12,6 +12,7 @@ from xrl.cli.launch import launch
 from xrl.cli.logs import logs, stack
 from xrl.cli.profile import profile
 from xrl.cli.status import status
+from xrl.cli.submit import kill, submit
 from xrl.cli.train import compare, evaluate, export, record, train
 from xrl.remote import settings
 from xrl.remote.system import shortage
@@ -34,6 +35,7 @@ class _Group(click.Group):
     cls=_Group,
     commands=[
         *(start, connect, launch, status, logs, stack, profile, fetch, doctor, stop),
+        *(submit, kill),
         *(train, evaluate, export, compare, record),
     ],
     context_settings={

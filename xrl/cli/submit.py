@@ -100,7 +100,7 @@ def _start(
                 chosen,
                 Naming(name, detached=True, command=settings.printable(shlex.join(command))[:1000]),
                 1,
-                (command, python_path),
+                (command, python_path, [*map(project.anchor, files)]),
                 {},
                 wait=True,
             )
@@ -138,6 +138,7 @@ def _follow(query: "ClusterQuery", actor: str) -> int:
                 raise click.ClickException("The run was lost while the master was down.")
             if run:
                 reader.catch_up(query, report, run)
+            trouble = ""
         except (ConnectionError, Unavailable) as error:
             if trouble != (trouble := visible(error)):
                 click.echo(f"xrl: {trouble}", err=True)

@@ -186,6 +186,7 @@ class MasterConnection:
 
     def await_answer(self, answered: Action) -> None:
         """Wait for a first answer, or raise an error that says what is wrong."""
+        self._loop.wait(lambda: False, 0)  # the master may have come back since the loop last ran
         self._loop.wait(
             lambda: answered() or len(self._failures) == 3 or self._other_protocol is not None,
             LIVENESS / 2,

@@ -19,6 +19,8 @@ PARENT_VARIABLE = "XRL_PARENT"
 WORKER_VARIABLE = "XRL_WORKER_FOLDER"
 #: Set for a submitted command. It holds the `Holder` of client/holder.py, as JSON.
 RUN_VARIABLE = "XRL_RUN"
+#: Also set for it: the patterns of `--files`, as JSON, which its programs ship to their actors.
+RUN_FILES_VARIABLE = "XRL_RUN_FILES"
 #: The address of `connect(inline=True)`.
 INLINE = "inline"
 LOOPBACK = "127.0.0.1"

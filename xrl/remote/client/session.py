@@ -1,11 +1,12 @@
 """The one client of this process: connecting, disconnecting, and what a child process inherits."""
 
 import atexit
+import json
 import numbers
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -143,7 +144,8 @@ def connect(
         else:
             info = _inherited_info()
             if info is None or address not in (None, info.address):
-                info = SessionInfo(address or _default_address(), token or "", "")
+                submitted = _still_there(json.loads(os.getenv(settings.RUN_FILES_VARIABLE, "[]")))
+                info = SessionInfo(address or _default_address(), token or "", "", submitted)
             _client = _open(extended(info), int(cpu_num or 0), offered)
         _connection = _connection or Connection(_client.address)
         if outputs:
@@ -245,12 +247,16 @@ def _default_address() -> str:
 
 def _inherited_info() -> SessionInfo | None:
     info = _forked_from[-1].session_info if _forked_from else session_info.from_parent()
-    if info is None:
-        return None
+    return None if info is None else info._replace(files=_still_there(info.files))
+
+
+def _still_there(patterns: Sequence[str]) -> list[str]:
+    """Of the files that another process declared, which may have been deleted since."""
+    if not patterns:
+        return []
     from xrl.remote.client.project import expand
 
-    # The parent was free to delete its files once it had connected.
-    return info._replace(files=[pattern for pattern in info.files if expand(pattern)])
+    return [pattern for pattern in patterns if expand(pattern)]
 
 
 def _publish(client: "Client", info: SessionInfo) -> None:

@@ -7,6 +7,7 @@ has none. Either of the two can then be lost, but not both at once.
 
 import os
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -40,6 +41,13 @@ def _worker_of(view: m.ActorView) -> str:
     return view.host.id if view.host else ""
 
 
+def _with_keys(blobs: Sequence[Descriptor]) -> Sequence[Descriptor]:
+    """A blob arrives in a job without its key, and needs one to leave the host."""
+    for blob in blobs:
+        blob.key = blob.key or os.urandom(memory.KEY_SIZE)
+    return blobs
+
+
 class Owner:
     """The class of the actor that owns a detached one. It ends when that one has no use for it.
 
@@ -55,8 +63,6 @@ class Owner:
     ) -> None:
         assert job_context.job is not None
         client, job = _client(), job_context.job
-        for blob in blobs:  # a key does not travel within a host, and is needed to leave it
-            blob.key = blob.key or os.urandom(memory.KEY_SIZE)
         body, *buffers = memory.open_blob(creation) if creation else [b""]
         itself, self._job = _link_to_self(client, job), job
         client.loop.wait(lambda: itself.view.host or itself.is_finished)
@@ -65,7 +71,7 @@ class Owner:
         # Giving up on a slot would throw the checkpoint away, with nobody there to be told.
         client.session_info = client.session_info._replace(placement_timeout=None)
         with client.loop.changing():
-            self._owned = AdoptedLink(client, spec, Request(body, buffers, blobs), view)
+            self._owned = AdoptedLink(client, spec, Request(body, buffers, _with_keys(blobs)), view)
             self._owned.on_update = self._end_if_unneeded
             client.adopt(self._owned)
 
@@ -125,7 +131,7 @@ class OwnerStarter:
         job, attachments = self._job, Attachments(MAX_BLOBS)
         assert job.program is not None
         state = ProgramState(False, "/", [], {}, [""], None, job.program.log_levels, [], {}, b"")
-        blobs = [*map(attachments.add, job.creation_blobs)]
+        blobs = [*map(attachments.add, _with_keys(job.creation_blobs))]
         arguments = job.spec, view, blobs, job.creation and attachments.add(job.creation)
         call = pickle.dumps(((Owner, []), arguments, {}), 5)
         return Request(pickle.dumps((pickle.dumps(state), call)), (), attachments.blobs)

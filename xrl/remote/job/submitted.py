@@ -1,6 +1,7 @@
 """The detached actor that runs the command of `xrl submit`."""
 
 import atexit
+import glob
 import json
 import os
 import signal
@@ -27,14 +28,17 @@ class CannotRun(Exception):
 class Run:
     """Runs `command` in this job's copy of the project, and ends the job when that ends.
 
-    The worker then kills whatever the command has left running. `python_path` is the submitter's.
+    The worker then kills whatever the command has left running. `python_path` and `files`,
+    which are patterns, have the submitter's absolute paths.
     """
 
-    def __init__(self, command: Sequence[str], python_path: Sequence[str]) -> None:
+    def __init__(
+        self, command: Sequence[str], python_path: Sequence[str], files: Sequence[str]
+    ) -> None:
         assert job_context.job is not None
         self._job, self._is_stopping = job_context.job, False
         try:
-            self._child = subprocess.Popen(command, env=_environment(self._job, python_path))
+            self._child = subprocess.Popen(command, env=_environment(self._job, python_path, files))
         except OSError as error:
             raise CannotRun(_explain(error, command[0], self._job.context.host)) from None
         self._waiter = threading.Thread(target=self._wait, name="xrl-command", daemon=True)
@@ -60,12 +64,12 @@ class Run:
         self._waiter.join()
 
 
-def _environment(job: JobInfo, python_path: Sequence[str]) -> dict[str, str]:
+def _environment(job: JobInfo, python_path: Sequence[str], files: Sequence[str]) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name != settings.PARENT_VARIABLE}
     assert job.program is not None
     # Packages that were shipped from outside the import path, as editable installs are.
     packages = [path for path in job.program.modules.values() if not path.endswith(".py")]
-    folders = [*python_path, *map(os.path.dirname, packages)] if job.root else []
+    folders = [*python_path, *map(os.path.dirname, packages)]
     import_path = [*(snapshot.inside(job.root, f) for f in folders), env.get("PYTHONPATH")]
     if any(import_path):
         env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, import_path)))
@@ -77,6 +81,7 @@ def _environment(job: JobInfo, python_path: Sequence[str]) -> dict[str, str]:
         "XRL_ADDRESS": job.setup.master,
         "XRL_TOKEN": job.setup.token,
         settings.RUN_VARIABLE: json.dumps(holder.current()),
+        settings.RUN_FILES_VARIABLE: json.dumps([glob.escape(job.root) + file for file in files]),
     }
 
 
