@@ -1,7 +1,6 @@
 """The routes, and the key that guards them. Everything is read-only."""
 
 import hmac
-import itertools
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
@@ -13,10 +12,11 @@ from prometheus_client import CollectorRegistry, generate_latest
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from xrl.remote.cluster_query import JsonDict, Unavailable, visible
-from xrl.remote.settings import format_size
+from xrl.remote.protocol.master_messages import MAX_RUNS
 
-from . import views
+from . import formats, runs, views
 from .feed import Feed
+from .logs import ActorLog
 from .metrics import ClusterCollector
 
 _HEADERS = {
@@ -24,6 +24,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_RUNS_IN_OVERVIEW = 8
 _NO_KEY = (
     "This page needs the key that is part of its link. `xrl start` prints the link, and so does "
     "`xrl status` on the same host. After `xrl.connect(monitor=True)`, the program logs it."
@@ -34,8 +35,9 @@ def create_app(feed: Feed, key: str, cookie: str) -> Flask:
     app = Flask(__name__)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.jinja_env.finalize = _as_text
-    app.jinja_env.filters.update(size=format_size, duration=_duration, amount=_amount, ago=_ago)
-    app.jinja_env.globals.update(feed=feed, link_with=_link_with)
+    app.jinja_env.filters.update(formats.FILTERS)
+    app.jinja_env.globals.update(feed=feed, link_with=_link_with, max_runs=MAX_RUNS)
+    app.jinja_env.globals.update(actor_states=views.STATES, run_states=runs.STATES)
     _guard(app, key, cookie)
     _add_pages(app, feed)
     _add_data(app, feed)
@@ -92,11 +94,14 @@ def _add_pages(app: Flask, feed: Feed) -> None:
         app.add_url_rule(path, name, html)
         app.add_url_rule(f"/api{path if path != '/' else '/overview'}", f"{name}_data", view)
 
-    page("/", "overview", lambda: views.overview(feed))
+    page("/", "overview", lambda: views.overview(feed) | runs.newest(feed, _RUNS_IN_OVERVIEW))
+    page("/runs", "runs", lambda: runs.runs(feed, request.args))
+    page("/runs/<run>", "run", lambda run: runs.run(feed, run))
+    page("/compare", "compare", lambda: runs.compare(feed, request.args.getlist("run")))
     page("/workers", "workers", lambda: views.members(feed, "worker", request.args))
     page("/clients", "clients", lambda: views.members(feed, "client", request.args))
     page("/actors", "actors", lambda: views.actors(feed, request.args))
-    page("/actors/<int:number>", "actor", lambda number: views.actor(feed, number))
+    page("/actors/<int:number>", "actor", lambda number: views.actor(feed, number, request.args))
 
     @app.get("/logs")
     def logs() -> str:
@@ -126,21 +131,25 @@ def _add_data(app: Flask, feed: Feed) -> None:
     def history() -> JsonDict:
         return feed.series()
 
+    @app.get("/api/runs/<run>/metrics")
+    def curves(run: str) -> JsonDict:
+        return runs.metrics(feed, run)
+
     @app.get("/api/actors/<int:number>/log")
     def log(number: int) -> JsonDict:
         try:
+            log = ActorLog(feed, number, request.args)
             if wanted := request.args.get("q"):
-                return views.search(feed, number, wanted)
-            return views.log(feed, number, request.args.get("offset", type=int))
+                return log.search(wanted)
+            return log.tail(request.args.get("offset", 0, int), "escapes" in request.args)
         except Unavailable as error:  # an everyday state of a live page, so no error status
             return {"unavailable": str(error)}
 
     @app.get("/api/actors/<int:number>/log.txt")
     def download(number: int) -> Response:
-        chunks = views.whole_log(feed, number)
-        first = next(chunks)  # now, while a failure can still set the status
+        data = ActorLog(feed, number, request.args).download()
         headers = {"Content-Disposition": f"attachment; filename=actor-{number}.log"}
-        return Response(itertools.chain([first], chunks), mimetype="text/plain", headers=headers)
+        return Response(data, mimetype="text/plain", headers=headers)
 
 
 def _as_text(value: Any) -> Any:
@@ -151,24 +160,6 @@ def _as_text(value: Any) -> Any:
 
 
 def _link_with(**changes: Any) -> str:
-    query = {name: v for name, v in {**request.args, **changes}.items() if v is not None}
-    return request.path + (f"?{urlencode(query)}" if query else "")
-
-
-def _amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{round(value, 2):g}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
-        if seconds >= size:
-            return (
-                f"{seconds / size:.3g} {unit}"
-                if seconds < 999 * size
-                else f"{seconds / size:.0f} {unit}"
-            )
-    return f"{seconds * 1e6:.0f} µs"
-
-
-def _ago(seconds: float) -> str:
-    return "just now" if seconds < 5 else f"{_duration(float(f'{seconds:.0f}'))} ago"
+    given = {**request.args.to_dict(flat=False), **changes}
+    query = {name: value for name, value in given.items() if value is not None}
+    return request.path + (f"?{urlencode(query, doseq=True)}" if query else "")

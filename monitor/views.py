@@ -1,26 +1,26 @@
 """What each page shows, as plain data. The same data is the JSON API."""
 
-import codecs
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TypeVar
 
 from flask import abort
 
-from xrl.remote.cluster_query import JsonDict, Unavailable, visible, worker_of
+from xrl.remote.cluster_query import JsonDict, Unavailable, worker_of
 from xrl.remote.protocol import worker_messages
+from xrl.remote.protocol.status_rows import RunRow
 
 from .feed import Feed, totals
 
+T = TypeVar("T")
 PAGE_SIZE = 50
 SORTS = ("number", "class", "hostname", "state", "restarts", "cpu_percent", "memory", "running_s")
-STATES = ("alive", "waiting", "dead", "all")
+STATES = ("alive", "waiting", "failed", "dead", "all")
 _PREVIEW = 8
-_LOG_TAIL = 128 << 10
-_MATCHES, _LONGEST_MATCH = 500, 2000
 #: Parts of a detailed report that are for xrl's own use.
-_PRIVATE = {"routes", "libraries"}
+_PRIVATE = {"routes", "libraries", "memory_id"}
 
 
 def public(record: JsonDict) -> JsonDict:
@@ -34,24 +34,37 @@ def cluster(report: JsonDict) -> JsonDict:
 
 def overview(feed: Feed) -> JsonDict:
     report = feed.report()
-    waiting: dict[tuple[str, str], int] = defaultdict(int)
+    waiting: dict[tuple[str, str], list[float]] = defaultdict(list)
     for actor in report["actors"]:
         if actor["waits_for"]:
-            waiting[actor["class"], actor["waits_for"]] += 1
+            waiting[actor["class"], actor["waits_for"]].append(actor["waiting_s"])
     return {
         "totals": totals(report),
-        "waiting": [{"class": c, "waits_for": w, "count": n} for (c, w), n in waiting.items()],
+        "waiting": [
+            {"class": name, "waits_for": what, "count": len(seconds), "waiting_s": max(seconds)}
+            for (name, what), seconds in waiting.items()
+        ],
         "recent_deaths": [public(actor) for actor in report["recent_deaths"][:-11:-1]],
+        "total_deaths": report["total_deaths"],
     }
 
 
-def _page(rows: list[JsonDict], query: Mapping[str, str]) -> tuple[list[JsonDict], JsonDict]:
-    pages, text = max(math.ceil(len(rows) / PAGE_SIZE), 1), query.get("page", "1")
-    if not (text.isascii() and text.isdigit() and len(text) < 9):
-        abort(400, "page must be a whole number.")
-    page = min(max(int(text), 1), pages)
-    shown = [public(row) for row in rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
+def whole_number(query: Mapping[str, str], name: str) -> int | None:
+    text = query.get(name)
+    if text is not None and not (text.isascii() and text.isdigit() and len(text) < 16):
+        abort(400, f"{name} must be a whole number.")
+    return None if text is None else int(text)
+
+
+def paged(rows: list[T], query: Mapping[str, str]) -> tuple[list[T], JsonDict]:
+    pages = max(math.ceil(len(rows) / PAGE_SIZE), 1)
+    page = min(whole_number(query, "page") or 1, pages)
+    shown = rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     return shown, {"page": page, "pages": pages, "total": len(rows)}
+
+
+def in_run(actors: Iterable[JsonDict], run: RunRow) -> list[JsonDict]:
+    return [actor for actor in actors if actor["run"] == run.id or actor["id"] == run.info.actor]
 
 
 def members(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
@@ -60,7 +73,8 @@ def members(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
     actors = defaultdict(list)
     for actor in report["actors"]:
         actors[actor[kind]].append(actor)
-    shown, paging = _page(report[f"{kind}s"], query)
+    rows, paging = paged(report[f"{kind}s"], query)
+    shown = [*map(public, rows)]
     for row in shown:
         own = actors[row["id"]]
         row.update(actors=[*map(public, own[:_PREVIEW])], more_actors=max(len(own) - _PREVIEW, 0))
@@ -71,7 +85,13 @@ def actors(feed: Feed, query: Mapping[str, str]) -> JsonDict:
     report, sort, state = feed.report(), query.get("sort", "number"), query.get("state", "alive")
     if sort.removeprefix("-") not in SORTS or state not in STATES:
         abort(400, f"sort is one of {', '.join(SORTS)}; state is one of {', '.join(STATES)}.")
-    rows = [*report["actors"] * (state != "dead"), *report["dead"] * (state in ("dead", "all"))]
+    with_dead = state in ("failed", "dead", "all")
+    rows = [*report["actors"] * (state != "dead"), *report["dead"] * with_dead]
+    if state == "failed":
+        rows = [actor for actor in rows if actor["failures"]]
+    if wanted := query.get("run"):
+        run = next((run for run in feed.runs() if run.id == wanted), None)
+        rows = in_run(rows, run or abort(404, "There is no run with that id."))
     if state == "waiting":
         rows = [actor for actor in rows if actor["state"] == state]
     for kind in ("worker", "client"):
@@ -84,27 +104,35 @@ def actors(feed: Feed, query: Mapping[str, str]) -> JsonDict:
         rows = [actor for actor in rows if word in _searchable(actor)]
     key = sort.removeprefix("-")
     rows.sort(key=lambda actor: (actor[key] is not None, actor[key]), reverse=sort != key)
-    shown, paging = _page(rows, query)
-    return {"actors": shown, **paging}
+    shown, paging = paged(rows, query)
+    return {"actors": [*map(public, shown)], **paging}
 
 
 def _searchable(actor: JsonDict) -> str:
-    fields = (actor[key] or "" for key in ("class", "name", "hostname", "state", "method"))
-    return " ".join([f"#{actor['number']}", *fields]).casefold()
+    keys = "class", "name", "hostname", "state", "method", "user", "program"
+    return " ".join([f"#{actor['number']}", *(actor[key] or "" for key in keys)]).casefold()
 
 
-def find(feed: Feed, number: int) -> tuple[JsonDict, JsonDict | None]:
-    """An actor, and its worker if that is still there."""
-    report = feed.report()
+def find(feed: Feed, number: int, query: Mapping[str, str]) -> tuple[JsonDict, JsonDict | None]:
+    """An actor, and its worker if that is still there. An `id` counts for more than a number."""
+    report, wanted = feed.report(), query.get("id")
     for actor in (*report["actors"], *reversed(report["dead"])):
-        if actor["number"] == number:
+        if actor["id"] == wanted if wanted else actor["number"] == number:
             return actor, worker_of(report, actor)
-    abort(404, f"There is no actor #{number}. The master remembers the last 2,000 dead ones.")
+    abort(
+        404,
+        f"The master knows no {'such actor' if wanted else f'actor #{number}'}. It forgets dead "
+        "actors when it restarts, and otherwise remembers the last 2,000.",
+    )
 
 
-def actor(feed: Feed, number: int) -> JsonDict:
-    found, worker = find(feed, number)
-    shown: JsonDict = {**public(found), "methods": [], "unavailable": None}
+def actor(feed: Feed, number: int, query: Mapping[str, str]) -> JsonDict:
+    found, worker = find(feed, number, query)
+    shown: JsonDict = {**public(found), "methods": [], "deaths": [], "unavailable": None}
+    shown["runs"] = [{"id": r.id, "name": r.info.name} for r in feed.runs() if in_run([found], r)]
+    if found["failures"] or found["incarnation"]:
+        with suppress(Unavailable):  # its latest death is in the report
+            shown["deaths"] = feed.ask(feed.query.deaths, found["id"])[::-1]
     try:
         profile = feed.query.ask(
             worker, worker_messages.AskProfile(found["id"]), worker_messages.Profile
@@ -113,56 +141,8 @@ def actor(feed: Feed, number: int) -> JsonDict:
         return {**shown, "unavailable": str(error)}
     methods = sorted(profile.methods, key=lambda method: -method.seconds)
     shown["methods"] = [method._asdict() for method in methods]
-    shown.update(calls=profile.sample.calls, busy=profile.sample.busy)
+    shown.update(calls=profile.sample.calls, errors=profile.sample.errors, busy=profile.sample.busy)
     if found["state"] != "dead":
         shown.update(method=profile.sample.method, running_s=profile.sample.running_s)
         shown.update(running=profile.sample.running, queued=profile.sample.queued)
     return shown
-
-
-def _text(data: bytes, final: bool) -> tuple[str, int]:
-    """Also how many bytes that used: a character cut in two waits for its other half."""
-    text, used = codecs.utf_8_decode(data, "replace", final)
-    return visible(text.replace("\r\n", "\n")), used
-
-
-def log(feed: Feed, number: int, offset: int | None) -> JsonDict:
-    found, worker = find(feed, number)
-    chunk = feed.query.ask(
-        worker, worker_messages.AskLog(found["id"], -_LOG_TAIL), worker_messages.LogChunk
-    )
-    # A reader that has fallen behind skips ahead, so that no log can swamp a browser.
-    skip = min(max((offset or 0) - chunk.start, 0), len(chunk.data))
-    text, used = _text(chunk.data[skip:], final=found["state"] == "dead")
-    start = chunk.start + skip
-    return {"text": text, "start": start, "next": start + used, "incarnation": chunk.incarnation}
-
-
-def whole_log(feed: Feed, number: int) -> Iterator[bytes]:
-    found, worker = find(feed, number)
-    return (chunk.data for chunk in feed.query.whole_log(worker, found["id"], None))
-
-
-def search(feed: Feed, number: int, wanted: str) -> JsonDict:
-    """The lines of the whole log that hold `wanted`, in any letter case."""
-    matches: list[str] = []
-    total, wanted = 0, wanted.lower()
-    for line in _lines(whole_log(feed, number)):
-        if (at := line.lower().find(wanted)) >= 0:
-            total += 1
-            if total <= _MATCHES:
-                start = max(at - _LONGEST_MATCH // 2, 0)
-                matches.append(visible(line[start : start + _LONGEST_MATCH].rstrip("\r")))
-    return {"matches": matches, "total": total}
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
-    rest: Any = ""
-    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
-        *lines, rest = (rest + text).split("\n")
-        yield from lines
-        if len(rest) > 1 << 20:  # an endless line is searched in pieces
-            yield rest
-            rest = ""
-    if rest:
-        yield rest

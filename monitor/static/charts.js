@@ -1,49 +1,22 @@
-import { load, poll } from "./poll.js";
+// What all charts share: their look, and following the window's size and colour scheme.
 
-const compact = new Intl.NumberFormat("en", { notation: "compact" });
-const clock = (seconds, withSeconds) =>
-  new Date(seconds * 1000).toTimeString().slice(0, withSeconds ? 8 : 5);
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
 
-function chart(element) {
-  const { unit } = element.dataset;
-  const colour = (name) => () => getComputedStyle(element).getPropertyValue(name);
-  const size = () => ({ width: element.clientWidth, height: 150 });
-  const axis = { stroke: colour("--quiet"), grid: { stroke: colour("--line"), width: 1 }, ticks: { show: false } };
-  const plot = new uPlot(
-    {
-      ...size(),
-      cursor: { drag: { x: false }, y: false },
-      scales: {
-        // A young cluster's few minutes fill the chart, which then grows to the whole hour.
-        x: { range: (_, first, last) => [Math.min(first, last - 60), last] },
-        y: { range: (_, low, high) => [0, unit ? 100 : Math.max(high * 1.1, 10)] },
-      },
-      axes: [
-        { ...axis, size: 28, space: 70, values: (_, ticks, ...rest) => ticks.map((t) => clock(t, rest[2] < 60)) },
-        { ...axis, size: 46, values: (_, ticks) => ticks.map((tick) => compact.format(tick) + unit) },
-      ],
-      series: [
-        { label: "At", value: (_, time) => (time ? clock(time, true) : "") },
-        {
-          label: "was",
-          stroke: colour("--accent"),
-          fill: colour("--wash"),
-          width: 2,
-          points: { show: false },
-          value: (_, value) => (value === null ? "" : compact.format(value) + unit),
-        },
-      ],
-    },
-    [[], []],
-    element,
-  );
-  new ResizeObserver(() => plot.setSize(size())).observe(element);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
-  return (history) => plot.setData([history.time, history[element.dataset.series]]);
+export function formatNumber(value) {
+  const size = Math.abs(value);
+  return size && (size < 1e-3 || size >= 1e15) ? Number(value.toPrecision(3)).toExponential() : compact.format(value);
 }
 
-const updates = [...document.querySelectorAll(".chart")].map(chart);
-poll(async () => {
-  const history = JSON.parse(await load("/api/history"));
-  for (const update of updates) update(history);
-}, 5000);
+export const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(name);
+
+// `x` and `y` are added to the axes' options. The uPlot is also left on the element, as `plot`.
+export function chart(element, { height, x, y, ...options }) {
+  const size = () => ({ width: element.clientWidth, height });
+  const axis = { stroke: colour("--quiet"), grid: { stroke: colour("--line"), width: 1 }, ticks: { show: false } };
+  const axes = [{ ...axis, size: 28, space: 70, ...x }, { ...axis, size: 54, ...y }];
+  const data = options.series.map(() => []);
+  const plot = new uPlot({ ...size(), cursor: { drag: { x: false }, y: false }, axes, ...options }, data, element);
+  new ResizeObserver(() => plot.setSize(size())).observe(element);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+  return (element.plot = plot);
+}

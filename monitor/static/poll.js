@@ -5,22 +5,33 @@ export async function poll(step, milliseconds) {
       try {
         await step();
       } catch (error) {
-        if (!(error instanceof Offline)) console.error(error);
+        if (!(error instanceof LoadError)) console.error(error);
       }
     }
     await new Promise((resolve) => setTimeout(resolve, milliseconds));
   }
 }
 
-class Offline extends Error {}
+// Its message says why, in words for the reader.
+export class LoadError extends Error {}
 
-// The body of `url`. The banner shows for as long as the dashboard does not give it.
-export async function load(url) {
-  const response = await fetch(url).catch(() => null);
-  const body = response?.ok ? await response.text().catch(() => null) : null;
-  document.getElementById("offline").hidden = body !== null;
-  if (body === null) throw new Offline();
-  return body;
+const NO_ANSWER =
+  "The dashboard does not answer. It may have ended with its cluster or program. If it was started again, open its new link.";
+
+// The body of `url`, as text or as the `form` that names another of a Response's methods.
+export async function load(url, form = "text") {
+  let response, body;
+  try {
+    response = await fetch(url);
+    body = await response[response.ok ? form : "text"]();
+  } catch {
+    throw new LoadError(NO_ANSWER);
+  }
+  if (response.ok) return body;
+  const reason = response.headers.get("Content-Type")?.includes("json")
+    ? JSON.parse(body).error
+    : new DOMParser().parseFromString(body, "text/html").getElementById("reason")?.textContent;
+  throw new LoadError(reason ?? `The answer was ${response.status} ${response.statusText}.`);
 }
 
 export function holdsSelection(element) {

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from urllib.error import HTTPError
+from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -29,6 +30,9 @@ class Sim:
 
     def rest(self, seconds):
         time.sleep(seconds)
+
+    def report(self, step, **metrics):
+        xrl.report(step, **metrics)
 
     def crash(self):
         print("contact buffer overflow", file=sys.stderr)
@@ -56,7 +60,16 @@ class Dashboard:
             return response.status, response.read(), response.headers
 
     def json(self, path):
-        return json.loads(self.fetch(path)[1])
+        return json.loads(self.fetch(path)[1], parse_constant=pytest.fail)
+
+    def run(self, words, timeout=20, state="all"):
+        """The newest run with these words in its name, env or main metric, once there is one."""
+
+        def find():
+            runs = self.json(f"/api/runs?{urlencode({'state': state})}").get("runs", [])
+            return next((r for r in runs if words in f"{r['name']} {r['env']} {r['metric']}"), None)
+
+        return eventually(find, timeout)
 
     def page_of(self, actor):
         path = f"/actors/{number_of(actor)}"
@@ -79,3 +92,19 @@ def dashboard():
         dashboard = start(box, "--cpu-num", 2)
         xrl.connect(dashboard.address)
         yield dashboard
+
+
+@pytest.fixture(scope="module")
+def browser(dashboard):
+    from tests.monitor.browser import chromium
+
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, dashboard):
+    from tests.monitor.browser import opened
+
+    with opened(browser, dashboard.link) as page:
+        yield page

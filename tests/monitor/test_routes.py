@@ -5,7 +5,7 @@ import xrl
 from tests.monitor.conftest import HOSTILE, Sim, number_of
 from tests.support import eventually
 
-PAGES = ["/", "/workers", "/clients", "/actors", "/logs"]
+PAGES = ["/", "/runs", "/workers", "/clients", "/actors", "/logs"]
 
 
 @pytest.mark.parametrize("path", [*PAGES, "/cluster", "/metrics", "/api/actors", "/actors/1", "/x"])
@@ -77,9 +77,9 @@ def test_actors_are_filtered_sorted_and_paged_and_waiting_ones_say_why(dashboard
     pages = [dashboard.json(f"/api/actors?state=waiting&sort=-number&page={n}") for n in (1, 2)]
     numbers = [actor["number"] for page in pages for actor in page["actors"]]
     assert numbers == [*map(number_of, waiting)][::-1] and len(pages[0]["actors"]) == 50
-    assert dashboard.json("/api/overview")["waiting"] == [
-        {"class": "Sim", "waits_for": "2 CPUs: no worker has that free", "count": 60}
-    ]
+    (request,) = dashboard.json("/api/overview")["waiting"]
+    assert request["waits_for"] == "2 CPUs: no worker has that free" and request["waiting_s"] > 0
+    assert (request["class"], request["count"]) == ("Sim", 60)
     for key in ("class", "hostname", "state", "restarts", "cpu_percent", "memory", "running_s"):
         assert dashboard.fetch(f"/actors?state=all&sort={key}")[0] == 200
     for actor in (*waiting, holder):
@@ -115,7 +115,7 @@ def test_log_with_a_ten_megabyte_line_is_tailed_searched_and_downloaded_whole(da
     assert len(tail["text"]) <= 128 << 10
     actor.say(b"\xa9")
     assert eventually(lambda: dashboard.json(f"{log}?offset={tail['next']}")["text"]) == "é"
-    assert dashboard.json(f"{log}?q=first") == {"matches": ["First \\x1b[2J� line"], "total": 1}
+    assert dashboard.json(f"{log}?q=first") == {"matches": ["First � line"], "total": 1}
     (match,) = dashboard.json(f"{log}?q=NEEDLE")["matches"]
     assert match.endswith("x needle") and len(match) <= 2000
     _, body, headers = dashboard.fetch(f"{log}.txt")

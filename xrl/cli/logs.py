@@ -42,25 +42,28 @@ def title(actor: "JsonDict") -> str:
 
 
 class LogReader:
-    """Follows one actor's log, across its restarts."""
+    """Follows one actor's log, across its restarts, unless it is to read `only` one incarnation."""
 
-    def __init__(self, prefix: str, offset: int) -> None:
+    def __init__(self, prefix: str, offset: int, only: int | None = None) -> None:
+        self._only = only
         self._prefix, self._offset, self._incarnation = prefix, offset, -1
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._mid_line = False
 
     def catch_up(self, query: "ClusterQuery", report: "JsonDict", actor: "JsonDict") -> None:
-        from xrl.remote.cluster_query import worker_of
+        from xrl.remote.cluster_query import describe_loss, worker_of
         from xrl.remote.protocol import worker_messages
 
         end = None
         while end is None or self._offset < end:
-            question = worker_messages.AskLog(actor["id"], self._offset)
+            question = worker_messages.AskLog(actor["id"], self._offset, self._only)
             chunk = query.ask(worker_of(report, actor), question, worker_messages.LogChunk)
             before, self._incarnation = self._incarnation, chunk.incarnation
             if before not in (-1, chunk.incarnation):
                 self._offset, end = 0, None
                 continue
+            if self._offset == 0 and (loss := describe_loss(chunk)):
+                click.echo(f"{self._prefix}{loss}", err=True)
             self._offset = chunk.start + len(chunk.data)
             end = min(end or chunk.written, chunk.written if chunk.data else 0)
             self._print(self._decoder.decode(chunk.data))
@@ -79,15 +82,25 @@ class LogReader:
 @click.command()
 @click.argument("actor", required=False)
 @click.option("--follow", "-f", is_flag=True, help="Keep printing what is written, until Ctrl-C.")
+@click.option("--incarnation", type=click.IntRange(0), help="Which of ACTOR's lives, from 0.")
 @target.flags
-def logs(actor: str | None, follow: bool, address: str | None, port: int | None) -> None:
+def logs(
+    actor: str | None, follow: bool, incarnation: int | None, address: str | None, port: int | None
+) -> None:
     """Print the log of ACTOR (a number, name or class), or the end of every actor's log."""
     from xrl.remote.cluster_query import NoAnswer, Unavailable, visible
 
+    if incarnation is not None and not actor:
+        raise click.UsageError("--incarnation needs an ACTOR.")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     with target.query(address, port) as query:
         report = query.status(detail=True)
         wanted = find_actor(report, actor) if actor else None
+        if wanted and incarnation not in (None, wanted["incarnation"]):
+            return _print_earlier(query, report, wanted, incarnation)
+        if wanted and wanted["incarnation"] and incarnation is None:
+            latest = wanted["incarnation"]
+            click.echo(f"This is incarnation {latest}. --incarnation N gives another's.", err=True)
         readers: dict[str, LogReader] = {}
         if not (follow or wanted or report["actors"] or report["recent_deaths"]):
             click.echo(
@@ -123,6 +136,22 @@ def logs(actor: str | None, follow: bool, address: str | None, port: int | None)
                 return
             time.sleep(0.5)
             report = query.status(detail=True)
+
+
+def _print_earlier(
+    query: "ClusterQuery", report: "JsonDict", actor: "JsonDict", incarnation: int | None
+) -> None:
+    from xrl.remote.cluster_query import Unavailable
+
+    deaths = {death["incarnation"]: death for death in query.deaths(actor["id"])}
+    if incarnation not in deaths:
+        known = ", ".join(map(str, {**deaths, actor["incarnation"]: None}))
+        raise click.ClickException(f"Of {title(actor)}, these incarnations are known: {known}.")
+    actor = actor | deaths[incarnation]
+    try:
+        LogReader("", 0, incarnation).catch_up(query, report, actor)
+    except Unavailable as error:
+        raise _no_log(actor, error) from None
 
 
 def _no_log(actor: "JsonDict", error: Exception) -> click.ClickException:

@@ -160,9 +160,20 @@ def worker_of(report: JsonDict, actor: JsonDict) -> JsonDict | None:
     return next((worker for worker in report["workers"] if worker["id"] == actor["worker"]), None)
 
 
-def visible(text: object) -> str:
+def describe_loss(chunk: m.LogChunk) -> str | None:
+    """What is missing from the log that `chunk` is part of."""
+    size, parts = settings.format_size, []
+    if chunk.deleted:
+        what = "All" if chunk.deleted >= chunk.written else "The first"
+        parts.append(f"{what} {size(chunk.deleted)} of this log had been deleted from its disk.")
+    if chunk.unwritten:
+        parts.append(f"{size(chunk.unwritten)} of this log could not be written to its disk.")
+    return " ".join(parts) or None
+
+
+def visible(text: object, kept: str = "") -> str:
     """Users' text with its control characters spelled out, so that none can drive a terminal."""
-    return str(text).translate(_CONTROLS)
+    return str(text).translate(_CONTROLS | {ord(c): c for c in kept} if kept else _CONTROLS)
 
 
 _CONTROLS = {
