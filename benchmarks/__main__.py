@@ -9,7 +9,7 @@ from importlib import metadata
 
 from benchmarks.isolation import ROOT
 
-USUAL = ("actors", "serving", "envs", "scale", "dashboard")
+USUAL = ("actors", "hosts", "serving", "envs", "scale", "dashboard")
 SUITES = (*USUAL, "training", "learning", "evidence")
 
 

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,24 +30,37 @@ def _wrapper() -> list[str]:
     return ["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, *shell]
 
 
+def keep_ray_local(home: Path) -> dict[str, str]:
+    """Prepare a home folder, and return the variables that stop Ray from contacting anyone."""
+    # With this file present, Ray does not ask cloud metadata services where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    }
+
+
 def measure(module: str, *args: object, env: dict[str, str] | None = None) -> Any:
     """Run `python -m module` in isolation. Returns what it gave to `deliver`."""
     with tempfile.TemporaryDirectory(prefix="bench-") as home:
-        # With this file present, Ray does not ask cloud metadata services where it is.
-        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         variables = {
             **{name: value for name, value in os.environ.items() if not name.startswith("XRL_")},
             **dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR"), home),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            **keep_ray_local(Path(home)),
             **(env or {}),
         }
         command = [*_wrapper(), sys.executable, "-m", module, *map(str, args)]
         result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if result.returncode:
         raise SystemExit(f"{module} {args} failed:\n{result.stdout}\n{result.stderr}")
-    return json.loads(result.stdout.partition(_MARK)[2].splitlines()[0])
+    return receive(result.stdout.splitlines())
+
+
+def receive(lines: Iterable[str]) -> Any:
+    """What was next given to `deliver`, or None if the output ends first."""
+    marked = (line.removeprefix(_MARK) for line in lines if line.startswith(_MARK))
+    return json.loads(next(marked, "null"))
 
 
 def deliver(samples: Any) -> None:
