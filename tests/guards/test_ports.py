@@ -45,8 +45,10 @@ def canary_messages(target, role, canary):
             [master_connection.encode(join), canary],
         ]
     if role == "worker":
-        note = worker_messages.encode(worker_messages.Upload(bytes(16)))
-        upload = framing.encode(worker_messages.KIND, 1, note, [canary])
+        offer = worker_messages.encode(worker_messages.Offer(bytes(16), len(canary), None))
+        piece = worker_messages.encode(worker_messages.Piece(bytes(16), 0))
+        upload = framing.encode(worker_messages.KIND, 1, offer)
+        upload += framing.encode(worker_messages.KIND, 1, piece, [canary])
         return [hello(target, role), *upload, frames(call_messages.CALL, canary)]
     return [hello(target, role), frames(call_messages.CALL, canary)]
 

@@ -23,6 +23,7 @@ from xrl.remote.master_connection import MasterConnection
 from xrl.remote.program.state import capture, script_source, with_original_paths
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol import status_rows, worker_messages
+from xrl.remote.protocol.blob_transfer import Sender
 from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.master_messages import Cause
 from xrl.remote.session_info import SessionInfo
@@ -79,6 +80,7 @@ class Client:
         self.callbacks = SerialExecutor("xrl-callbacks")
         self._links: dict[str, Link] = {}
         self._workers: dict[str, WorkerLink] = {}
+        self._sender = Sender()
         self._warned: set[str] = set()
         self._has_borrowed = False
         self._outage_checks: int | None = None
@@ -278,7 +280,9 @@ class Client:
             channel.send_idempotent(worker_messages.KIND, 0, introduction)
             delay = self.master.liveness / 10
             redial = partial(self.loop.later, delay, partial(self._redial, worker))
-            self._workers[worker.id] = WorkerLink(self.loop, channel, worker, self.printing, redial)
+            self._workers[worker.id] = WorkerLink(
+                self.loop, channel, worker, self.printing, self._sender, redial
+            )
         return self._workers[worker.id]
 
     def _redial(self, worker: m.WorkerAddress) -> None:

@@ -9,7 +9,6 @@ from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.master_connection import MasterConnection
 from xrl.remote.protocol.master_messages import AskPeer, WorkerAddress
 from xrl.remote.serialize.blobs import LostBlob, RemoteBlob
-from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport.event_loop import EventLoop
 
@@ -47,7 +46,9 @@ def _download(client: _Client, worker: WorkerAddress, key: bytes) -> Descriptor:
         raise LostBlob.of(None, "the connection that received it is not open in this process")
     if isinstance(outcome[0], str):
         raise LostBlob.of(worker.name, outcome[0])
-    return memory.seal(outcome[0], key)
+    if isinstance(outcome[0], OSError):
+        raise outcome[0]
+    return outcome[0]
 
 
 def _fetch(key: bytes, worker: WorkerAddress) -> Descriptor:

@@ -2,13 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from xrl.remote.protocol import file_messages, profile_messages
 from xrl.remote.protocol.job_stats import MethodStats
-from xrl.remote.protocol.master_messages import Assignment, Death, JobSample, Message, WorkerAddress
+from xrl.remote.protocol.master_messages import (
+    MAX_COUNT,
+    Assignment,
+    Count,
+    Death,
+    JobSample,
+    Message,
+    WorkerAddress,
+)
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.channel import Channel, ListenSettings
 
@@ -85,15 +93,30 @@ class Introduce(Message):
 
 
 class Offer(Message):
+    """Take this blob from `source`, or else from its sender. Answered by `Stored`."""
+
     key: bytes
+    size: Annotated[int, msgspec.Meta(gt=0, le=MAX_COUNT)]
+    source: WorkerAddress | None
 
 
 class Want(Message):
+    """Asks a source for these bytes of a blob. It sends each `Piece` once it has it."""
+
     key: bytes
+    start: Count
+    end: Count
 
 
-class Upload(Message):
-    """The blob's parts are the message's buffers."""
+class Piece(Message):
+    """The bytes are the message's buffer. Without one, the source says that it still waits."""
+
+    key: bytes
+    start: Count
+
+
+class SourceLost(Message):
+    """Answered by another `Offer`."""
 
     key: bytes
 
@@ -112,16 +135,21 @@ class Drop(Message):
 BLOB_GONE, WORKER_GONE = "it is no longer kept there", "that worker has left the cluster"
 
 
-class Download(Message):
-    """Asks for a kept blob. Answered by `Upload`, or by `Drop` if it is gone."""
+class AskForBlob(Message):
+    """Asks for a kept blob. Answered by `Offer`, or by `Drop` if it is gone."""
 
     key: bytes
+    #: Who asks, unless it is a client. A worker may be made the source of others.
+    worker: WorkerAddress | None = None
 
 
 class Release(Message):
     """The client has dropped the `Ref` to a kept blob."""
 
     key: bytes
+
+
+BlobMessage = Offer | Want | Piece | SourceLost | Stored | Drop | AskForBlob | Release
 
 
 class Output(Message):
@@ -195,8 +223,8 @@ class QueryFailed(Message):
 
 
 WorkerMessage = (
-    Setup | Forked | Listening | Quit | Quitting | Fetch | Keep | Fetched | Download | Release
-    | Introduce | Offer | Want | Upload | Stored | Drop | Output | Shown | Flush
+    Setup | Forked | Listening | Quit | Quitting | Fetch | Keep | Fetched | BlobMessage
+    | Introduce | Output | Shown | Flush
     | AskLog | LogChunk | AskProfile | Profile | AskStack | Stack | OpenPort | PortOpen
     | DisconnectWarning | QueryFailed | CommandEnded
     | file_messages.Question | file_messages.Answer

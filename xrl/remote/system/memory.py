@@ -138,15 +138,25 @@ def create(name: str, size: int, key: bytes = b"") -> Descriptor:
     return file
 
 
+def create_blob(size: int, key: bytes) -> Descriptor:
+    """Shared memory to `write` to, until `files.forbid_changes` makes a blob of it."""
+    blob = create("xrl-blob", size, key)
+    use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
+    return blob
+
+
+def write(file: Descriptor, offset: int, data: Bytes) -> None:
+    view, done = memoryview(data), 0
+    while done < len(view):
+        done += os.pwrite(file.fd, view[done:], offset + done)
+
+
 def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
     """Write `parts` to a blob: shared memory that nobody can change again."""
     placed, size = lay_out(parts)
-    blob = create("xrl-blob", size, key)
-    use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
+    blob = create_blob(size, key)
     for offset, part in placed:
-        view, done = memoryview(part), 0
-        while done < len(view):
-            done += os.pwrite(blob.fd, view[done:], offset + done)
+        write(blob, offset, part)
     files.forbid_changes(blob.fd)
     return blob
 

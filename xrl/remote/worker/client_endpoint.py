@@ -2,15 +2,15 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from xrl.remote.protocol import worker_messages as m
-from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
-from xrl.remote.worker.kept_blobs import KeptBlobs, store
+from xrl.remote.worker.blob_copies import BlobCopies
+from xrl.remote.worker.kept_blobs import KeptBlobs
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20
@@ -23,17 +23,21 @@ class _Peer:
     channel: Channel
     client: str = ""
     session: str = ""
-    blobs: dict[bytes, Descriptor] = field(default_factory=dict)
     unread: int = 0
 
 
 class ClientEndpoint:
-    """Owns the clients' channels and their blobs. `Worker` and its jobs call it."""
+    """Owns the clients' channels. `Worker` and its jobs call it."""
 
     def __init__(
-        self, answer: Callable[[m.WorkerMessage, Reply], None], warning: str, kept: KeptBlobs
+        self,
+        answer: Callable[[m.WorkerMessage, Reply], None],
+        warning: str,
+        kept: KeptBlobs,
+        copies: BlobCopies,
     ) -> None:
         self._answer, self._warning, self.kept = answer, warning, kept
+        self._copies = copies
         self._peers: dict[str, _Peer] = {}
         #: For each client, how many job folders may hold files that it has not been told of.
         self.job_folders: Counter[str] = Counter()
@@ -43,10 +47,10 @@ class ClientEndpoint:
     def accept(self, channel: Channel) -> None:
         peer = _Peer(channel)
         channel.on_message = partial(self._on_message, peer)
-        channel.on_break = lambda reason: self._forget(peer)
+        channel.on_break = partial(self._on_break, peer)
 
     def blob(self, key: bytes) -> Descriptor | None:
-        return next((peer.blobs[key] for peer in self._peers.values() if key in peer.blobs), None)
+        return self._copies.get(key)
 
     def serves(self, client: str) -> bool:
         return client in self._peers
@@ -72,8 +76,12 @@ class ClientEndpoint:
             text = "" if before else self._warning
             m.send(self._peers[client].channel, m.DisconnectWarning(text))
 
+    def _on_break(self, peer: _Peer, reason: str) -> None:
+        self._copies.on_break(peer.channel, reason)
+        self.kept.on_break(peer.channel)
+        self._forget(peer)
+
     def _forget(self, peer: _Peer) -> None:
-        peer.blobs.clear()
         if self._peers.get(peer.client) is peer:
             del self._peers[peer.client]
 
@@ -89,23 +97,11 @@ class ClientEndpoint:
                 m.send(channel, m.DisconnectWarning(self._warning))
             for _ in range(len(self._undelivered)):
                 self.forward(*self._undelivered.popleft())
-        elif isinstance(message, m.Offer):
-            if blob := self.blob(message.key):
-                peer.blobs[message.key] = blob
-            m.send(channel, m.Stored(message.key) if blob else m.Want(message.key))
-        elif isinstance(message, m.Upload):
-            try:
-                peer.blobs[message.key] = store(parts, message.key)
-                m.send(channel, m.Stored(message.key))
-            except (OSError, MemoryError) as error:
-                lack = shortage.explain(error)
-                m.send(channel, m.Stored(message.key, str(lack or error), bool(lack)))
-        elif isinstance(message, m.Drop):
-            peer.blobs.pop(message.key, None)
-        elif isinstance(message, m.Download):
-            self.kept.upload(message.key, channel)
-        elif isinstance(message, m.Release):
-            self.kept.release(message.key)
+        elif isinstance(message, m.BlobMessage):
+            if message.key in self.kept:
+                self.kept.on_message(channel, message)
+            else:
+                self._copies.on_message(channel, message, parts)
         elif isinstance(message, m.Shown):
             peer.unread -= message.size
         elif isinstance(message, m.Flush):

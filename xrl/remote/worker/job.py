@@ -18,9 +18,9 @@ from xrl.remote.system import processes, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.unix_channel import UnixChannel, socket_pair
+from xrl.remote.worker.blob_copies import SPARE_DESCRIPTORS
 from xrl.remote.worker.client_endpoint import ClientEndpoint, Reply
 from xrl.remote.worker.job_usage import JobUsage, memory_over
-from xrl.remote.worker.kept_blobs import SPARE_DESCRIPTORS
 from xrl.remote.worker.logs import Log
 from xrl.remote.worker.output import STDERR, STDOUT, Capture
 from xrl.remote.worker.spawner import Spawner, can_fork

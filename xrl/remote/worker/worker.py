@@ -23,6 +23,7 @@ from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.worker import host_address, kept_files, logs
+from xrl.remote.worker.blob_copies import BlobCopies
 from xrl.remote.worker.client_endpoint import ClientEndpoint, Reply
 from xrl.remote.worker.config import WorkerConfig
 from xrl.remote.worker.file_server import FileServer
@@ -51,8 +52,11 @@ class Worker:
         self._inspector, self._files = Inspector(loop), FileServer(loop)
         # A private cluster's actors write in the client's own folder, so it needs no warning.
         warning = "" if config.session else kept_files.location_warning(config.folder, self._id)
-        self._kept = KeptBlobs(self._id, self._dial)
-        self._endpoint = ClientEndpoint(self._answer, settings.printable(warning), self._kept)
+        self._copies = BlobCopies(self._dial)
+        self._kept = KeptBlobs(lambda: self._address, self._copies)
+        self._endpoint = ClientEndpoint(
+            self._answer, settings.printable(warning), self._kept, self._copies
+        )
         self._past_calls = 0
         self._heartbeat, self._heartbeat_at = m.Heartbeat(0), monotonic()
         self._jobs: dict[str, Job] = {}
@@ -92,8 +96,9 @@ class Worker:
             self._loop, self._id, path, self._network, self._endpoint.accept
         )
         libraries = {} if config.session else settings.library_versions()
+        self._address: m.WorkerAddress = m.WorkerAddress(self._id, self._hostname, own, libraries)
         return m.WorkerInfo(
-            m.WorkerAddress(self._id, self._hostname, own, libraries),
+            self._address,
             address,
             os.getpid(),
             settings.python_version(),
@@ -159,7 +164,8 @@ class Worker:
             if job is not None:
                 job.stop(message.grace)
         elif isinstance(message, m.PeerEnded):
-            self._kept.on_peer_ended(message.peer)
+            self._kept.on_client_ended(message.peer)
+            self._copies.on_peer_ended(message.peer)
             for job in self._unbuilt_detached():
                 if job.assignment.spec.owner == message.peer:
                     job.kill(m.Death("lost its owner before it was built", m.Cause.ENDED))
@@ -264,7 +270,8 @@ class Worker:
         self._spawner.keep_only(sessions | self._endpoint.sessions() | {self._config.session})
         self._end_ownerless()
         builders = {job.assignment.spec.owner for job in self._unbuilt_detached()}
-        for peer in self._kept.peers() | builders:
+        self._copies.check(patience=round(limit / _CHECK_EVERY) + 1)
+        for peer in self._kept.clients() | self._copies.peers() | builders:
             self._master.send(m.AskPeer(peer))
 
     def _unbuilt_detached(self) -> list[Job]:
