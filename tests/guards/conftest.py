@@ -43,7 +43,8 @@ class Target:
         assert self.actor.eval("os.getpid()") == self.pid
         status = xrl.cluster_status()
         assert len(status["workers"]) == 1
-        assert not status["recent_deaths"]
+        # A bare caller claims a Sim, which is never placed, and ends some time after that caller.
+        assert not [death for death in status["recent_deaths"] if death["class"] != "Sim"]
 
 
 def _port(pid):

@@ -186,6 +186,39 @@ def test_lost_worker_is_reported_and_its_actors_move(hosts, client, fault, momen
     scenario.assert_restarted(causes)
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "SIGKILL",
+        "SIGSTOP",
+        *(pytest.param(fault, marks=pytest.mark.matrix) for fault in ("drop", "path drop")),
+    ],
+)
+def test_host_that_is_lost_while_it_passes_a_put_on_costs_others_nothing(hosts, client, fault):
+    a, b, laptop = hosts.a, hosts.b, hosts.laptop
+    client("""
+        first, second = (xrl.options(Probe, host=host)(host) for host in "ab")
+        xrl.get([first.where(), second.where()])
+    """)
+    checksum = client(f"value = os.urandom({PAYLOAD}); ref = xrl.put(value); zlib.crc32(value)")
+    a.throttle_uploads("8mbit")
+    passed_on, uploaded = a.sent(), laptop.sent()
+    client("reads = [actor.add('read', ref) for actor in (first, second)]")
+    eventually(lambda: a.sent() > passed_on + PAYLOAD // 8)
+    if fault.startswith("SIG"):
+        a.signal(getattr(signal, fault), hosts.worker_pid(a))
+    else:
+        hosts.lab.cut(a, peer=b if fault == "path drop" else None)
+    injected_at = time.monotonic()
+    assert not b.read("ledger"), "struck too late"
+    outcome = client("outcome(reads[1])")
+    assert outcome["value"] == [1, checksum], outcome
+    assert outcome["at"] - injected_at < LIVENESS
+    assert laptop.sent() - uploaded < 2 * PAYLOAD  # b kept what it had
+    a.throttle_uploads(None)
+    hosts.repair()
+
+
 @cells("master")
 def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
     scenario = Scenario(hosts, client, moment)
