@@ -32,7 +32,9 @@ def expert_poles(episodes):
         from xrl.train.recording import record
 
         def train(run):
-            with Trainer("ppo", "CartPole-v1", {"seed": seed}, run_dir=run) as trainer:
+            with Trainer(
+                "ppo", "CartPole-v1", {"seed": seed, "compile": False}, run_dir=run
+            ) as trainer:
                 trainer.fit(reward=500, steps=200_000)
 
         def make(out):
@@ -60,7 +62,8 @@ def pendulum_run(seed):
 
     def make(out):
         out.mkdir()
-        with Trainer("sac", "Pendulum-v1", {"seed": seed, "eval_every": None}) as trainer:
+        config = {"seed": seed, "eval_every": None, "compile": False}
+        with Trainer("sac", "Pendulum-v1", config) as trainer:
             trainer.fit(_RUN_STEPS)
             memory = trainer._training.recipes["default"].memory
         obs, action, reward, next_obs, terminal = memory.sample_batch_by_index(range(len(memory)))
@@ -78,8 +81,9 @@ def chain_demonstration(seed):
     return arrays | {"rewards": is_last * 1.0, "terminals": is_last}
 
 
-def learned(algo, env, steps, dataset, **settings):
-    return lambda seed: trained(algo, env, steps, dataset=dataset(seed), **settings)(seed)
+def learned(algo, env, steps, dataset):
+    """These runs are too short for compiling to pay."""
+    return lambda seed: trained(algo, env, steps, dataset=dataset(seed), compile=False)(seed)
 
 
 CLAIMS = [
@@ -106,10 +110,10 @@ CLAIMS = [
     ),
     Claim(
         "dqfd",
-        "A chain of 20, with one demonstration: the return after 20,000 steps",
+        "A chain of 20, with one demonstration: the return after 10,000 steps",
         {
-            "dqfd": learned("dqfd", DeepChain, 20_000, chain_demonstration),
-            "dqn": trained("dqn", DeepChain, 20_000),
+            "dqfd": learned("dqfd", DeepChain, 10_000, chain_demonstration),
+            "dqn": trained("dqn", DeepChain, 10_000, compile=False),
         },
         "Solved, and not by `dqn`",
         lambda shown, plain: shown == 1 and plain == 0,

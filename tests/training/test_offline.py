@@ -14,6 +14,7 @@ from tests.training import envs
 from tests.training.datasets import EXPERT_CUES, RANDOM_AIMS, RANDOM_CUES
 from tests.training.helpers import same, score
 from xrl.train import Trainer, load_policy, parts, recipes, sweep
+from xrl.train.recording import record
 
 #: An episode that terminates, and one that a time limit cuts. An observation is one number.
 STEPS = {
@@ -180,6 +181,14 @@ def test_dqfd_weighs_its_losses(make):
     assert loss.item() == approx((0.75 * stats["loss"] + 0.25 * shown).item() + 0.1 * size)
 
 
+@pytest.mark.parametrize("env", [envs.Picture, envs.Masked, envs.TwoCues])
+def test_bc_learns_a_recorded_step_in_each_kind_of_space(make, tmp_path, env):
+    record(env, "random", 1, tmp_path / "demos", {"env_config.length": 1})
+    config = {"dataset": tmp_path / "demos", "batch_size": 2, "lr": 0.02, "rollout_length": 20}
+    trainer = make("bc", env, config)
+    assert trainer.fit(20)["learner/policy_loss"] > 0.02 > trainer.fit(40)["learner/policy_loss"]
+
+
 class Unplayable(envs.Cue):
     def step(self, action):
         raise AssertionError("it was sampled")
@@ -228,6 +237,12 @@ def test_without_an_env_the_data_gives_the_spaces_and_the_normalisation(make, tm
         trainer.set_env_attr("length", 3)
     with pytest.raises(TypeError, match="dqfd needs an env"):
         make("dqfd", None, {"dataset": far})
+
+
+@pytest.mark.parametrize(("offline", "online"), [("marwil", "ppo"), ("cql", "sac")])
+def test_online_algorithm_starts_from_an_offline_run(make, tmp_path, offline, online):
+    first = make(offline, envs.Aim, {"dataset": RANDOM_AIMS})
+    assert same(first, make(online, envs.Aim, init_from=first.save(tmp_path / "saved")))
 
 
 def test_guessed_bounds_are_not_taken_for_an_envs_own(make, tmp_path):

@@ -96,10 +96,10 @@ def _steps(episode: dict[str, Any], storage: Any, with_masks: bool) -> Steps:
 def _reading(what: str) -> Iterator[None]:
     try:
         yield
-    except (ImportError, PermissionError, MemoryError):
+    except (ImportError, PermissionError, BlockingIOError, MemoryError):
         raise
     except Exception as error:  # damage surfaces as nearly any type
-        raise ValueError(f"{what} is cut off or damaged: {error or repr(error)}.") from None
+        raise ValueError(f"{what} is cut off or damaged: {str(error) or repr(error)}.") from None
 
 
 class Writer:
