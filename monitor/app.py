@@ -99,7 +99,7 @@ def _add_pages(app: Flask, feed: Feed) -> None:
     page("/runs/<run>", "run", lambda run: runs.run(feed, run))
     page("/compare", "compare", lambda: runs.compare(feed, request.args.getlist("run")))
     page("/workers", "workers", lambda: views.members(feed, "worker", request.args))
-    page("/clients", "clients", lambda: views.members(feed, "client", request.args))
+    page("/clients", "clients", lambda: views.clients(feed, request.args))
     page("/actors", "actors", lambda: views.actors(feed, request.args))
     page("/actors/<int:number>", "actor", lambda number: views.actor(feed, number, request.args))
 

@@ -28,21 +28,23 @@ def public(record: JsonDict) -> JsonDict:
 
 
 def cluster(report: JsonDict) -> JsonDict:
-    lists = {key: [*map(public, report[key])] for key in ("workers", "actors", "recent_deaths")}
+    listed = "workers", "actors", "submitted", "recent_deaths"
+    lists = {key: [*map(public, report[key])] for key in listed}
     return {key: lists.get(key, value) for key, value in report.items() if key != "dead"}
 
 
 def overview(feed: Feed) -> JsonDict:
     report = feed.report()
-    waiting: dict[tuple[str, str], list[float]] = defaultdict(list)
+    waiting: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    fields = "class", "waits_for", "held_by"
     for actor in report["actors"]:
         if actor["waits_for"]:
-            waiting[actor["class"], actor["waits_for"]].append(actor["waiting_s"])
+            waiting[tuple(actor[key] for key in fields)].append(actor["waiting_s"])
     return {
         "totals": totals(report),
         "waiting": [
-            {"class": name, "waits_for": what, "count": len(seconds), "waiting_s": max(seconds)}
-            for (name, what), seconds in waiting.items()
+            dict(zip(fields, request, strict=True), count=len(seconds), waiting_s=max(seconds))
+            for request, seconds in waiting.items()
         ],
         "recent_deaths": [public(actor) for actor in report["recent_deaths"][:-11:-1]],
         "total_deaths": report["total_deaths"],
@@ -79,6 +81,19 @@ def members(feed: Feed, kind: str, query: Mapping[str, str]) -> JsonDict:
         own = actors[row["id"]]
         row.update(actors=[*map(public, own[:_PREVIEW])], more_actors=max(len(own) - _PREVIEW, 0))
     return {f"{kind}s": shown, **paging}
+
+
+def clients(feed: Feed, query: Mapping[str, str]) -> JsonDict:
+    """The connected programs, and all else that holds slots. Each of those lists is cut short."""
+    report = feed.report()
+    detached = [a for a in report["actors"] if a["detached"] and a["name"] and not a["command"]]
+    submitted = sorted(reversed(report["submitted"]), key=lambda run: run["state"] == "dead")
+    return {
+        **members(feed, "client", query),
+        "programs": report["programs"][:PAGE_SIZE],
+        "detached": [*map(public, detached[:PAGE_SIZE])],
+        "submitted": [*map(public, submitted[:PAGE_SIZE])],
+    }
 
 
 def actors(feed: Feed, query: Mapping[str, str]) -> JsonDict:

@@ -82,7 +82,7 @@ def test_run_outlives_its_terminal_holds_slots_and_is_killed_with_all_that_it_st
 
         xrl.connect()
         signal.signal(signal.SIGTERM, save)
-        sim = Sim()
+        sim, weights = Sim(), b"x" * 100_000_000
         daemon = subprocess.check_output("setsid sleep 600 >&- 2>&- & echo $!", shell=True)
         print(os.getpid(), sim.pid(), int(daemon))
         time.sleep(600)
@@ -94,15 +94,16 @@ def test_run_outlives_its_terminal_holds_slots_and_is_killed_with_all_that_it_st
     assert terminal.wait() == 130 and "xrl kill ppo" in terminal.stderr.read()
     assert len(pids) == 3 and all(map(is_alive, pids))
 
-    holder = {"user": user_name(), "program": "run 'ppo'", "cpus": 7, "gpus": 0}
+    eventually(lambda: run_named(started, "ppo")["memory"] > 100_000_000)
+    holder = {"user": user_name(), "program": "submitted run 'ppo'", "cpus": 7, "gpus": 0}
     assert status(started)["programs"] == [{**holder, "actor_num": 2, "waiting": 0}]
     assert "'ppo' is taken" in refusal(started, "submit", "--name", "ppo", "true")
     waiting = started.popen("-m", "xrl", "submit", "--name=next", "--n-cpu=2", "true")
-    held_by = f"{user_name()}'s run 'ppo' (7 CPUs)"
+    held_by = f"{user_name()}'s submitted run 'ppo' (7 CPUs)"
     assert f"held by {held_by}" in waiting.stderr.readline()
     shown = [line.split() for line in started.xrl("status").stdout.splitlines()]
     assert ["ppo", user_name(), "running", socket.gethostname(), "python", "main.py"] in shown
-    assert held_by.split() in [line[-5:] for line in shown]
+    assert held_by.split() in [line[-6:] for line in shown]
 
     started.xrl("kill", "ppo")
     eventually(lambda: not any(map(is_alive, pids)), timeout=5)
@@ -156,6 +157,8 @@ def test_full_disk_on_the_worker_is_named(box):
             fill(disk, "disk space")
             message = refusal(box, "submit", "--files", "data.bin", "true")
             assert "do not fit" in message and "disk space" in message
+            result = box.xrl("submit", "--follow", "sh", "-c", "echo lost; sleep 1")
+            assert result.stderr.count("could not be written to its disk") == 1
         finally:
             box.xrl("stop", env=env, prefix=disk.prefix)
 

@@ -80,10 +80,31 @@ def test_actors_are_filtered_sorted_and_paged_and_waiting_ones_say_why(dashboard
     (request,) = dashboard.json("/api/overview")["waiting"]
     assert request["waits_for"] == "2 CPUs: no worker has that free" and request["waiting_s"] > 0
     assert (request["class"], request["count"]) == ("Sim", 60)
+    assert request["held_by"].endswith("(0.01 CPUs)") and b"held by" in dashboard.fetch("/")[1]
     for key in ("class", "hostname", "state", "restarts", "cpu_percent", "memory", "running_s"):
         assert dashboard.fetch(f"/actors?state=all&sort={key}")[0] == 200
     for actor in (*waiting, holder):
         xrl.kill(actor)
+
+
+def test_clients_page_shows_who_holds_what(dashboard):
+    flags = "--address", dashboard.address, "--follow", "--name", "once"
+    dashboard.box.xrl("submit", *flags, "echo", HOSTILE)
+    kept = xrl.options(Sim, name=HOSTILE, detached=True)()
+
+    def shown():
+        data = dashboard.json("/api/clients")
+        return data["detached"] and data
+
+    data = eventually(shown)
+    assert [(run["name"], run["exit_code"]) for run in data["submitted"]] == [("once", 0)]
+    held = {(row["user"], row["program"]): row["cpus"] for row in data["programs"]}
+    assert held[data["clients"][0]["user"], f"detached actor {HOSTILE!r}"] == 0.01
+    page = dashboard.fetch("/clients")[1].decode()
+    assert "<img" not in page and "finished" in page
+    for name in ("programs", "submitted", "detached"):
+        assert "&lt;img src=x" in page.partition(f'id="{name}"')[2].partition("</section>")[0]
+    xrl.kill(kept)
 
 
 def test_hostile_names_stay_text_in_pages_and_metric_labels(dashboard):

@@ -49,6 +49,8 @@ class LogReader:
         self._prefix, self._offset, self._incarnation = prefix, offset, -1
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._mid_line = False
+        #: The last incarnation whose log was said to be incomplete.
+        self._told_of = -1
 
     def catch_up(self, query: "ClusterQuery", report: "JsonDict", actor: "JsonDict") -> None:
         from xrl.remote.cluster_query import describe_loss, worker_of
@@ -62,7 +64,9 @@ class LogReader:
             if before not in (-1, chunk.incarnation):
                 self._offset, end = 0, None
                 continue
-            if self._offset == 0 and (loss := describe_loss(chunk)):
+            is_new = (self._offset == 0 or chunk.unwritten) and self._told_of != chunk.incarnation
+            if is_new and (loss := describe_loss(chunk)):
+                self._told_of = chunk.incarnation
                 click.echo(f"{self._prefix}{loss}", err=True)
             self._offset = chunk.start + len(chunk.data)
             end = min(end or chunk.written, chunk.written if chunk.data else 0)
@@ -128,6 +132,8 @@ def logs(
                         if each["worker"] not in reported:
                             click.echo(visible(error), err=True)
                 if each["state"] == "dead":
+                    if wanted and each["command"]:
+                        click.echo(visible(f"{each['name']} {each['death']}."), err=True)
                     if wanted:
                         return
                     skipped.add(key)

@@ -63,8 +63,9 @@ def submit(
 
 
 def _default_name(command: tuple[str, ...]) -> str:
-    script = next((word for word in command if word.endswith(".py")), command[0])
-    stem = re.sub(r"\W+", "-", os.path.splitext(os.path.basename(script))[0]).strip("-")
+    scripts = [word.removesuffix(".py") for word in command if word.endswith(".py")]
+    words = map(os.path.basename, scripts[:1] or command[:3])
+    stem = re.sub(r"\W+", "-", " ".join(words)).strip("-")
     return f"{stem[:40] or 'run'}-{settings.new_id()[:4]}"
 
 

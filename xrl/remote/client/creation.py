@@ -70,7 +70,7 @@ def _create(
 ) -> list[Any]:
     name, program = naming.name, client.holder.program
     if naming.detached:
-        program = f"{'run' if naming.command else 'detached actor'} {name!r}"
+        program = f"{'submitted run' if naming.command else 'detached actor'} {name!r}"
     if job_context.job is not None and (frame := importing_frame()):
         raise RuntimeError(
             f"{frame.f_code.co_filename}, line {frame.f_lineno}, creates a {cls.__name__} "
@@ -91,6 +91,8 @@ def _create(
     request.buffers = [*map(memory.private_copy, request.buffers)]
     request = client.add_program(request)
     demand, group = _demand(options), _group(options, count)
+    if naming.command:  # only text is sent to it, so any Python will do
+        demand = msgspec.structs.replace(demand, python="")
     # Chosen first, so that `abort` finds an actor even if Ctrl-C lands before it is in `links`.
     ids = [settings.new_id() for _ in range(count)]
     links: list[Any] = []

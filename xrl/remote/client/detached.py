@@ -82,7 +82,7 @@ class AdoptedLink(OwnerLink):
         # Connecting takes the states away from the present owner, so the claim must be granted.
         return self.view.owner == self.client.id and super()._needs_channel()
 
-    def _abort(self, failure: Failure, text: str | None = None) -> None:
+    def _abort(self, failure: Failure, news: str | None = None) -> None:
         # The callers are in other programs, and hear only this text.
         super()._abort(failure, f"could not be restarted ({failure.message.splitlines()[0]})")
 

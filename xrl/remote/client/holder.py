@@ -25,6 +25,8 @@ def script() -> str:
     package = os.path.basename(path) == "__main__.py" and getattr(main, "__package__", None)
     if (package or os.path.basename(path)) == "xrl":
         return settings.printable(" ".join(["xrl", *sys.argv[1:2]]))
+    if settings.RUN_VARIABLE in os.environ:  # the rest is a long path in the worker's folder
+        path = os.path.basename(path)
     return settings.printable(f"python -m {package}" if package else path or os.getcwd())
 
 

@@ -94,7 +94,7 @@ def _explain(error: OSError, program: str, host: str) -> str:
             f"{what}: it is not an executable file with a working #! line. "
             f"Name what runs it, as in `python {program}` or `sh {program}`."
         )
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) or not program:
         cure = "Check the name, and install it there or ship it with --files."
         if any(character.isspace() for character in program):
             cure = "No shell splits it: leave the quotes out, or write `sh -c '...'`."

@@ -22,7 +22,7 @@ class Capacity(NamedTuple):
         return cls(None if info.elastic else info.cpu, len(info.gpus), resources, info.python)
 
     def room(self, demand: Demand) -> int:
-        if self.python != demand.python:
+        if demand.python not in ("", self.python):
             return 0
         return _room(demand, self.cpu, [UNIT] * self.gpus, dict(self.resources))
 
@@ -33,7 +33,7 @@ def idle_room(kinds: Mapping[Capacity, int], demand: Demand) -> int:
 
 
 def free_room(worker: Worker, demand: Demand) -> int:
-    if worker.info.python != demand.python:
+    if demand.python not in ("", worker.info.python):
         return 0
     cpu = None if worker.info.elastic else worker.free_cpu
     return _room(demand, cpu, worker.free_gpu.values(), worker.free_resources)

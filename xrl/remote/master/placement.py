@@ -177,7 +177,8 @@ class Slots:
         fitting = (worker for worker, _ in self._with_room(demand))
         if (other := self.workers.get(demand.apart_from)) is None:
             return next(fitting, None)
-        return min(fitting, key=lambda w: (w is other, w.names == other.names), default=None)
+        host = other.info.host.name
+        return min(fitting, key=lambda w: (w is other, w.info.host.name == host), default=None)
 
     def _assign(self, actor: Actor, worker: Worker) -> Actor:
         self.dequeue(actor)

@@ -62,7 +62,7 @@ class Reasons:
         for name, amount in demand.resources:
             if name not in offered:
                 return self._no_such_resource(name, amount, offered)
-        python = any(capacity.python != demand.python for capacity in everywhere)
+        python = any(demand.python not in ("", capacity.python) for capacity in everywhere)
         if self.may_grow:
             cure = ", or add such a worker with `xrl connect`"
         else:
@@ -217,5 +217,5 @@ def _describe(demand: Demand) -> str:
 
 def _offer(info: WorkerInfo, demand: Demand) -> str:
     has = _amounts(info.cpu, len(info.gpus) * UNIT, info.resources.items())
-    python = f" and runs Python {info.python}" if info.python != demand.python else ""
+    python = f" and runs Python {info.python}" if demand.python not in ("", info.python) else ""
     return f"{info.host.name} has {has}{python}"

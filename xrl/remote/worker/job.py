@@ -176,7 +176,8 @@ class Job:
         """Measure the job, and end it if it is over its memory or frozen."""
         if self.pid is None or self.gone:
             return
-        self.usage.measure(self.pid)
+        command = processes.descendants(self.pid) if self.assignment.spec.command else ()
+        self.usage.measure([self.pid, *command])
         limit = self.assignment.spec.max_memory
         queued = job_stats.queue_peak(self.usage.page)
         if limit is not None and (used := memory_over(self.pid, limit * 2**20 + queued)):

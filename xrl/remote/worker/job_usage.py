@@ -16,13 +16,13 @@ class JobUsage:
         self._started = self._measured = monotonic()
         self._cpu_seconds = 0.0
 
-    def measure(self, pid: int) -> None:
+    def measure(self, pids: list[int]) -> None:
         now, sample = monotonic(), self.sample
-        if usage := processes.cpu_and_memory(pid):  # for a zombie, keep the last figures
-            cpu_seconds, sample.memory = usage
-            sample.cpu_percent = round(
-                100 * (cpu_seconds - self._cpu_seconds) / max(now - self._measured, 0.1), 1
-            )
+        # For a zombie, keep the last figures.
+        if usages := [*filter(None, map(processes.cpu_and_memory, pids))]:
+            cpu_seconds, sample.memory = sum(u[0] for u in usages), sum(u[1] for u in usages)
+            used = max(cpu_seconds - self._cpu_seconds, 0)  # it falls when a process ends
+            sample.cpu_percent = round(100 * used / max(now - self._measured, 0.1), 1)
             self._measured, self._cpu_seconds = now, cpu_seconds
         self.read_page()
 
