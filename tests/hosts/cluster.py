@@ -98,6 +98,16 @@ class Cluster:
             if self.worker_pid(host) is None:
                 host.xrl("connect", "--address", ADDRESS, "--cpu-num", _CPUS[host.name])
 
+    def leave_one_port(self):
+        """Until the lab is healed, only the master's port takes connections."""
+        for host in self.lab.hosts.values():
+            ports = "tcp dport != { 22, 8010 }" if host is self.head else ""
+            host.firewall(f"{ports} tcp flags & (syn | ack) == syn drop")
+
+    def block_relay(self, host):
+        """`host` opens no new connection to the master's port. Its control connection goes on."""
+        self.head.firewall(f"ip saddr {host.ip} tcp flags & (syn | ack) == syn drop")
+
     def clear_faults(self):
         """Let every packet through, and every frozen process go on."""
         self.lab.heal()

@@ -53,27 +53,25 @@ def test_address_that_callers_cannot_reach_is_named_and_advertise_mends_it(lab):
     backstage = f"{lab.address(head, 1)}:8010"
     node.xrl("connect", "--address", backstage)
     client = Console(laptop, "head:8010")
-    error = client(WHERE.format("node"))["error"]
-    assert f"{lab.address(node, 1)}:" in error and "on node" in error and "--advertise" in error
+    assert client(WHERE.format("node"))["value"][0] == "node"  # through the master's port
+    report = laptop.xrl("doctor", "--address", "head:8010").stdout
+    assert f"node cannot be reached at {lab.address(node, 1)}:" in report
+    assert "--advertise" in report
 
     node.xrl("stop")
     node.xrl("connect", "--address", backstage, "--advertise", "node")
-    assert client(WHERE.format("node"))["value"][0] == "node"
+    assert "ports of node can be reached" in laptop.xrl("doctor", "--address", "head:8010").stdout
 
 
-def test_firewall_is_named_and_port_range_gets_through_it(lab):
+def test_port_range_gets_through_a_firewall(lab):
     head, node, laptop = map(lab.add, ("head", "node", "laptop"))
     rules = "tcp dport != {} tcp flags & (syn | ack) == syn drop"
     head.firewall(rules.format(8010))
     node.firewall(rules.format("9000-9002"))
     head.xrl("start", "--cpu-num", 0, "--liveness-timeout", 4)
-    node.xrl("connect", "--address", "head:8010")
     client = Console(laptop, "head:8010")
-    error = client(WHERE.format("node"))["error"]
-    assert f"{node.ip}:" in error and "--port-range" in error
-
-    node.xrl("stop")
     node.xrl("connect", "--address", "head:8010", "--port-range", "9000-9002", "--cpu-num", 3)
+    head.firewall("tcp flags & (syn | ack) == syn drop")  # so that no call can be relayed
     client("probes = xrl.spawn(Probe, 2, 'probe'); xrl.get([p.where() for p in probes])")
     assert node.ports() == {9000, 9001, 9002}
     assert "widen --port-range" in client(WHERE.format("node"))["error"]

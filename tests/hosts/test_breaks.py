@@ -44,6 +44,7 @@ def breaks(links, quick):
 
 def cut(hosts, link):
     """Returns when the break began."""
+    hosts.block_relay(hosts.a)
     if link == "owner to actor":
         ports = hosts.a.ports() - hosts.a.ports(hosts.worker_pid(hosts.a))
         hosts.lab.cut(hosts.a, ports=ports, peer=hosts.laptop)
@@ -144,7 +145,7 @@ def test_call_made_after_the_heal_does_not_fail_with_an_earlier_redial(hosts, cl
 
     def dials():
         lines = hosts.laptop.run("ss", "-tnH", "state", "syn-sent").stdout.splitlines()
-        return {line.split()[-2] for line in lines}
+        return {line.split()[-2] for line in lines if f"{hosts.a.ip}:" in line}
 
     (dial,) = eventually(dials)
     # Silence this one attempt for good, as if the heal came just after its last packet.

@@ -17,7 +17,7 @@ FAULTS = {
     "killed worker": (10, lambda c, pid: c.a.signal(signal.SIGKILL, c.worker_pid(c.a))),
     "frozen host": (10, lambda c, pid: c.a.signal(signal.SIGSTOP, *c.a.pids())),
     "cut-off host": (10, lambda c, pid: c.lab.cut(c.a)),
-    "broken path": (10, lambda c, pid: c.lab.cut(c.a, peer=c.laptop)),
+    "broken path": (10, lambda c, pid: (c.block_relay(c.a), c.lab.cut(c.a, peer=c.laptop))),
 }
 
 
@@ -41,6 +41,7 @@ def test_fault_is_reported_within_its_bound(hosts, client, fault):
 
 def test_call_made_just_after_its_path_was_found_broken_fails_within_the_bound(hosts, client):
     client("probe = Probe('probe'); probe.where().get()")
+    hosts.block_relay(hosts.a)
     hosts.lab.cut(hosts.a, peer=hosts.laptop)
     eventually(lambda: hosts.a.ip not in hosts.laptop.run("ss", "-tnH").stdout)
     # The first waits for the master's word as well as for a new connection; the second does not.

@@ -144,6 +144,7 @@ def test_dead_actor_is_reported_and_restarted(hosts, client, fault, moment):
 def test_unreachable_actor_fails_its_calls_and_lives_on(hosts, client, fault, moment):
     scenario = Scenario(hosts, client, moment)
     ports = [port for pid in scenario.pids for port in hosts.a.ports(pid)]
+    hosts.block_relay(hosts.a)
     scenario.inject(fault, hosts.a, (), ports)
     for subject in SUBJECTS:
         scenario.assert_failed(subject, ["cannot be reached"], LIVENESS)

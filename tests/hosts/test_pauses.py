@@ -103,6 +103,7 @@ def test_worker_notices_a_client_that_is_cut_off_with_data_in_flight(hosts, clie
     client("ref = xrl.put(bytes(1 << 20)); probe.add('first', ref).get(); probe.apply(chatter)")
     assert values_kept() > before
     eventually(lambda: "...." in client.output())
+    hosts.block_relay(hosts.a)
     hosts.lab.cut(hosts.a, peer=hosts.laptop)  # the master still sees both, and so cannot help
     eventually(lambda: values_kept() < before, LIVENESS)
     hosts.open_gates()

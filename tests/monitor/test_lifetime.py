@@ -76,12 +76,13 @@ def test_private_cluster_gets_a_dashboard_and_commands_and_all_end_with_the_clie
     eventually(lambda: not box.leftovers(), timeout=5)
 
 
-def test_doctor_names_an_unreachable_worker_and_a_full_port_range(box):
+def test_doctor_names_a_wrong_address_and_a_full_port_range(box):
     address = start(box, "--cpu-num", 0).address
     port = xrl.utils.get_free_tcp_port()
     box.join(address, "--advertise", "127.0.0.2")  # it listens on 127.0.0.1 alone
     box.join(address, "--port-range", f"{port}-{port}")
     result = box.xrl("doctor", check=False)
-    assert result.returncode == 1 and "2 of the checks failed" in result.stderr
+    assert result.returncode == 1 and "1 of the checks failed" in result.stderr
     assert "cannot be reached at 127.0.0.2:" in result.stdout and "--advertise" in result.stdout
+    assert "go through the master's port" in result.stdout
     assert "widen --port-range" in result.stdout

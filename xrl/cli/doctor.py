@@ -81,24 +81,26 @@ def _versions(worker: "JsonDict", ours: dict[str, str]) -> Iterator[Finding]:
 
 
 def _ports(query: "ClusterQuery", report: "JsonDict", worker: "JsonDict") -> Iterator[Finding]:
-    from xrl.remote.cluster_query import Unavailable
+    from xrl.remote.cluster_query import NoAnswer, Unavailable
     from xrl.remote.protocol import worker_messages
 
     name = worker["hostname"]
     if not _over_tcp(worker["routes"]):
         yield OK, f"{name} opens no network port."
         return
-    if closed := _unreachable(query, _over_tcp(worker["routes"])):
-        yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_ADVICE}"
-        return
     actors = [actor for actor in report["actors"] if actor["worker"] == worker["id"]]
     routes = [route for actor in actors[:_ACTORS_TRIED] for route in _over_tcp(actor["routes"])]
+    closed = _unreachable(query, _over_tcp(worker["routes"]))
     try:
         routes.append(query.ask(worker, worker_messages.OpenPort(), worker_messages.PortOpen).route)
     except Unavailable as error:
+        if closed and isinstance(error, NoAnswer):
+            yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_ADVICE}"
+            return
         yield FAILED, f"A new actor on {name} would get no port: {error}"
-    if closed := _unreachable(query, routes):
-        yield FAILED, f"Actors on {name} cannot be reached at {', '.join(closed)}. {_ADVICE}"
+    if closed := closed or _unreachable(query, routes):
+        detour = "so calls to it go through the master's port, which is slower"
+        yield WARNING, f"{name} cannot be reached at {', '.join(closed)}, {detour}. {_ADVICE}"
     elif routes:
         yield OK, f"The ports of {name} can be reached."
 

@@ -14,7 +14,6 @@ from xrl.remote.protocol import status_rows
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import AskDeaths, AskRuns, Kill, Status
 from xrl.remote.system import processes
-from xrl.remote.transport import routes
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
@@ -123,9 +122,8 @@ class ClusterQuery:
     def _channel_to(self, worker: JsonDict) -> Channel:
         channel = self._channels.pop(worker["id"], None)
         if channel is None or channel.closed:
-            dialer = routes.Dialer(self.loop, self.master.ip, self.token, 2 * _TIMEOUT - 1)
             try:
-                channel = routes.dial(dialer, worker["id"], worker["routes"])
+                channel = self.master.dial(worker["id"], worker["routes"], 2 * _TIMEOUT - 1)
             except OSError as error:
                 host = worker["hostname"]
                 raise Unavailable(f"The worker on {host} is gone ({error}).") from None

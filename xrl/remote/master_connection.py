@@ -15,8 +15,11 @@ from xrl.remote.auth import token_path
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.settings import LIVENESS, is_private, split_address
-from xrl.remote.transport import zmq_socket
+from xrl.remote.system import processes
+from xrl.remote.transport import routes, zmq_socket
+from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import Action, EventLoop
+from xrl.remote.transport.relay_route import RelayRoute
 
 #: The longest control message, in bytes.
 MAX_MESSAGE = 64 << 20
@@ -25,6 +28,8 @@ MAGIC = b"xrl"
 PREFIX = MAGIC + bytes([m.PROTOCOL])
 #: Seconds between look-ups of the name of a master that does not answer.
 _LOOK_UP_EVERY = 1.0
+#: Seconds in which a process on the master's host connects again after a pause.
+_RECONNECT_TIME = 1.0
 
 _decoder = msgspec.msgpack.Decoder(m.FromMaster)
 
@@ -77,6 +82,10 @@ class MasterConnection:
         self.ip, endpoint = resolve(address)
         self.liveness = LIVENESS
         self.connected = self.closed = False
+        #: Whether the master runs on this host. Known once it has welcomed us.
+        self.is_local = False
+        self._host = processes.host_id()
+        self._relay = RelayRoute(lambda ticket, name: self.send(m.Relay(ticket, name)))
         self.on_change: Callable[[], None] = lambda: None
         self._loop, self._introduce, self._on_message = loop, introduce, on_message
         self._failures: list[str] = []
@@ -88,6 +97,8 @@ class MasterConnection:
         self._connect(endpoint)
 
     def _connect(self, endpoint: str) -> None:
+        if not is_private(endpoint):
+            self._relay.address = split_address(endpoint)
         self._sock = zmq_socket.Socket(
             self._loop,
             zmq.DEALER,
@@ -130,6 +141,16 @@ class MasterConnection:
         """Send, or drop if the link is down: the introduction on reconnecting makes up for it."""
         self._sock.send([encode(message)])
 
+    @property
+    def relay_address(self) -> tuple[str, int]:
+        return self._relay.address
+
+    def dial(self, name: str, addresses: list[str], liveness: float) -> Channel:
+        """A channel to a worker or a job: direct if it can be, else through the master's port."""
+        relay = None if is_private(self.address) else self._relay
+        dialer = routes.Dialer(self._loop, self.ip, self._token, liveness, relay)
+        return routes.dial(dialer, name, addresses)
+
     def ask(self, question: Callable[[int], m.Message], wait: Callable[[Action], None]) -> Any:
         """The answer to `question(number)`. `wait(answered)` blocks until then, or raises."""
         number = next(self._numbers)
@@ -153,6 +174,7 @@ class MasterConnection:
         if event == zmq_socket.OPENED:
             self._failures.clear()
             self._resend()
+            self._relay.repeat_requests()
             return
         if event != zmq_socket.LOST:
             self._failures = [*self._failures[-2:], event]
@@ -160,6 +182,14 @@ class MasterConnection:
         if self.connected:
             self.connected = False
             self.on_change()
+        if event == zmq_socket.LOST and self.is_local:  # this process may only have been paused
+            self._loop.later(_RECONNECT_TIME, self._break_relayed)
+        elif event == zmq_socket.LOST:
+            self._break_relayed()
+
+    def _break_relayed(self) -> None:
+        if not self.connected:
+            self._relay.break_all()
 
     def _on_frames(self, frames: list[Any]) -> None:
         data = frames[0]
@@ -173,6 +203,7 @@ class MasterConnection:
             return  # raised in the event loop, it would end a worker and all its jobs
         if isinstance(message, m.Welcome):
             self.liveness, self.connected = message.liveness, True
+            self.is_local = message.host == self._host
             self.on_change()
         elif isinstance(message, m.Rejoin):
             self._resend()

@@ -97,8 +97,11 @@ def printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def forces_tcp() -> bool:
+def forced_transport() -> str:
+    """What XRL_TRANSPORT asks for: "tcp", "relay", or nothing."""
     transport = os.environ.get("XRL_TRANSPORT", "").strip().lower()
-    if transport not in ("", "auto", "tcp"):
-        raise ValueError(f"XRL_TRANSPORT is {transport!r}. Set it to tcp or auto, or unset it.")
-    return transport == "tcp"
+    if transport not in ("", "auto", "tcp", "relay"):
+        raise ValueError(
+            f"XRL_TRANSPORT is {transport!r}. Set it to tcp, relay or auto, or unset it."
+        )
+    return "" if transport == "auto" else transport

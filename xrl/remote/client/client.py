@@ -29,7 +29,7 @@ from xrl.remote.protocol.master_messages import Cause
 from xrl.remote.session_info import SessionInfo
 from xrl.remote.settings import is_private
 from xrl.remote.system import processes, shortage
-from xrl.remote.transport import routes, zmq_socket
+from xrl.remote.transport import zmq_socket
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
 
@@ -72,7 +72,7 @@ class Client:
         self._script = script_source()
         self.holder = holder.current()
         self.reconfigure(info.files, info.modules)
-        settings.forces_tcp()  # a wrong value is an error now, not at the first call
+        settings.forced_transport()  # a wrong value is an error now, not at the first call
         self.session_info = info._replace(
             token=info.token or auth.read_token(), session=self.session
         )
@@ -138,7 +138,7 @@ class Client:
         info = m.ClientInfo(
             socket.gethostname(),
             holder.script(),
-            processes.machine_id(),
+            processes.host_id(),
             os.getpid(),
             processes.started_at(os.getpid()) or 0,
             self.holder.job,
@@ -263,9 +263,7 @@ class Client:
     def dial(self, name: str, addresses: list[str]) -> Channel:
         descriptors.make_room()
         # TCP's timers fire late by a fixed time, which a short liveness timeout cannot absorb.
-        liveness = max(self.master.liveness - 1, 2)
-        dialer = routes.Dialer(self.loop, self.master.ip, self.session_info.token, liveness)
-        return routes.dial(dialer, name, addresses)
+        return self.master.dial(name, addresses, max(self.master.liveness - 1, 2))
 
     def worker_link(self, worker: m.WorkerAddress | None) -> WorkerLink | None:
         if worker is None:

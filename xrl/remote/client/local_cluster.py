@@ -21,7 +21,7 @@ class LocalCluster(Daemon):
             self.token,
             folder,
             cpus,
-            interface="127.0.0.1" if settings.forces_tcp() else None,
+            interface="127.0.0.1" if settings.forced_transport() else None,
             session=self.session,
             preload=preload,
             resources=resources,

@@ -9,7 +9,8 @@ import zmq
 from xrl.remote.master.state import Bounced, Commands, Master
 from xrl.remote.master.timers import TICK
 from xrl.remote.master_connection import MAGIC, PREFIX, encode, heartbeat_options
-from xrl.remote.protocol.master_messages import ClientInfo, Goodbye, Join, ToMaster
+from xrl.remote.protocol.master_messages import ClientInfo, Goodbye, Join, Relay, ToMaster
+from xrl.remote.settings import new_id
 from xrl.remote.system import processes
 from xrl.remote.transport import zmq_socket
 from xrl.remote.transport.event_loop import EventLoop
@@ -22,10 +23,8 @@ class MasterServer:
 
     def __init__(self, loop: EventLoop, endpoint: str, token: str, liveness: float) -> None:
         is_started = endpoint.startswith("tcp:")  # as opposed to private
-        self._state = Master(
-            monotonic(), liveness, may_be_restarted=is_started, may_grow=is_started
-        )
-        self._machine = processes.machine_id()
+        self._machine = processes.host_id()
+        self._state = Master(monotonic(), liveness, is_started, is_started, self._machine)
         # Clients on this machine are watched by pid, so Ctrl-Z or a debugger costs them nothing.
         self._local_clients: dict[str, ClientInfo] = {}
         self._sock = zmq_socket.Socket(
@@ -39,8 +38,15 @@ class MasterServer:
         )
         #: The port that was free, if the endpoint's is 0.
         self.chosen_port: int | None = None
-        if endpoint.startswith("tcp://") and endpoint.endswith(":0"):
-            self.chosen_port = self._sock.bind_port(endpoint[len("tcp://") : -2], None, token)
+        self._relay = None
+        if is_started:
+            from xrl.remote.master import relay  # only now: it loads asyncio
+
+            name = f"xrl-master-{new_id()}"
+            self._sock.bind(f"ipc://@{name}", token)
+            interface, _, port = endpoint.removeprefix("tcp://").rpartition(":")
+            self._relay = relay.Relay(interface, int(port), f"\0{name}", liveness)
+            self.chosen_port = None if int(port) else self._relay.port
         else:
             self._sock.bind(endpoint, token)
         loop.every(liveness * TICK, self._tick)
@@ -57,7 +63,10 @@ class MasterServer:
             return
         if isinstance(event, Join) and event.info.machine == self._machine:
             self._local_clients[peer] = event.info
-        self._send(self._state.handle(peer, event, monotonic()))
+        commands = self._state.handle(peer, event, monotonic())
+        if isinstance(event, Relay) and self._relay is not None:
+            self._relay.admit(event.ticket, any(message is event for _, message in commands))
+        self._send(commands)
 
     def _tick(self) -> None:
         for peer, info in list(self._local_clients.items()):

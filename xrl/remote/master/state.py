@@ -31,9 +31,14 @@ class Master:
     """
 
     def __init__(
-        self, now: float, liveness: float, may_be_restarted: bool = True, may_grow: bool = True
+        self,
+        now: float,
+        liveness: float,
+        may_be_restarted: bool = True,
+        may_grow: bool = True,
+        host: str = "",
     ) -> None:
-        self.liveness = liveness
+        self.liveness, self._welcome = liveness, m.Welcome(liveness, host)
         self.clients: dict[str, Client] = {}
         self.workers: dict[str, Worker] = {}
         self._timers = Timers(now, liveness, may_be_restarted)
@@ -65,6 +70,11 @@ class Master:
             self._send(peer, m.Answer(event.request, self._runs.rows(event.run, now)))
         elif isinstance(event, m.RunUpdate):
             self._runs.update(peer, event, now)
+        elif isinstance(event, m.Relay):
+            actor = self.actors.by_id.get(event.name.rpartition(".")[0])
+            is_job = actor is not None and actor.key == event.name
+            if worker := (actor.worker if actor and is_job else self.workers.get(event.name)):
+                self._send(worker.id, event)
         elif isinstance(event, Bounced):
             if known := self.workers.get(peer) or self.clients.get(peer):
                 known.bounced = True
@@ -146,7 +156,7 @@ class Master:
                 free_resources=dict(info.resources),
             )
             actors.slots.add(worker)
-        self._send(peer, m.Welcome(self.liveness))
+        self._send(peer, self._welcome)
         self._heard(worker)
         for job in event.jobs:
             if not self._reconciler.recognise(worker, job):
@@ -204,7 +214,7 @@ class Master:
         client.info, client.cut_off_since, client.bounced = event.info, None, False
         if event.info.job is not None:
             self._job_clients.setdefault(event.info.job, {})[peer] = client
-        self._send(peer, m.Welcome(self.liveness))
+        self._send(peer, self._welcome)
         for end in event.ending:
             self._reconciler.end(client, end)
         claimed = {claim.spec.id for claim in event.owned}

@@ -430,6 +430,13 @@ class AskDeaths(Message):
     actor: str
 
 
+class Relay(Message):
+    """Asks for a connection through the master's port. The master passes it on to the worker."""
+
+    ticket: str
+    name: str  # a worker's id, or a job's key
+
+
 class Goodbye(Message):
     """From a client or a worker."""
 
@@ -441,6 +448,7 @@ class Goodbye(Message):
 
 class Welcome(Message):
     liveness: float
+    host: str = ""  # the master's `host_id`
 
 
 class Rejoin(Message):
@@ -490,7 +498,7 @@ class Answer(Message):
     value: Any
 
 
-FromWorker = RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
+FromWorker = Relay | RegisterWorker | Heartbeat | JobUp | JobDown | Leaving | AskPeer | Goodbye
 ForDashboard = RunUpdate | AskRuns | AskDeaths
 ToMaster = (
     FromWorker
@@ -505,4 +513,4 @@ ToMaster = (
     | Status
     | Kill
 )
-FromMaster = Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer
+FromMaster = Relay | Welcome | Rejoin | Ping | StartJob | StopJob | PeerEnded | ActorView | Answer

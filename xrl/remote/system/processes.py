@@ -110,6 +110,11 @@ def machine_id() -> str:
         return f"{file.read().strip()}-{os.stat('/proc/self/ns/pid').st_ino}"
 
 
+def host_id() -> str:
+    """Like `machine_id`, and no network can come between the two."""
+    return f"{machine_id()}-{os.stat('/proc/self/ns/net').st_ino}"
+
+
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent ends."""
     from xrl.remote.system.libc import libc

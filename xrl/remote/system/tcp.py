@@ -1,14 +1,23 @@
-"""What the kernel knows about a TCP connection."""
+"""Has the kernel tell whether a TCP connection's peer still answers."""
 
 import ctypes
 import socket
 import struct
+from math import ceil
 
 from xrl.remote.system.libc import libc
 
 _TCP_INFO = 11
 # From `struct tcp_info`: retransmits, unanswered probes, and milliseconds since the last ACK.
 _FIELDS = struct.Struct("=2xBB52xI")
+
+
+def keep_alive(sock: socket.socket, seconds: float) -> None:
+    """Have an idle connection fail once its peer has not answered for about `seconds`."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, min(ceil(seconds), 127))
 
 
 def unanswered_for(fd: int) -> float:

@@ -48,6 +48,8 @@ class Channel(abc.ABC):
     opened = True
     #: Whether blobs arrive as descriptors. If not, only their keys arrive.
     local = False
+    #: Whether it goes through the master's port.
+    relayed = False
 
     def __init__(self) -> None:
         self.closed = False

@@ -1,50 +1,122 @@
-"""A channel that goes on to the next route if the first one never opens."""
+"""A channel that goes on to the next route if the first one does not open soon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
 from typing import Any
 
+from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.event_loop import Action, EventLoop
+
+#: Begins to open a channel. It gives None if the route leads nowhere from this host.
+Opener = Callable[[], Channel | None]
+#: Seconds after which a connection that has not opened has probably lost a packet.
+STALLED_AFTER = 0.2
 
 
 class FallbackChannel(Channel):
-    """Holds its messages back until a route has opened, so that none can arrive twice."""
+    """Holds its messages back until a route has opened, so that none can arrive twice.
+
+    A firewall drops packets in silence, so a route has only `head_start` seconds to itself. The
+    next is then tried beside it, and the first to open wins. `first` was made by `openers[0]`.
+    """
 
     opened = False
 
-    def __init__(self, first: Channel, dial_others: Callable[[], Channel]) -> None:
+    def __init__(
+        self,
+        loop: EventLoop,
+        first: Channel,
+        openers: Sequence[Opener],
+        head_start: float,
+        on_choice: Callable[[Channel], None],
+    ) -> None:
         super().__init__()
-        self._dial_others: Callable[[], Channel] | None = dial_others
-        self._use(first)
+        self._loop, self._head_start, self._on_choice = loop, head_start, on_choice
+        self._openers, self._untried = openers, [*openers[1:]]
+        self._channels: list[Channel] = []
+        self._reasons: dict[str, None] = {}
+        self._cancel_timer: Action = lambda: None
+        self._dialed_at: float | None = monotonic()
+        self._add(first)
 
-    def _use(self, channel: Channel) -> None:
-        self._inner = channel
-        channel.on_message = lambda *message: self.on_message(*message)
-        channel.on_open, channel.on_break = self._on_open, self._on_break
+    def _add(self, channel: Channel) -> None:
+        def on_first_message(*message: Any) -> None:  # it can overtake the news of the opening
+            self._choose(channel)
+            self.on_message(*message)
+
+        self._channels.append(channel)
+        channel.on_open = partial(self._choose, channel)
+        channel.on_message, channel.on_break = on_first_message, partial(self._on_failure, channel)
         if channel.opened:
-            self._on_open()
+            self._choose(channel)
+        elif self._untried:
+            self._cancel_timer = self._loop.later(self._head_start, self._try_next)
 
-    def _on_open(self) -> None:
-        self.opened, self._dial_others = True, None
+    def _try_next(self) -> None:
+        self._cancel_timer()
+        while self._untried:
+            try:
+                channel = self._untried.pop(0)()
+            except OSError as error:
+                self._reasons[self._reason("a route could not be tried", error)] = None
+            else:
+                if channel is not None:
+                    self._add(channel)
+                    return
+        if not self._channels:
+            shortages = (reason for reason in self._reasons if isinstance(reason, Shortage))
+            self.fail(next(shortages, "; ".join(self._reasons)))
+
+    def _on_failure(self, channel: Channel, reason: str) -> None:
+        self._channels.remove(channel)
+        self._reasons[reason] = None
+        self._try_next()
+
+    def _choose(self, channel: Channel) -> None:
+        if self.opened:
+            return
+        self._channels.remove(channel)
+        self._release()
+        self._channels, self.opened, self.relayed = [channel], True, channel.relayed
+        channel.on_message = lambda *message: self.on_message(*message)
+        channel.on_break = self.fail
+        self._on_choice(channel)
         self._flush()
         self.on_open()
 
-    def _on_break(self, reason: str) -> None:
-        dial, self._dial_others = self._dial_others, None
-        if dial is None:
-            self.fail(reason)
-            return
-        try:
-            self._use(dial())
-        except OSError as error:
-            self.fail(f"{reason}; {error}")
-
     def _try_send(self, *message: Any, **named: Any) -> bool:
         if self.opened:
-            self._inner.send(*message, **named)
+            self._channels[0].send(*message, **named)
         return self.opened
 
+    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        if self.opened:
+            self.send(kind, number, body)
+        else:
+            self._outbox.append((kind, number, body, (), ()))
+
+    def send(self, *message: Any, **named: Any) -> None:
+        if not self.opened:
+            self._redial_if_stalled()
+        super().send(*message, **named)
+
+    def _redial_if_stalled(self) -> None:
+        """After a break, a caller redials at once and sends only idempotent messages.
+
+        That attempt may time out just as the network heals, so the first other message dials again.
+        """
+        dialed_at, self._dialed_at = self._dialed_at, None
+        if dialed_at is not None and monotonic() - dialed_at > STALLED_AFTER and not self.closed:
+            self._untried = [*self._openers]
+            self._try_next()
+
     def drain(self) -> None:
-        self._inner.drain()
+        if self.opened:
+            self._channels[0].drain()
 
     def _release(self) -> None:
-        self._inner.close()
+        self._cancel_timer()
+        for channel in self._channels:
+            channel.close()

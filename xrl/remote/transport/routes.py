@@ -1,20 +1,25 @@
 """An address is a list of routes, best first: `unix:PATH`, then `tcp:HOST:PORT`.
 
-An empty HOST means the master's host, under whatever name the caller knows it.
+An empty HOST means the master's host, under whatever name the caller knows it. After the last TCP
+route comes the relay on the master's port, which is in no list.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from xrl.remote.settings import forces_tcp
+from xrl.remote.settings import forced_transport
 from xrl.remote.transport import unix_channel
 from xrl.remote.transport.channel import HELLO, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.transport.fallback import FallbackChannel
+from xrl.remote.transport.fallback import FallbackChannel, Opener
 
 if TYPE_CHECKING:
+    from xrl.remote.transport.relay_route import RelayRoute
     from xrl.remote.transport.zmq_channel import Listener
+
+#: Seconds for which a route is tried alone; and the same, if its host last needed the relay.
+_HEAD_START, _SHORT_HEAD_START = 0.3, 0.02
 
 
 def serve(
@@ -45,6 +50,7 @@ class Dialer(NamedTuple):
     master_host: str
     token: str
     liveness: float
+    relay: "RelayRoute | None" = None
 
 
 def _dial_unix(dialer: Dialer, path: str) -> Channel | None:
@@ -72,13 +78,33 @@ def dial(dialer: Dialer, name: str, routes: list[str]) -> Channel:
 
     Raises OSError if each can be ruled out at once. Otherwise the channel breaks when the last has.
     """
-    for index, route in enumerate(routes, start=1):
-        (scheme, _, address), others = route.partition(":"), routes[index:]
-        if scheme not in TRANSPORTS or (scheme == "unix" and others and forces_tcp()):
-            continue
-        if channel := TRANSPORTS[scheme](dialer, address):
-            channel.send_idempotent(HELLO, 0, name.encode())
-            if channel.opened or not others:
-                return channel
-            return FallbackChannel(channel, partial(dial, dialer, name, others))
+    parsed = [route.partition(":")[::2] for route in routes]
+    hosts = {address.rpartition(":")[0] for scheme, address in parsed if scheme == "tcp"}
+    relay, forced = dialer.relay if hosts else None, forced_transport()
+    if forced == "relay" and relay:
+        parsed = []
+    elif forced and hosts:
+        parsed = [(scheme, address) for scheme, address in parsed if scheme != "unix"]
+
+    def greet(connect: Opener) -> Channel | None:
+        if channel := connect():
+            channel.send(HELLO, 0, name.encode())
+        return channel
+
+    def remember(channel: Channel) -> None:
+        if relay:
+            (relay.hosts.update if channel.relayed else relay.hosts.difference_update)(hosts)
+
+    ways: list[Opener] = [partial(TRANSPORTS[s], dialer, at) for s, at in parsed if s in TRANSPORTS]
+    if relay:
+        ways.append(partial(relay.dial, dialer.loop, name, dialer.token, dialer.liveness))
+    openers = [partial(greet, way) for way in ways]
+    while openers:
+        if (channel := openers[0]()) is None:
+            del openers[0]
+        elif channel.opened or len(openers) == 1:
+            return channel
+        else:
+            head_start = _SHORT_HEAD_START if relay and hosts <= relay.hosts else _HEAD_START
+            return FallbackChannel(dialer.loop, channel, openers, head_start, remember)
     raise OSError(f"nothing listens at {' or '.join(routes)}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import ceil
-from time import monotonic
 from typing import Any
 
 import zmq
@@ -16,8 +15,6 @@ from xrl.remote.transport.framing import Decoder, Frames, encode
 
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
-#: Seconds after which a connection that has not opened has probably lost a packet.
-_REDIAL_AFTER = 0.2
 
 
 def _options(liveness: float) -> dict[str, int]:
@@ -42,17 +39,12 @@ class _ZmqChannel(Channel):
 
     def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
         if not self.closed:
-            if not self.opened:
-                self._redial_if_stalled()
             keys = [blob.key for blob in blobs] if blobs else ()
             self._send_frames(encode(kind, number, body, buffers, keys))
         return True
 
     def _send_frames(self, messages: list[Frames]) -> bool:
         return all(self._sock.send([*self._envelope, *frames]) for frames in messages)
-
-    def _redial_if_stalled(self) -> None:
-        """Only a `DialedChannel` can be unopened."""
 
     def drain(self) -> None:
         self._sock.drain(1 << 20)
@@ -70,59 +62,37 @@ class _ZmqChannel(Channel):
 
 
 class DialedChannel(_ZmqChannel):
-    """The caller's end of a TCP channel, which owns its socket.
+    """The caller's end of a TCP channel, which owns its socket."""
 
-    After a break, a caller redials at once and sends only idempotent messages. That attempt may
-    time out just as the network heals, so the first other message dials again if it has stalled.
-    """
-
-    def __init__(self, loop: EventLoop, host: str, port: int, token: str, liveness: float) -> None:
+    def __init__(
+        self,
+        loop: EventLoop,
+        host: str,
+        port: int,
+        token: str,
+        liveness: float,
+        preface: bytes = b"",
+        **more_options: bytes,
+    ) -> None:
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
+        sock = zmq_socket.Socket(loop, zmq.DEALER, self.deliver, **options, **more_options)
+        super().__init__(sock, [])
         self.address, self.opened = f"{host}:{port}", False
-
-        def dial() -> zmq_socket.Socket:
-            sock = zmq_socket.Socket(loop, zmq.DEALER, self.deliver, **options)
-            sock.connect(f"tcp://{self.address}", token, self._on_event)
-            return sock
-
-        super().__init__(dial(), [])
-        self._dial, self._dialed_at = dial, monotonic()
-        #: What has been sent, for as long as all of it could be sent again without harm.
-        self._resendable: list[Frames] | None = []
-
-    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
-        self._send_frames(messages := encode(kind, number, body))
-        if self._resendable is not None:
-            self._resendable += messages
-
-    def _redial_if_stalled(self) -> None:
-        resendable, self._resendable = self._resendable, None
-        is_late = monotonic() - self._dialed_at > _REDIAL_AFTER
-        if resendable is None or not is_late or self._sock.has_events():
-            return
-        try:
-            fresh = self._dial()
-        except OSError:
-            return  # the first attempt may yet succeed
-        self._sock.close()
-        self._sock = fresh
-        for frames in resendable:
-            fresh.send(frames)
+        sock.connect(f"tcp://{self.address}", token, self._on_event, preface)
 
     def _on_event(self, event: str) -> None:
         if event == zmq_socket.OPENED:
-            self.opened, self._resendable = True, None
+            self.opened = True
             self.on_open()
         elif self.opened:
             self.drain()
             self.fail(f"the connection to {self.address} was lost")
+        elif self.relayed:
+            self.fail(f"the master at {self.address} relayed no connection to it")
         else:
-            self.fail(
-                f"nothing answered at {self.address}. If that is the wrong address for the host, "
-                "start its worker with --advertise; behind a firewall, use --port-range"
-            )
+            self.fail(f"nothing answered at {self.address}")
 
     def _release(self) -> None:
         self._sock.close()

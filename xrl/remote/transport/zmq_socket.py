@@ -7,6 +7,7 @@ import os
 import random
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import zmq
@@ -77,7 +78,7 @@ class Socket:
         loop.watch(self._fd, self.drain)
 
     def bind(self, endpoint: str, token: str) -> None:
-        if endpoint.startswith("tcp:"):
+        if endpoint.startswith(("tcp:", "ipc://@")):  # no folder guards an abstract Unix socket
             self._raw.curve_secretkey = _server_keys(token)[1]
             self._raw.curve_server = True
         try:
@@ -100,11 +101,20 @@ class Socket:
         span = f" from {ports[0]} to {ports[1]}" if ports else ""
         raise OSError(f"every port{span} is taken. Each actor needs one: widen --port-range")
 
-    def connect(self, endpoint: str, token: str, on_event: Callable[[str], None]) -> None:
-        """Connect, and report OPENED, REJECTED (no handshake), REFUSED (no TCP) and LOST."""
+    def connect(
+        self, endpoint: str, token: str, on_event: Callable[[str], None], preface: bytes = b""
+    ) -> None:
+        """Connect, and report OPENED, REJECTED (no handshake), REFUSED (no TCP) and LOST.
+
+        `preface` is written to the connection, just before or after ZeroMQ's first ten bytes.
+        ZeroMQ sends no more than those until the other end has spoken.
+        """
 
         def translate(frames: list[Any]) -> None:
-            event = _CONNECTION_EVENTS.get(struct.unpack_from("=H", frames[0])[0])
+            code, value = struct.unpack_from("=HI", frames[0])
+            if code == zmq.EVENT_CONNECTED and preface:
+                self._write_preface(value, preface)
+            event = _CONNECTION_EVENTS.get(code)
             if event == OPENED:
                 self._schedule_drain()  # a send alone may not notice the new connection, and drop
             if event is not None:
@@ -124,6 +134,17 @@ class Socket:
         self._monitor._schedule_drain()
         self._raw.connect(endpoint)
         self._schedule_drain()
+
+    def _write_preface(self, fd: int, preface: bytes) -> None:
+        # ZeroMQ's SOCKS client would do this job, but in libzmq 4.3.5 it aborts the process when a
+        # socket is closed after its proxy has failed.
+        def is_still_ours() -> bool:  # ZeroMQ reports a connection's end before it closes `fd`
+            return self._monitor is not None and not self._monitor._raw.get(_EVENTS) & _POLLIN
+
+        if is_still_ours():
+            with suppress(OSError), open(os.dup(fd), "wb", 0) as connection:
+                if is_still_ours():
+                    connection.write(preface)
 
     def send(self, frames: Sequence[Bytes]) -> bool:
         """Queue one message. False if the peer is not connected."""

@@ -118,9 +118,16 @@ class Worker:
             self._inspector.answer(question, reply)
 
     def _dial(self, other: m.WorkerAddress) -> Channel:
-        master = self._master
-        dialer = routes.Dialer(self._loop, master.ip, self._config.token, master.liveness)
-        return routes.dial(dialer, other.id, other.routes)
+        return self._master.dial(other.id, other.routes, self._master.liveness)
+
+    def _join_relay(self, request: m.Relay) -> None:
+        """Connect a caller that waits at the master's port to our own port, or to a job's."""
+        from xrl.remote.worker import relay_end  # only now: it loads asyncio
+
+        own = {key: job.up.routes for key, job in self._jobs.items() if job.up}
+        own[self._id] = self._info.host.routes if self._info else []
+        if (found := own.get(request.name)) and self._network is not None:
+            relay_end.connect(self._master.relay_address, request.ticket, found, self._network)
 
     def _adopt_liveness(self) -> None:
         """We began to listen before the master had said what the cluster's timeout is."""
@@ -163,6 +170,8 @@ class Worker:
             job = self._jobs.get(m.job_key(message.actor, message.incarnation))
             if job is not None:
                 job.stop(message.grace)
+        elif isinstance(message, m.Relay):
+            self._join_relay(message)
         elif isinstance(message, m.PeerEnded):
             self._kept.on_client_ended(message.peer)
             self._copies.on_peer_ended(message.peer)
