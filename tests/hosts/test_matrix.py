@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.hosts.cluster import ADDRESS, CLEAN_UP, LIVENESS
+from tests.hosts.cluster import ADDRESS, CLEAN_UP, LIVENESS, TIMEOUTS
 from tests.support import eventually
 
 pytestmark = pytest.mark.slow
@@ -26,6 +26,7 @@ QUICK = {
     ("worker", "SIGSTOP", "mid-call"),
     ("worker", "drop", "mid-transfer"),
     ("master", "SIGKILL", "mid-call"),
+    ("relay", "SIGKILL", "mid-transfer"),
     ("client", "SIGKILL", "mid-transfer"),
 }
 
@@ -77,9 +78,9 @@ class Scenario:
             queued = [actor.add("queued") for actor in subjects]
         """)
 
-    def inject(self, fault, host, pids, ports=(), client_lives=True):
+    def inject(self, fault, host, pids, ports=(), client_lives=True, peer=None):
         if fault == "drop":
-            self.hosts.lab.cut(host, ports=ports)
+            self.hosts.lab.cut(host, ports=ports, peer=peer)
         else:
             host.signal(getattr(signal, fault), *pids)
         self.injected_at = time.monotonic()
@@ -241,8 +242,25 @@ def test_calls_never_notice_a_lost_master(hosts, client, fault, moment):
         scenario.assert_only_jobs([*SUBJECTS, "bystander"])
 
 
+@cells("relay")
+def test_relayed_calls_wait_for_the_relay_to_come_back(hosts, fault, moment):
+    hosts.leave_one_port()
+    client = hosts.client()
+    scenario = Scenario(hosts, client, moment)
+    # The relay is part of the master's process. Dropped packets part only the laptop from it.
+    scenario.inject(fault, hosts.head, hosts.head.pids("xrl-master"), peer=hosts.laptop)
+    time.sleep(max(TIMEOUTS.values()) + 1)
+    hosts.repair()
+    scenario.assert_unharmed()
+    scenario.assert_in_place()
+    scenario.assert_only_jobs([*SUBJECTS, "bystander"])
+    client.close()
+
+
 @cells("client")
 def test_lost_client_takes_its_actors_with_it(hosts, client, fault, moment):
+    if fault != "SIGKILL":  # test_grace.py has the clients that are waited for
+        client("xrl.connect(reconnect_grace=0)")
     scenario = Scenario(hosts, client, moment)
     scenario.inject(fault, hosts.laptop, [client.pid], client_lives=fault == "drop")
     if fault == "drop":
@@ -255,8 +273,8 @@ def test_lost_client_takes_its_actors_with_it(hosts, client, fault, moment):
         return
     hosts.repair()
     if fault == "SIGSTOP" and moment != "idle":
-        for subject in SUBJECTS:
-            scenario.assert_failed(subject, ["ended with its owner"])
+        scenario.assert_failed("mortal", ["ended with its owner"])
+        scenario.assert_failed("restartable", ["ended while its owner was away"])
     eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
     assert "ended with its owner" in client("outcome(bystander.where())")["error"]
     assert client("Probe('later').add('first').get(timeout=20)")[0] == 1

@@ -91,6 +91,8 @@ def test_worker_notices_a_client_that_is_cut_off_with_data_in_flight(hosts, clie
         return sum("memfd:" in name for name in hosts.a.open_files(hosts.worker_pid(hosts.a)))
 
     client("""
+        xrl.connect(reconnect_grace=0)
+
         def chatter():
             while not gate_is_open():
                 print("." * 200, flush=True)
@@ -113,6 +115,7 @@ def test_worker_notices_a_client_that_is_cut_off_with_data_in_flight(hosts, clie
 @pytest.mark.matrix
 def test_actors_end_if_their_busy_owner_and_the_master_are_both_cut_off(hosts, client):
     client(f"""
+        xrl.connect(reconnect_grace=0)
         probe = Probe("probe")
         held, large = probe.hold("held"), probe.apply(bytes, {LARGE})
         talk = probe.apply(print, "." * 100_000)

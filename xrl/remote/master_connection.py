@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -84,6 +85,7 @@ class MasterConnection:
         self.connected = self.closed = False
         #: Whether the master runs on this host. Known once it has welcomed us.
         self.is_local = False
+        self.heard_at = monotonic()
         self._host = processes.host_id()
         self._relay = RelayRoute(lambda ticket, name: self.send(m.Relay(ticket, name)))
         self.on_change: Callable[[], None] = lambda: None
@@ -145,11 +147,13 @@ class MasterConnection:
     def relay_address(self) -> tuple[str, int]:
         return self._relay.address
 
-    def dial(self, name: str, addresses: list[str], liveness: float) -> Channel:
+    def dial(
+        self, name: str, addresses: list[str], liveness: float, resumable: bool = False
+    ) -> Channel:
         """A channel to a worker or a job: direct if it can be, else through the master's port."""
         relay = None if is_private(self.address) else self._relay
         dialer = routes.Dialer(self._loop, self.ip, self._token, liveness, relay)
-        return routes.dial(dialer, name, addresses)
+        return routes.dial(dialer, name, addresses, resumable)
 
     def ask(self, question: Callable[[int], m.Message], wait: Callable[[Action], None]) -> Any:
         """The answer to `question(number)`. `wait(answered)` blocks until then, or raises."""
@@ -192,7 +196,7 @@ class MasterConnection:
             self._relay.break_all()
 
     def _on_frames(self, frames: list[Any]) -> None:
-        data = frames[0]
+        data, self.heard_at = frames[0], monotonic()
         if data[: len(PREFIX)] != PREFIX:
             if data[: len(MAGIC)] == MAGIC and len(data) >= len(PREFIX):
                 self._other_protocol = data[len(MAGIC)]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from xrl.remote.settings import PARENT_VARIABLE
 
 PLACEMENT_TIMEOUT = 300
+RECONNECT_GRACE = 120
 #: No program starts if one variable of its environment is over 128 KB.
 _LONGEST_VARIABLE = 64 << 10
 
@@ -28,6 +29,7 @@ class SessionInfo(NamedTuple):
     placement_timeout: float | None = PLACEMENT_TIMEOUT
     #: Where this process, or one that it descends from, copies the files of the program's actors.
     output_dir: str = ""
+    reconnect_grace: float = RECONNECT_GRACE
 
 
 def publish(info: SessionInfo | None) -> None:

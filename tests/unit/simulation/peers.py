@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tests.unit.test_master import client_info, create_message, worker_info
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Phase
@@ -117,6 +119,7 @@ class Client(Peer):
     def __init__(self, world, name, job=None):
         super().__init__(world, name)
         self.job, self.links = job, {}
+        self.grace = 0 if job else world.random.choice([0, 0, 10])
 
     def introduce(self):
         living = {actor: link for actor, link in self.links.items() if not link.ending}
@@ -129,10 +132,12 @@ class Client(Peer):
         watched = [view.actor for spec, view in views if not spec]
         seen = {v.actor: v.incarnation for spec, v in views if v.incarnation and not spec}
         ending = [link.ending for link in self.links.values() if link.ending]
-        self.send(m.Join(client_info(self.job), claims, watched, ending, seen))
+        info = replace(client_info(self.job), reconnect_grace=self.grace)
+        self.send(m.Join(info, claims, watched, ending, seen))
 
     def create(self, specs):
         for spec in specs:
+            spec.owner_grace = self.grace
             self.links[spec.id] = Link(m.ActorView(spec.id, 0, 0, 0, Phase.WAITING), spec)
         self.send(create_message(specs))
 

@@ -89,6 +89,8 @@ class Calls:
         self.awaiting_cause: list[Future[Any]] = []
         #: The most bytes in flight. 0 holds new calls back for the actor's next incarnation.
         self.window = WINDOW
+        #: The calls that were already waiting when the channel paused, and so share its fate.
+        self.before_pause: set[Future[Any]] = set()
         self._in_flight = self._last_number = self._uncounted = 0
         #: Numbers of the calls that the job has been asked to cancel, until it answers.
         self._cancelling: set[int] = set()
@@ -235,11 +237,12 @@ class Calls:
         if self.channel is not None:
             self.channel.close()
         self.awaiting_cause += self.sent.values()
-        while self.window and self.unsent:
+        while self.unsent and (self.window or self.unsent[0].future in self.before_pause):
             self.awaiting_cause.append(self.unsent.popleft().future)
         self.channel, self._in_flight = None, 0
         self.sent.clear()
         self._cancelling.clear()
+        self.before_pause.clear()
 
     def settle_lost_reply(self, future: Future[Any]) -> None:
         """This call is known to have returned None, although the actor died before replying."""

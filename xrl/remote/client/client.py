@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from xrl.remote import auth, job_context, settings
 from xrl.remote.client import descriptors, holder
 from xrl.remote.client.detached import DetachingLink
+from xrl.remote.client.exit_watch import ExitWatch
 from xrl.remote.client.future import Future
+from xrl.remote.client.grace import Grace
 from xrl.remote.client.link import Link, LinkState
 from xrl.remote.client.output import SerialExecutor, log
 from xrl.remote.client.owner import OwnerLink
@@ -82,7 +84,7 @@ class Client:
         self._workers: dict[str, WorkerLink] = {}
         self._sender = Sender()
         self._warned: set[str] = set()
-        self._has_borrowed = False
+        self._has_borrowed = self._has_told_of_outage = False
         self._outage_checks: int | None = None
         self._library_versions = cache(settings.library_versions)
         if cluster is not None:
@@ -90,6 +92,7 @@ class Client:
         with shortage.explained("This process cannot connect, because it"):
             shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
         self.loop = self._job.loop if self._job else EventLoop(_SPIN_TIME)
+        self._exit_watch: ExitWatch | None = None
         master, token = None, self.session_info.token
         try:
             with self.loop.changing():
@@ -98,8 +101,10 @@ class Client:
                 )
                 master.on_change = self._on_master_change
                 self.runs = RunSender(self.loop, master, self.holder.user, self.holder.program)
+                self.grace = Grace(self.loop, master)
             if self._job is None:  # a job carries on without a master, like any connected client
                 master.await_welcome()
+                self._apply_grace()
                 self.loop.start_background()
             else:
                 self._on_master_change()
@@ -130,6 +135,23 @@ class Client:
             self.reconfigure(self.session_info.files, self.session_info.modules)
         self._output_dir = OutputDir(self.session_info)
 
+    def renew_grace(self) -> None:
+        """A later `connect` has changed it."""
+        with self.loop.changing():
+            self._apply_grace()
+            self.introduce()
+
+    def _wanted_grace(self) -> float:
+        # What runs under a worker is part of the cluster, and shares that worker's fate.
+        is_inside = self.holder.job is not None or settings.WORKER_VARIABLE in os.environ
+        return 0.0 if is_inside or is_private(self.address) else self.session_info.reconnect_grace
+
+    def _apply_grace(self) -> None:
+        self.grace.seconds = 0.0 if self.master.is_local else self._wanted_grace()
+        if self.grace.seconds and self._exit_watch is None:
+            with shortage.explained("This process cannot connect, because it"):
+                self._exit_watch = ExitWatch(self.address, self.session_info.token, self.id)
+
     # The master.
 
     def introduce(self) -> None:
@@ -144,6 +166,7 @@ class Client:
             self.holder.job,
             self.holder.user,
             is_submitted=self.holder.job is not None and self._job is None,
+            reconnect_grace=self._wanted_grace(),
         )
         alive = [link for link in self._links.values() if link.ending is None]
         claims = [link.claim() for link in alive if isinstance(link, OwnerLink) and link.is_owner]
@@ -169,10 +192,20 @@ class Client:
     def _check_outage(self) -> None:
         # Counted in checks, not seconds, so that a pause of this process is no outage.
         if self.master.connected or self._outage_checks is None:
-            self._outage_checks = None
+            self._outage_checks, self.grace.outage = None, 0.0
+            if self._has_told_of_outage:
+                self._has_told_of_outage = False
+                self.printing.post(partial(log.warning, "The cluster can be reached again."))
             return
-        self._outage_checks += 1
-        self.loop.later(self.master.liveness / 20, self._check_outage)
+        interval = self.master.liveness / 20
+        self.loop.later(interval, self._check_outage)
+        self.grace.outage += interval
+        if not self.grace.may_wait():
+            self._outage_checks += 1
+        elif self.grace.outage > 4 * interval and not self._has_told_of_outage:
+            self._has_told_of_outage = True
+            text = "The cluster at %s cannot be reached. Calls wait up to %g s (reconnect_grace)."
+            self.printing.post(partial(log.warning, text, self.address, self.grace.seconds))
         if self._outage_checks > 6:
             lost = m.Death("was lost with its worker, which died or froze", Cause.WORKER_LOST)
             for link in list(self._links.values()):
@@ -227,6 +260,8 @@ class Client:
             self.loop.run_soon_actions()  # a handle that was just dropped frees its slot first
             if self.master.closed:
                 raise ClusterConnectionError("xrl.disconnect() was called meanwhile.")
+            for spec in specs:
+                spec.owner_grace = 0.0 if spec.detached else self.grace.seconds
             kind = DetachingLink if specs[0].detached else OwnerLink
             links = [kind(self, spec, request) for spec in specs]
             self._links.update((link.id, link) for link in links)
@@ -263,7 +298,8 @@ class Client:
     def dial(self, name: str, addresses: list[str]) -> Channel:
         descriptors.make_room()
         # TCP's timers fire late by a fixed time, which a short liveness timeout cannot absorb.
-        return self.master.dial(name, addresses, max(self.master.liveness - 1, 2))
+        liveness = max(self.master.liveness - 1, 2)
+        return self.grace.dial(partial(self.master.dial, name, addresses, liveness))
 
     def worker_link(self, worker: m.WorkerAddress | None) -> WorkerLink | None:
         if worker is None:
@@ -326,6 +362,8 @@ class Client:
             zmq_socket.flush_context()
             if self.cluster is not None:
                 self.cluster.stop()
+            if self._exit_watch is not None:
+                self._exit_watch.stop()
             self.printing.finish(0.5)
             self.callbacks.finish(0.5)
 
@@ -357,3 +395,5 @@ class Client:
         self.loop.abandon()
         if self._output_dir is not None:
             self._output_dir.abandon()
+        if self._exit_watch is not None:
+            self._exit_watch.abandon()

@@ -25,6 +25,7 @@ from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.resumable import GivenUp
 
 #: Seconds that a closed actor gets for its finalizers.
 CLOSE_GRACE = 3.0
@@ -93,6 +94,7 @@ class Link:
         self._cancel_timer: Callable[[], object] = lambda: None
         #: The latest time to fail calls that were queued during a break, if the redial fails too.
         self._cause_deadline = 0.0
+        self._is_paused = False
 
     @property
     def label(self) -> str:
@@ -111,6 +113,8 @@ class Link:
         if self.state is LinkState.AWAITING_CAUSE:
             self._cancel_timer()
         self.state = state
+        if self._is_paused:  # the channel has been closed
+            self._set_window(is_paused=False)
 
     # The channel.
 
@@ -127,6 +131,7 @@ class Link:
             )
             return
         channel.on_message, channel.on_break = self.calls.on_message, self._on_break
+        channel.on_pause, channel.on_open = self._on_pause, self._on_open
         self.calls.channel = channel
         self._transition(LinkState.CONNECTED)
         if not channel.local:
@@ -139,6 +144,20 @@ class Link:
 
     def _on_connected(self, channel: Channel) -> None:
         pass
+
+    def _on_pause(self) -> None:
+        """Hold new calls back. If the actor has died, they are for its next incarnation."""
+        self.calls.before_pause = {call.future for call in self.calls.unsent if self.calls.window}
+        self._set_window(is_paused=True)
+
+    def _on_open(self) -> None:
+        self.calls.before_pause.clear()
+        self._set_window(is_paused=False)
+        self.calls.flush()
+
+    def _set_window(self, is_paused: bool) -> None:
+        self._is_paused, view = is_paused, self.view
+        self.calls.window = 0 if is_paused or view.moving else window_for(view.max_memory)
 
     def disconnect_if_unused(self) -> None:
         """Close the channel but keep the link, so that a later handle needs no master."""
@@ -179,7 +198,8 @@ class Link:
         self.calls.close_channel()
         self._transition(LinkState.AWAITING_CAUSE)
         delay = self.client.master.liveness * 0.4
-        if isinstance(reason, Shortage) and self.calls.awaiting_cause:  # the cause is known
+        is_cause_known = isinstance(reason, Shortage) and self.calls.awaiting_cause
+        if is_cause_known or isinstance(reason, GivenUp):
             delay = 0
         elif (left := self._cause_deadline - monotonic()) > 0:
             delay = min(delay, left)
@@ -216,7 +236,7 @@ class Link:
             self.view, self.host_name = view, view.host.name if view.host else ""
             if restarted:
                 self._on_restart(view.death or m.LOST_UNSEEN)
-            calls.window = 0 if view.moving else window_for(view.max_memory)
+            self._set_window(self._is_paused)
             self.connect()
             self._continue_move()
         self.on_update()

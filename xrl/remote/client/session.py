@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from xrl._checks import NONE, check, flag, seconds
 from xrl.remote import auth, job_context, session_info, settings, user_resources
 from xrl.remote.client.options import Options
-from xrl.remote.session_info import PLACEMENT_TIMEOUT, SessionInfo
+from xrl.remote.session_info import PLACEMENT_TIMEOUT, RECONNECT_GRACE, SessionInfo
 from xrl.remote.settings import INLINE, is_private
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def connect(
     setup: Callable[[], object] | None = None,
     modules: Iterable[ModuleType | str] = (),
     output_dir: str | os.PathLike[str] | None = None,
+    reconnect_grace: float = RECONNECT_GRACE,
 ) -> Connection:
     """Connect this process to a cluster. The first actor does so by itself if need be.
 
@@ -92,6 +93,8 @@ def connect(
         modules: Installed pure-Python packages, or their names, to ship with the project.
         output_dir: A folder on this host, to which the files that actors write to relative paths
             are copied as they go, into a subfolder for each actor.
+        reconnect_grace: For how many seconds this program keeps its actors, and its calls wait,
+            when it is asleep or cut off from the cluster.
     """
     global _client, _connection
     check("cpu_num", cpu_num, (numbers.Integral, NONE), lambda n: n > 0, "a positive whole number")
@@ -105,6 +108,10 @@ def connect(
     timeout = seconds("placement_timeout", placement_timeout)
     # Left at its default, it keeps what an earlier call or the parent process chose.
     changes: dict[str, Any] = {} if timeout == PLACEMENT_TIMEOUT else {"placement_timeout": timeout}
+    wanted_grace = "a finite number of seconds, 0 or more"
+    check("reconnect_grace", reconnect_grace, numbers.Real, _is_duration, wanted_grace)
+    if reconnect_grace != RECONNECT_GRACE:
+        changes["reconnect_grace"] = float(reconnect_grace)
     files, packages = _patterns(distributed_files), _package_names(modules)
     variables = Options().updated({"env_vars": env_vars}).env_vars or {}
     outputs = "" if output_dir is None or job_context.job else _make_output_dir(output_dir)
@@ -137,6 +144,8 @@ def connect(
                     client.cluster.refuse_resize(cpu_num, offered)
                 client.reconfigure(files, packages)
                 _publish(client, extended(client.session_info))
+                if "reconnect_grace" in changes:
+                    client.renew_grace()
         elif inline:
             from xrl.remote.client.inline import InlineClient
 
@@ -153,6 +162,10 @@ def connect(
         if monitor:
             _start_monitor(_client, _connection)
         return _connection
+
+
+def _is_duration(value: float) -> bool:
+    return 0 <= value <= sys.float_info.max
 
 
 def _start_monitor(client: AnyClient, connection: Connection) -> None:

@@ -106,7 +106,7 @@ class Checkpointer:
         """Fail the pending saves if the owner is unreachable, but not if it is busy or paused."""
         if self._owner is not None and self._is_watching:
             self._owner.probe()
-        if self._owner is None or self._owner.closed:
+        if self._owner is None or self._owner.closed or not self._owner.opened:
             error = Reply(kinds.ERROR, error_report.pack(ClusterConnectionError(_NOT_STORED)))
             self._fail_pending(error, made_before=monotonic() - 0.85 * self._liveness)
         self._is_watching = bool(self._pending)

@@ -211,6 +211,20 @@ class Actors:
         actor.move_to(Phase.UNCLAIMED)
         actor.incarnation, actor.restarts, actor.death = incarnation, restarts, None
 
+    def revive(self, actor: Actor, incarnation: int, restarts: int) -> None:
+        """Its owner is back, with its checkpoint. This costs no restart."""
+        if actor.phase is Phase.DEAD:
+            (self.dead if actor in self.dead else self.failed_earlier).remove(actor)
+        host = actor.death.host if actor.death else ""
+        self.supersede(actor, max(actor.incarnation, incarnation), max(actor.restarts, restarts))
+        actor.revivable, owner = False, self.clients[actor.spec.owner]
+        owner.actors[actor.spec.id] = actor
+        if owner.id not in actor.watchers:
+            actor.watchers.append(owner.id)
+        self._restore_name(actor)
+        text = "was ended while its owner was away for longer than reconnect_grace"
+        self.restart(actor, Death(text, Cause.UNREACHABLE, host), is_free=True)
+
     def mark_running(self, actor: Actor, up: m.JobUp) -> None:
         if actor.phase is Phase.STARTING:
             actor.move_to(Phase.RUNNING)
@@ -224,6 +238,7 @@ class Actors:
         self.end(actor, request.cause, request.grace)
 
     def end(self, actor: Actor, text: str, grace: float, cause: Cause = Cause.ENDED) -> None:
+        actor.revivable = False
         if actor.phase is Phase.DEAD:
             return
         if actor.worker is None:

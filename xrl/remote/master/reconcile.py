@@ -61,6 +61,9 @@ class Reconciler:
         if actor is not None and actor.spec.owner != client.id:  # the first to claim it keeps it
             self.watch(client, claim.spec.id)
             return
+        if actor is not None and actor.revivable and (claim.placed or claim.incarnation):
+            self._actors.revive(actor, claim.incarnation, claim.restarts)
+            return
         if actor is None:
             actor = self._add(claim.spec, Phase.UNCLAIMED, claim.number)
         elif claim.incarnation <= actor.incarnation or actor.is_ending:

@@ -7,14 +7,15 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Phase
 
 # An actor holds a slot while it is STARTING, RUNNING or STOPPING, and only its worker's report (or
-# loss) frees the slot. Going back to WAITING is a restart, under a new incarnation.
+# loss) frees the slot. Going back to WAITING is a restart, under a new incarnation. An actor that
+# is STOPPING or DEAD comes back only if it is `revivable`.
 TRANSITIONS = {
     Phase.WAITING: {Phase.STARTING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.UNCLAIMED: {Phase.STARTING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.STARTING: {Phase.RUNNING, Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
     Phase.RUNNING: {Phase.STOPPING, Phase.WAITING, Phase.UNCLAIMED, Phase.DEAD},
-    Phase.STOPPING: {Phase.DEAD},
-    Phase.DEAD: set(),
+    Phase.STOPPING: {Phase.DEAD, Phase.UNCLAIMED},
+    Phase.DEAD: {Phase.UNCLAIMED},
 }
 
 
@@ -31,6 +32,13 @@ class Peer:
 class Client(Peer):
     info: m.ClientInfo | None = None  # None while only a worker's report says that it exists
     watching: set[str] = field(default_factory=set)
+
+    @property
+    def grace(self) -> float:
+        """Seconds for which it may have no connection."""
+        if self.info is not None:
+            return self.info.reconnect_grace
+        return max((actor.spec.owner_grace for actor in self.actors.values()), default=0.0)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -87,6 +95,8 @@ class Actor:
     #: The first ending and the latest ones; and how many of all its endings were failures.
     endings: tuple[Ending, ...] = ()
     failures: int = 0
+    #: It was ended only because its owner was cut off, and starts again if that comes back.
+    revivable: bool = False
 
     @property
     def key(self) -> str:

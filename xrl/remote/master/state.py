@@ -105,8 +105,8 @@ class Master:
         for worker, what in lost.items():
             self._lose_worker(worker, what)
         for client in list(self.clients.values()):
-            if client.id in self.clients and self._is_cut_off(client):
-                self._lose_client(client, "died or was cut off")
+            if client.id in self.clients and self._is_cut_off(client, client.grace):
+                self._give_up(client)
         self._timers.run_due()
         return self._finish_event()
 
@@ -125,14 +125,15 @@ class Master:
             peer.cut_off_since = None
         self._timers.postpone(pause)
 
-    def _is_cut_off(self, peer: Peer) -> bool:
-        """Whether every message to `peer` has bounced for `CUT_OFF`. If not, ping it again."""
+    def _is_cut_off(self, peer: Peer, grace: float = 0.0) -> bool:
+        """Whether all messages to `peer` have bounced for `CUT_OFF` and `grace`. Else ping it."""
         if not peer.bounced:
             peer.cut_off_since = None
         peer.bounced = False
         since = peer.cut_off_since
         # Half a tick less, so that jitter cannot add a whole one while callers await the cause.
-        if since is not None and self._timers.now - since >= self.liveness * (CUT_OFF - TICK / 2):
+        limit = max(self.liveness * (CUT_OFF - TICK / 2), grace)
+        if since is not None and self._timers.now - since >= limit:
             return True
         self._send(peer.id, m.Ping())
         return False
@@ -254,6 +255,14 @@ class Master:
         for client in self._job_clients.pop(key, {}).values():
             if self.clients.get(client.id) is client:
                 self._lose_client(client, "ended")
+
+    def _give_up(self, client: Client) -> None:
+        """It has been silent for too long. Unlike one that has ended, it may come back."""
+        restartable = [a for a in client.actors.values() if a.spec.max_restarts and not a.is_ending]
+        how_long = f" for longer than its reconnect_grace of {client.grace:g} s"
+        self._lose_client(client, f"died or was cut off{how_long if client.grace else ''}")
+        for actor in restartable:
+            actor.revivable = not actor.spec.detached
 
     def _lose_client(self, client: Client, what: str) -> None:
         self.clients.pop(client.id, None)

@@ -102,6 +102,7 @@ class ActorSpec(Record):
     #: Who holds its slot, to show: a user, and a script, a submitted run or a detached actor.
     user: str = ""
     program: str = ""
+    owner_grace: Seconds = 0.0  # for a master that restarts while the owner is away
 
     @property
     def name_key(self) -> tuple[str, str]:
@@ -214,6 +215,7 @@ class ClientInfo(Record):
     job: str | None = None  # the key of the job that it lives in, or that runs it as a command
     user: str = ""
     is_submitted: bool = False
+    reconnect_grace: Seconds = 0.0
 
 
 # From a worker to the master.

@@ -1,4 +1,6 @@
-"""A channel carries messages in order between two processes, until it breaks. It never reconnects.
+"""A channel carries messages in order between two processes, until it breaks.
+
+Its socket never reconnects. Only resumable.py carries a channel on over a new connection.
 
 A message is a kind, a number, a body, large buffers that travel beside the body, and blobs.
 `send` never blocks, and has copied everything when it returns. The event loop's lock guards it.
@@ -25,6 +27,10 @@ WAKE: Final = 2  # has no body; the receiver retries whatever it could not send
 SMALL_MESSAGE: Final = 32 << 10
 
 OnMessage = Callable[[int, int, Bytes, Sequence[Bytes], Sequence[Any]], None]
+
+
+class Refusal(str):
+    """The reason for a break that one end chose, as opposed to one that the network caused."""
 
 
 def _ignore(*args: object) -> None:
@@ -56,6 +62,8 @@ class Channel(abc.ABC):
         self._bye_reason = b""
         self._outbox: deque[tuple[Any, ...]] = deque()
         self.on_open: Callable[[], None] = _ignore
+        #: Called if the connection is lost, and the channel hopes to go on over a new one.
+        self.on_pause: Callable[[], None] = _ignore
         self.on_message: OnMessage = _ignore
         self.on_break: Callable[[str], None] = _ignore
 
@@ -107,6 +115,9 @@ class Channel(abc.ABC):
         self.close()
         on_break(reason)
 
+    def redial_if_stalled(self) -> None:  # noqa: B027
+        """A message now waits for this channel to open."""
+
     def probe(self) -> None:  # noqa: B027
         """Break if the peer is gone, for a channel that would not otherwise notice."""
 
@@ -115,7 +126,7 @@ class Channel(abc.ABC):
         if isinstance(error, (OSError, MemoryError)) and (lack := shortage.explain(error)):
             self._bye_reason = lack.encode()
             return Shortage(f"cannot be called, because this process {lack}")
-        return f"{what} ({type(error).__name__}: {error})"
+        return Refusal(f"{what} ({type(error).__name__}: {error})")
 
     def on_bye(self, reason: Bytes) -> None:
         text = bytes(reason[:1000]).decode(errors="replace")
@@ -127,12 +138,12 @@ class Channel(abc.ABC):
         if not isinstance(error, (ValueError, LookupError, struct.error, OSError, MemoryError)):
             raise error  # not the message's fault: a signal handler raised it, perhaps
 
-    def expect_hello(self, name: bytes, accept: "Callable[[Channel], None]") -> None:
-        """Hand this channel to `accept` if its first message asks for `name`; else end it."""
+    def expect_hello(self, name: bytes, accept: "Callable[[Channel, int], None]") -> None:
+        """If the first message asks for `name`, give `accept` this channel and that number."""
 
         def check(kind: int, number: int, body: Bytes, *rest: object) -> None:
             if kind == HELLO and body == name:
-                accept(self)
+                accept(self, number)
             else:
                 self.send(BYE)
                 self.close()

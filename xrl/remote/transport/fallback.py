@@ -99,10 +99,10 @@ class FallbackChannel(Channel):
 
     def send(self, *message: Any, **named: Any) -> None:
         if not self.opened:
-            self._redial_if_stalled()
+            self.redial_if_stalled()
         super().send(*message, **named)
 
-    def _redial_if_stalled(self) -> None:
+    def redial_if_stalled(self) -> None:
         """After a break, a caller redials at once and sends only idempotent messages.
 
         That attempt may time out just as the network heals, so the first other message dials again.

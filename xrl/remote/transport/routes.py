@@ -13,6 +13,7 @@ from xrl.remote.transport import unix_channel
 from xrl.remote.transport.channel import HELLO, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.fallback import FallbackChannel, Opener
+from xrl.remote.transport.resumable import Resumptions
 
 if TYPE_CHECKING:
     from xrl.remote.transport.relay_route import RelayRoute
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 #: Seconds for which a route is tried alone; and the same, if its host last needed the relay.
 _HEAD_START, _SHORT_HEAD_START = 0.3, 0.02
+#: The number of a `HELLO` that begins or continues a resumable channel.
+_RESUMABLE = 1 << 32
 
 
 def serve(
@@ -31,8 +34,13 @@ def serve(
 ) -> "tuple[list[str], Listener | None]":
     """Accept channels that ask for `name`. Returns the routes, and the TCP listener if any."""
 
+    resumptions = Resumptions(loop, accept)
+
+    def on_hello(channel: Channel, number: int) -> None:
+        (resumptions.accept if number == _RESUMABLE else accept)(channel)
+
     def on_channel(channel: Channel) -> None:
-        channel.expect_hello(name.encode(), accept)
+        channel.expect_hello(name.encode(), on_hello)
 
     unix_channel.listen(loop, path, on_channel)
     if network is None:
@@ -73,10 +81,11 @@ TRANSPORTS: dict[str, Callable[[Dialer, str], Channel | None]] = {
 }
 
 
-def dial(dialer: Dialer, name: str, routes: list[str]) -> Channel:
+def dial(dialer: Dialer, name: str, routes: list[str], resumable: bool = False) -> Channel:
     """A channel to the process called `name`, by the first route that works.
 
     Raises OSError if each can be ruled out at once. Otherwise the channel breaks when the last has.
+    With `resumable`, a channel that is not `local` must be given to a `ResumingChannel`.
     """
     parsed = [route.partition(":")[::2] for route in routes]
     hosts = {address.rpartition(":")[0] for scheme, address in parsed if scheme == "tcp"}
@@ -88,7 +97,7 @@ def dial(dialer: Dialer, name: str, routes: list[str]) -> Channel:
 
     def greet(connect: Opener) -> Channel | None:
         if channel := connect():
-            channel.send(HELLO, 0, name.encode())
+            channel.send(HELLO, _RESUMABLE if resumable and not channel.local else 0, name.encode())
         return channel
 
     def remember(channel: Channel) -> None:

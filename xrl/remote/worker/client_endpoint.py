@@ -55,6 +55,14 @@ class ClientEndpoint:
     def serves(self, client: str) -> bool:
         return client in self._peers
 
+    def absent(self) -> set[str]:
+        """The clients whose channels wait for a new connection."""
+        return {client for client, peer in self._peers.items() if not peer.channel.opened}
+
+    def drop(self, client: str) -> None:
+        if client in self._peers:
+            self._peers[client].channel.fail("its client has ended, or has opened another")
+
     def sessions(self) -> set[str]:
         return {peer.session for peer in self._peers.values()}
 
@@ -91,6 +99,7 @@ class ClientEndpoint:
         message, channel = m.read(body), peer.channel
         if isinstance(message, m.Introduce):
             self._forget(peer)
+            self.drop(message.client)
             peer.client, peer.session = message.client, message.session
             self._peers[peer.client] = peer
             if peer.client in self.job_folders:

@@ -10,7 +10,7 @@ from xrl.remote.system import shortage
 from xrl.remote.transport.channel import ListenSettings
 from xrl.remote.transport.forwarder import Forwarder
 from xrl.remote.transport.relay_route import FROM_WORKER
-from xrl.remote.worker.kept_blobs import SPARE_DESCRIPTORS
+from xrl.remote.worker.blob_copies import SPARE_DESCRIPTORS
 
 
 @cache

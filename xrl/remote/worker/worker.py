@@ -178,6 +178,8 @@ class Worker:
             for job in self._unbuilt_detached():
                 if job.assignment.spec.owner == message.peer:
                     job.kill(m.Death("lost its owner before it was built", m.Cause.ENDED))
+            if message.peer in self._endpoint.absent():
+                self._endpoint.drop(message.peer)
 
     def _start(self, assignment: m.Assignment, peer_ip: str) -> None:
         actor, incarnation = assignment.spec.id, assignment.incarnation
@@ -280,7 +282,9 @@ class Worker:
         self._end_ownerless()
         builders = {job.assignment.spec.owner for job in self._unbuilt_detached()}
         self._copies.check(patience=round(limit / _CHECK_EVERY) + 1)
-        for peer in self._kept.clients() | self._copies.peers() | builders:
+        for peer in (
+            self._kept.clients() | self._copies.peers() | builders | self._endpoint.absent()
+        ):
             self._master.send(m.AskPeer(peer))
 
     def _unbuilt_detached(self) -> list[Job]:
