@@ -1,4 +1,4 @@
-"""Actors: xrl on both transports, beside Ray."""
+"""Actors on one host, beside Ray."""
 
 import sys
 from collections import defaultdict
@@ -22,9 +22,8 @@ ROWS = {
     "torch_memory": ("Memory per torch actor", "MB", 5, 10),
 }
 SMALL_CALLS = ("call", "batch", "fan_out")
-TCP_MUST = 4
 RUNS = {"first_result": 5, "calls": 3, "busy_calls": 1, "many": 3, "many_torch": 3}
-CONTENDERS = {"ray": ("ray", {}), "local": ("xrl", {}), "tcp": ("xrl", {"XRL_TRANSPORT": "tcp"})}
+CONTENDERS = ("ray", "xrl")
 
 Results = dict[str, dict[str, list[float]]]
 
@@ -34,41 +33,31 @@ def collect() -> Results:
     for group, runs in RUNS.items():
         for run in range(runs):
             print(f"actors: {group}, run {run + 1} of {runs}", file=sys.stderr)
-            for name, (framework, env) in CONTENDERS.items():  # in turns, so drift hits all alike
-                samples = measure("benchmarks.actor_workloads", group, framework, env=env)
+            for name in CONTENDERS:  # in turns, so drift hits all alike
+                samples = measure("benchmarks.actor_workloads", group, name)
                 for row, values in samples.items():
                     results[name][row] += values
     return results
 
 
-def _table(title: str, results: Results, transport: str) -> Table:
-    ours, ray = results[transport], results["ray"]
+def run() -> list[Table]:
+    title, results = "Actors on one host", collect()
+    ours, ray = results["xrl"], results["ray"]
     table = Table(title, ["Workload", "Ray", "xrl", "Ratio", "Must", "Aim"])
     table.samples = {"ray": dict(ray), "xrl": dict(ours)}
 
-    def add(row: str, label: str, unit: str, must: float | None, aim: float | None) -> None:
+    def add(row: str, label: str, unit: str, must: float, aim: float | None) -> None:
         ratio = median(ray[row]) / median(ours[row])
-        verdict = table.verdict(f"{title}: {label}", f"{must:.2g}x", ratio >= must) if must else ""
+        verdict = table.verdict(f"{title}: {label}", f"{must:.2g}x", ratio >= must)
         figures = [spread(ray[row], unit), spread(ours[row], unit), f"{digits(ratio)}x"]
         table.rows.append([label, *figures, verdict, f"{aim}x" if aim else ""])
 
-    musts = {row: must for row, (_, _, must, _) in ROWS.items()}
-    if transport == "tcp":
-        musts = dict.fromkeys(SMALL_CALLS, TCP_MUST)
-    for row, (label, unit, _, aim) in ROWS.items():
-        add(row, label, unit, musts.get(row), aim if transport == "local" else None)
+    for row, (label, unit, must, aim) in ROWS.items():
+        add(row, label, unit, must, aim)
     for row in SMALL_CALLS:
-        label, unit, _, _ = ROWS[row]
-        add(f"busy_{row}", f"{label}, all cores busy", unit, musts[row] / 3, None)
+        label, unit, must, _ = ROWS[row]
+        add(f"busy_{row}", f"{label}, all cores busy", unit, must / 3, None)
     label = "CPU use with 32 idle actors"
     verdict = table.verdict(f"{title}: {label}", "under 2%", median(ours["idle"]) < 0.02)
     table.rows.append([label, spread(ray["idle"], "%"), spread(ours["idle"], "%"), "", verdict, ""])
-    return table
-
-
-def run() -> list[Table]:
-    results = collect()
-    return [
-        _table("Actors on one host", results, "local"),
-        _table("Actors over TCP", results, "tcp"),
-    ]
+    return [table]

@@ -20,7 +20,7 @@ ROWS = {
     "argument": ("64 MB argument", "ms", 1),
     "put": ("`put` 64 MB, one actor reads it", "ms", 1),
 }
-RAY, RAY_TLS, XRL, RELAYED = "Ray", "Ray with TLS", "xrl", "xrl through the relay"
+RAY, RAY_TLS, XRL, DIRECT, RELAYED = "Ray", "Ray with TLS", "xrl", "Direct", "Through the relay"
 # For a row: the peer, and how many times better than it xrl must be, or aims to be.
 MUSTS = {"call": (RAY, 5), "argument": (RAY_TLS, 1)}
 AIMS = {"call": (RAY, 15), "argument": (RAY, 1.5)}
@@ -118,7 +118,7 @@ def start_xrl(lab: Lab, workers: list[str]) -> str:
     address = f"{head.ip}:{MASTER_PORT}"
     head.xrl("start", "--port", MASTER_PORT, "--cpu-num", 0)
     for name in workers:
-        _add(lab, name).xrl("connect", "--address", address, "--cpu-num", 2)
+        _add(lab, name).xrl("connect", "--address", address, "--cpu-num", 3)
     return address
 
 
@@ -143,10 +143,14 @@ def two_hosts(lab: Lab) -> list[Table]:
     clients = {
         RAY: start_ray(lab, "ray", tls=False),
         RAY_TLS: start_ray(lab, "tls", tls=True),
-        XRL: _client(_add(lab, "near"), "xrl", "far", XRL_ADDRESS=address),
     }
+    laptop, walled = _add(lab, "laptop"), _add(lab, "walled")
+    walled.firewall(f"tcp sport != {MASTER_PORT} drop")
+    for name, host in {XRL: lab.hosts["head"], DIRECT: laptop, RELAYED: walled}.items():
+        clients[name] = _client(host, "xrl", "far", XRL_ADDRESS=address)
     columns = ["Workload", RAY, RAY_TLS, XRL, "Ratio to Ray", "To Ray with TLS", "Must", "Aim"]
     table = Table("Between hosts", columns)
+    relay = Table("From a third host", ["Workload", DIRECT, RELAYED, "The relay's cost"])
     for row, (label, unit, count) in ROWS.items():
         print(f"hosts: {label}", file=sys.stderr)
         slices = _alternate({name: partial(run, row) for name, run in clients.items()}, ROUNDS)
@@ -159,7 +163,9 @@ def two_hosts(lab: Lab) -> list[Table]:
             aim = "{1}x {0}".format(*AIMS[row])
         figures = [spread(times[name], unit) for name in (RAY, RAY_TLS, XRL)]
         table.rows.append([label, *figures, *(text for _, text in ratios.values()), verdict, aim])
-    return [table]
+        figures = [spread(times[name], unit) for name in (DIRECT, RELAYED)]
+        relay.rows.append([label, *figures, _ratio(times[RELAYED], times[DIRECT])[1]])
+    return [table, relay]
 
 
 def many_hosts(lab: Lab) -> Table:
