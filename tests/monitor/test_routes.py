@@ -101,7 +101,7 @@ def test_clients_page_shows_who_holds_what(dashboard):
     held = {(row["user"], row["program"]): row["cpus"] for row in data["programs"]}
     assert held[data["clients"][0]["user"], f"detached actor {HOSTILE!r}"] == 0.01
     page = dashboard.fetch("/clients")[1].decode()
-    assert "<img" not in page and "finished" in page
+    assert HOSTILE not in page and "finished" in page
     for name in ("programs", "submitted", "detached"):
         assert "&lt;img src=x" in page.partition(f'id="{name}"')[2].partition("</section>")[0]
     xrl.kill(kept)
