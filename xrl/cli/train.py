@@ -53,6 +53,7 @@ _address = click.option(
 @click.option("--run-dir", type=click.Path(), help="[default: runs/ALGO-ENV-TIME]")
 @click.option("--resume", is_flag=True, help="Go on from the run folder's latest checkpoint.")
 @_address
+@click.option("--monitor", is_flag=True, help="Show the run on a dashboard, and print its link.")
 @click.option("--seeds", type=click.IntRange(1), help="Sweep over this many seeds.")
 @click.option("--grid", metavar="KEY=A,B", multiple=True, help="Sweep over these values.")
 def train(
@@ -66,6 +67,7 @@ def train(
     run_dir: str | None,
     resume: bool,
     address: str | None,
+    monitor: bool,
     seeds: int | None,
     grid: tuple[str, ...],
     **limits: float | None,
@@ -81,7 +83,7 @@ def train(
     label = "".join(c if c.isalnum() else "-" for c in f"{algo.lower()} {env or 'offline'}")
     run_dir = run_dir or f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     advice = f" To go on, repeat the command with --resume --run-dir {shlex.quote(run_dir)}"
-    with _training(address, advice):
+    with _training(address, advice, monitor):
         from xrl.cli import progress
         from xrl.train import Trainer, parts, sweep
         from xrl.train.config import checks as settings
@@ -101,6 +103,7 @@ def train(
                 rows = sweep(algo, env, values, on_result=bars.show, **options)
             progress.print_table(rows)
             click.echo(f"The trials and results.csv are in {run_dir}")
+            _keep_dashboard()
             sys.exit(any(row["error"] for row in rows))
         bars = progress.Bars(limits["steps"], limits["seconds"])
         with Trainer(algo, env, values, hooks=[bars], **options) as trainer, bars:
@@ -111,6 +114,15 @@ def train(
             click.echo(f"The preset is {used.preset}, with {steps}.", err=True)
             result = trainer.fit(**limits)
         click.echo(f"{progress.describe(result)}\nThe run is in {run_dir}")
+        _keep_dashboard()
+
+
+def _keep_dashboard() -> None:
+    """A private cluster's dashboard ends with this command, so at a terminal, wait for the user."""
+    import xrl
+
+    if click.get_current_context().params["monitor"] and (link := xrl.connect().monitor_url):
+        click.pause(f"The dashboard stays at {link} until you press a key.", err=True)
 
 
 @click.command("eval")
@@ -251,7 +263,7 @@ def _checkpoint_in(path: Path, name: str | None) -> Path:
 
 
 @contextmanager
-def _training(address: str | None, advice: str = "") -> Iterator[None]:
+def _training(address: str | None, advice: str = "", monitor: bool = False) -> Iterator[None]:
     sys.path.insert(0, os.getcwd())  # as for `python -m`, so that MODULE:NAME finds the user's own
     try:
         import gymnasium
@@ -262,8 +274,8 @@ def _training(address: str | None, advice: str = "") -> Iterator[None]:
             f"Training needs {error.name}. Run: {install_command('train')}"
         ) from None
     try:
-        if address:
-            xrl.connect(address)
+        if address or monitor:
+            xrl.connect(address, monitor=monitor)
         yield
     except KeyboardInterrupt:
         click.echo(f"Interrupted.{advice}", err=True)

@@ -23,6 +23,7 @@ from xrl.train.learning.recipe import Recipe
 from xrl.train.run import checkpoints, plots
 from xrl.train.run.checkpoints import Checkpoint, log
 from xrl.train.run.folder import RunFolder, checked_path, read_metrics
+from xrl.train.run.live import LiveRun
 from xrl.train.run.loop import Run, checked_limits
 from xrl.train.run.results import Episode, Result, Round
 from xrl.train.run.signals import Signals
@@ -148,11 +149,12 @@ def sweep(
             if on_result and event == "on_iteration":
                 on_result(trial.name, result)
 
-        with ExitStack() as stack:
+        live = LiveRun(f"{home.absolute().name}/{trial.name}" if home else trial.name)
+        with live.activated(), ExitStack() as stack:
             running.add(trainable := _RemoteTrial(trial, options))
             stack.callback(running.discard, trainable)
             stack.callback(trainable.close)
-            run = Run(RunState(trainable, trial.spec.config, trial.folder, emit))
+            run = Run(RunState(trainable, trial.spec.config, trial.folder, emit), live)
             stack.callback(run.close)
             run.saver.resume()
             left = None if seconds is None else max(float(seconds) - run.state.at.seconds, 0)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ from xrl.train.config.fields import Count, RunConfig, Whole
 from xrl.train.run import checkpoints
 from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, checked_path
+from xrl.train.run.live import LiveRun
 from xrl.train.run.loop import Run
 from xrl.train.run.results import DEFAULT_POLICY, Episode, Means, Result, Round
 from xrl.train.run.state import RunState
@@ -81,7 +83,7 @@ def train_agent(
         for hook in hooks if event == "on_evaluation" else ():
             hook(env, agent, result["timesteps_total"], result)
 
-    run = Run(RunState(loop, config, folder, emit), every)
+    run = Run(RunState(loop, config, folder, emit), LiveRun(), every)
     run.state.at.steps = checked("step_offset", step_offset, Whole)
     try:
         run.saver.resume()
@@ -99,6 +101,8 @@ class _EnvStepper:
         self.width = env.num_envs if self._is_vector else 1
         self._returns, self._lengths = np.zeros(self.width), np.zeros(self.width, int)
         self._obs = env.reset(seed=seed)[0]
+        #: How long the agent took to observe the latest step.
+        self.learning_s = 0.0
 
     def step(self, observe: bool, cut: bool) -> dict[int, Episode]:
         """Gives the episodes that ended, by env."""
@@ -117,7 +121,7 @@ class _EnvStepper:
         obs, reward, done, truncated, _ = self._env.step(self._agent.act(self._obs))
         reset = bool(truncated or cuts[0])
         if observe:
-            self._agent.observe(obs, reward, bool(done), reset)
+            self._learn(self._agent.observe, obs, reward, bool(done), reset)
         self._obs = self._env.reset()[0] if done or reset else obs
         return reward, np.array([done or reset])
 
@@ -134,10 +138,15 @@ class _EnvStepper:
             seen = concatenate(space, last, batch)
             to_reset = ended & ~final
         if observe:
-            self._agent.batch_observe(seen, reward, done, truncated | cuts)
+            self._learn(self._agent.batch_observe, seen, reward, done, truncated | cuts)
         if to_reset.any():
             self._reset(to_reset)
         return reward, ended
+
+    def _learn(self, observe: Callable[..., object], *step: Any) -> None:
+        began = time.monotonic()
+        observe(*step)
+        self.learning_s = time.monotonic() - began
 
     def _reset(self, mask: Any) -> None:
         space, kept = self._env.observation_space, int(np.argmin(mask))
@@ -185,7 +194,8 @@ class _Loop:
         stats = {}
         if after // config.steps_per_iteration != self._reported or after >= self._end:
             self._reported, stats = after // config.steps_per_iteration, self._statistics()
-        return Round(after - steps, [] if cut else episodes, {DEFAULT_POLICY: stats})
+        ended, learning_s = [] if cut else episodes, self._stepper.learning_s
+        return Round(after - steps, ended, {DEFAULT_POLICY: stats}, learning_s=learning_s)
 
     def evaluate(
         self, steps: int, seeds: list[int], explore: bool, seconds: float

@@ -14,6 +14,7 @@ from xrl.train.policy import Policy, choose
 from xrl.train.run import checkpoints
 from xrl.train.run.checkpoints import Checkpoint
 from xrl.train.run.folder import RunFolder, check_subject, checked_path
+from xrl.train.run.live import LiveRun
 from xrl.train.run.loop import Run
 from xrl.train.run.results import Result
 from xrl.train.run.state import EVENTS, RunState
@@ -76,8 +77,9 @@ class Trainer:
         self._given, self._policies = chosen(type(spec.config), config), dict[str, Policy]()
         #: The settings in force, as the algorithm's config dataclass.
         self.config = spec.config
-        self._training, self._is_closed = Training(spec, about), False
-        self._run = Run(RunState(self._training, spec.config, folder, self._emit))
+        with (live := LiveRun()).activated():
+            self._training, self._is_closed = Training(spec, about), False
+        self._run = Run(RunState(self._training, spec.config, folder, self._emit), live)
         try:
             self._run.saver.resume() if resume else self._run.state.open()
         except BaseException:
@@ -223,7 +225,7 @@ class Trainer:
         policies = stored.policies(checkpoint, self._given_policies)
         if not (config or old.spec.has_other_settings(policies)):
             return saver.restore(checkpoint)
-        with ExitStack() as undo:
+        with self._run.live.activated(), ExitStack() as undo:
             old.flow.samplers.close()  # first, since a cluster may have no room for both
             undo.callback(old.flow.restart_samplers)
             new = Training(*self._prepare(config=config or self.config, policies=policies))

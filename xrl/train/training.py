@@ -163,7 +163,7 @@ class Training:
             done = self._despite_outages(self.flow.round, now)
             self._check_finite()
         self._set_progress(steps + done.steps)
-        return done
+        return done._replace(learning_s=sum(each.take_seconds() for each in self.learners.values()))
 
     def evaluate(
         self, steps: int, seeds: list[int], explore: bool, seconds: float

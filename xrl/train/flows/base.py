@@ -131,4 +131,6 @@ class Flow:
                 moments.add_to(*self.nets[name].returns)
         deaths, self.samplers.deaths = self.samplers.deaths, []
         episodes = [episode for sample in samples.values() for episode in sample.episodes]
-        return Round(sum(s.steps for s in samples.values()), episodes, stats, lag, restarts, deaths)
+        steps = sum(sample.steps for sample in samples.values())
+        seconds = sum(sample.seconds for sample in samples.values()) / max(len(samples), 1)
+        return Round(steps, episodes, stats, lag, restarts, deaths, sampling_s=seconds)

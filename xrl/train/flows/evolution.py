@@ -1,5 +1,6 @@
 """Samplers play with perturbed weights. A perturbation is named by its place in a noise table."""
 
+import time
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +30,7 @@ class EvolutionSampler(Sampler):
         trials: list[tuple[int, int]],
     ) -> Sample:
         """For each (place, seed), the returns with that noise added and subtracted."""
+        began = time.monotonic()
         self._prepare(weights, 0)
         self.set_env_attributes(now.env_attributes)
         (name,) = self.spec.trained
@@ -47,7 +49,8 @@ class EvolutionSampler(Sampler):
             rollouts = collector.take_rollouts()
         returns = np.reshape([e.policies.get(name, e.reward) for e in episodes], (-1, 2))
         steps = sum(episode.length for episode in episodes)
-        return Sample(steps, episodes, self._obs_stats(rollouts), {}, returns, self.restarts)
+        obs_stats, seconds = self._obs_stats(rollouts), time.monotonic() - began
+        return Sample(steps, episodes, obs_stats, {}, returns, self.restarts, seconds)
 
     def _make_collector(self) -> MultiAgentCollector:
         """One env, since each episode has other weights. It records only for normalisation."""

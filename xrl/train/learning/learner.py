@@ -1,6 +1,7 @@
 """Runs a recipe's updates, and saves and restores what they change."""
 
 import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ class Learner:
         self._update = compiled_update(recipe)
         self._stats: dict[str, list[Tensor]] = defaultdict(list)
         self._compiled: list[bool] = []
+        self._seconds = 0.0
 
     def learn(self, rollout: Rollout, steps: int) -> Means:
         """Learn from a rollout, which brought the run to this many env steps."""
@@ -65,7 +67,7 @@ class Learner:
         self._stats.clear()
         self._compiled.clear()
         self._update.check_assumptions()
-        with seeded(self._seed, self.recipe._counter.updates):
+        with self._timed(), seeded(self._seed, self.recipe._counter.updates):
             yield
 
     def update(self, batch: Batch) -> Stats:
@@ -79,10 +81,22 @@ class Learner:
 
     def means(self) -> Means:
         """The round's statistics. Only here are they read, since that makes a GPU wait."""
-        means = mean_stats(self._stats)
+        with self._timed():
+            means = mean_stats(self._stats)
         if self._compiled:
             means["compiled"] = sum(self._compiled) / len(self._compiled), len(self._compiled)
         return means
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._seconds += time.monotonic() - began
+
+    def take_seconds(self) -> float:
+        """How long it has been learning since this was last called."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds besides the net, by attribute name. SGD has no state."""

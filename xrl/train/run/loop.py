@@ -12,6 +12,7 @@ from xrl.train.config.checks import checked
 from xrl.train.config.fields import SCORE, Amount, Episodes, RunConfig, Whole
 from xrl.train.run import results
 from xrl.train.run.checkpoints import log
+from xrl.train.run.live import LiveRun
 from xrl.train.run.reporter import Reporter
 from xrl.train.run.results import Result, Round
 from xrl.train.run.saver import Saver
@@ -34,9 +35,9 @@ def checked_limits(steps: Any, seconds: Any, reward: Any, config: RunConfig) -> 
 class Run:
     """Owns a reporter and a saver. A `Trainer`, a sweep or `train_agent` calls it."""
 
-    def __init__(self, state: RunState, checkpoint_every: int | None = None) -> None:
+    def __init__(self, state: RunState, live: LiveRun, checkpoint_every: int | None = None) -> None:
         self.state, self.reporter, self.saver = state, Reporter(state), Saver(state)
-        self._checkpoint_every = checkpoint_every
+        self.live, self._checkpoint_every = live, checkpoint_every
         self._saves_done = 0  # of those that signals asked for
         self._evaluation_seconds = math.inf
 
@@ -45,14 +46,21 @@ class Run:
         steps, seconds, reward = checked_limits(steps, seconds, reward, self.state.config)
         with nullcontext(signals) if signals else Signals() as signals:
             self._evaluation_seconds = max(seconds, _LEAST_EVALUATION)
+            self.live.set_limits(steps, seconds)
             try:
-                return self._fit(steps, time.monotonic() + seconds, reward, signals)
+                with self.live.training(self.state):
+                    result = self._fit(steps, time.monotonic() + seconds, reward, signals)
+                self.live.end()
+                return result
             finally:
                 self._evaluation_seconds = math.inf
+                self.live.set_limits(math.inf, math.inf)
 
-    def iterate(
-        self, is_over: Callable[[], bool] = lambda: False, signals: Signals | None = None
-    ) -> Result:
+    def iterate(self) -> Result:
+        with self.live.training(self.state):
+            return self._iterate(lambda: False, None)
+
+    def _iterate(self, is_over: Callable[[], bool], signals: Signals | None) -> Result:
         self.state.open()
         at, config, before, rounds = self.state.at, self.state.config, self.state.at.steps, []
         began = time.monotonic()
@@ -83,6 +91,7 @@ class Run:
         return {"episodes": len(played), **results.summarise(played)}
 
     def close(self) -> None:
+        self.live.end()
         try:
             self.reporter.add_logged()
         finally:
@@ -105,7 +114,7 @@ class Run:
         self._saves_done = signals.saves_asked
         try:
             while not (is_over() or is_solved()):
-                self.iterate(is_over, signals)
+                self._iterate(is_over, signals)
             if state.at.result.get("timesteps_total", 0) != state.at.steps:  # stopped at its end
                 self._end_iteration([], time.monotonic(), must_evaluate=True, must_save=True)
             if state.folder and not self.saver.is_saved:
@@ -121,7 +130,7 @@ class Run:
         return dict(state.at.result)
 
     def _round(self) -> Round:
-        at = self.state.at
+        at, began = self.state.at, time.monotonic()
         try:
             done = self.state.trainable.round(at.steps)
         except FloatingPointError as error:
@@ -134,6 +143,7 @@ class Run:
         self.saver.is_saved = False
         at.steps += done.steps
         at.restarts += done.restarts
+        self.live.add_round(done, time.monotonic() - began)
         self.reporter.add_round(done)
         return done
 
@@ -143,12 +153,15 @@ class Run:
         at, config = self.state.at, self.state.config
         result = self.reporter.summarise(rounds, time.monotonic() - began)
         if must_evaluate and config.eval_every:
+            before = time.monotonic()
             found = self.evaluate(config.eval_episodes, False, stream=0)
+            self.live.phases["evaluating"] += time.monotonic() - before
             result |= {f"evaluation/{key}": value for key, value in found.items()}
         at.seconds += time.monotonic() - began
         at.iteration += 1
         result = {"training_iteration": at.iteration, "time_total_s": at.seconds, **result}
         is_best = self.reporter.publish(result)
+        self.live.add_result(at.result)
         self.saver.is_saved = False  # a save between its rounds lacks this result
         is_due = must_save or self.saver.is_due()
         if self.state.folder and (is_due or is_best):

@@ -54,6 +54,8 @@ class Round(NamedTuple):
     restarts: int = 0
     deaths: Sequence[str] = ()  # why actors were replaced
     dropped: int = 0  # steps that were too old to learn from
+    learning_s: float = 0.0
+    sampling_s: float = math.inf  # the samplers' mean time; by default, all but `learning_s`
 
 
 def as_number(value: Any) -> float | None:

@@ -51,6 +51,7 @@ class Sample(NamedTuple):
     return_stats: dict[str, Moments]
     data: Any  # for the learners; by default, each policy's rollout
     restarts: int  # of its sampler, so far
+    seconds: float = 0.0  # that it took
 
 
 class Sampler:
@@ -85,6 +86,7 @@ class Sampler:
 
     def sample(self, weights: Weights, now: Progress) -> Sample:
         """Step each env `rollout_length` times."""
+        began = time.monotonic()
         self._prepare(weights, now.steps)
         self.set_env_attributes(now.env_attributes)
         config, is_fresh = self.spec.config, self._restores != now.restores
@@ -108,7 +110,8 @@ class Sampler:
         for name, rollout in rollouts.items():
             rollouts[name] = rollout._replace(reward=self._scaled(name, rollout.reward, stats))
         self._restores = now.restores
-        return Sample(steps, episodes, self._obs_stats(rollouts), stats, rollouts, self.restarts)
+        obs_stats, seconds = self._obs_stats(rollouts), time.monotonic() - began
+        return Sample(steps, episodes, obs_stats, stats, rollouts, self.restarts, seconds)
 
     def set_env_attributes(self, attributes: EnvAttributes) -> None:
         if attributes.version > self._attributes_version:
