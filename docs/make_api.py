@@ -26,6 +26,7 @@ MODULES = [
     "xrl.env",
     "xrl.env.atari_wrappers",
     "xrl.env.mujoco_wrappers",
+    "xrl.env.multiagent_env",
     "xrl.train",
     "xrl.train.recipes",
     "xrl.train.parts",

@@ -40,6 +40,8 @@ TASKS = {
     "iql": (envs.Aim, {**OFFLINE, "dataset": RANDOM_AIMS, "beta": 10}),
     "cql": (envs.Aim, {**OFFLINE, "dataset": RANDOM_AIMS, "penalty": 0.1, "alpha": 0.02}),
     "dqfd": (envs.Cue, {**QUICK, "dataset": EXPERT_CUES, "pretrain_updates": 1, "lr": 0.002}),
+    "mappo": (envs.Opposites, PPO),
+    "maddpg": (envs.Opposites, QUICK),
     "qmix": (envs.TwoStep, {"lr": 0.005, "epsilon": 1}),
 }
 
@@ -62,7 +64,7 @@ def test_algorithm_learns_and_its_checkpoint_holds_what_it_learned(make, tmp_pat
     config = {**config, "steps_per_iteration": 200}
     trainer, goal = (
         make(algo, env, config),
-        {envs.Cue: 4, envs.Aim: 3.4, envs.Walk: 5, envs.TwoStep: 8}[env],
+        {envs.Cue: 4, envs.Aim: 3.4, envs.Walk: 5, envs.TwoStep: 8, envs.Opposites: 2}[env],
     )
     assert learns(trainer, goal)
     path, before = trainer.save(tmp_path / "saved"), trainer.evaluate()

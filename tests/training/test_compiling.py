@@ -17,6 +17,7 @@ from tests.support import DEVICE, eventually, is_alive
 from tests.training import envs
 from tests.training.datasets import RANDOM_AIMS, RANDOM_CUES
 from tests.training.helpers import SMALL, same
+from tests.training.pair_envs import Pair
 from xrl.train import catalog, parts, recipes
 from xrl.train.learning import compiled
 
@@ -41,6 +42,8 @@ RUNS = {
     "td3": (envs.Aim, REPLAY),
     "sac": (envs.Aim, REPLAY),
     "qmix": (envs.TwoStep, {**COPIES, "mixer_width": 4}),
+    "mappo": (Pair, {"epochs": 2}),
+    "maddpg": (envs.Opposites, REPLAY),
     "lin_ucb": (envs.Cue, {}),
     "lin_ts": (envs.Masked, {}),
     "pcl": (envs.TwoCues, {**REPLAY, "path_length": 3}),

@@ -10,6 +10,8 @@ from xrl.algorithms.dqn import DQN
 from xrl.algorithms.impala import IMPALA
 from xrl.algorithms.iql import IQL
 from xrl.algorithms.layers import DuelingHead, NoisyLinear
+from xrl.algorithms.maddpg import MADDPG
+from xrl.algorithms.mappo import MAPPO
 from xrl.algorithms.oac import OAC
 from xrl.algorithms.policy_gradient import PolicyGradient
 from xrl.algorithms.ppo import PPO
@@ -26,6 +28,8 @@ __all__ = [
     "DQN",
     "IMPALA",
     "IQL",
+    "MADDPG",
+    "MAPPO",
     "OAC",
     "PPO",
     "QMIX",

@@ -18,9 +18,11 @@ __all__ = [
     "clipped_surrogate_loss",
     "conservative_loss",
     "expectile_loss",
+    "gumbel_softmax",
     "margin_loss",
     "mean_values",
     "normalized",
+    "penalized_actor_loss",
     "policy_gradient_loss",
     "project_distribution",
     "proposed_actions",
@@ -220,6 +222,21 @@ def _tanh_log_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
     # log(1 - tanh(raw)**2), in a form that stays finite where tanh rounds to 1.
     squash = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
     return (gaussian - squash).sum(-1)
+
+
+def gumbel_softmax(logits: Tensor, hard: bool = False) -> Tensor:
+    """A draw of one option, as weights with a gradient. With `hard`, its value is one-hot."""
+    uniform = torch.rand_like(logits).clamp(min=1e-20)
+    soft = (logits - (-uniform.log()).log()).softmax(-1)
+    if not hard:
+        return soft
+    options = torch.arange(logits.shape[-1], device=logits.device)
+    return (soft.argmax(-1, keepdim=True) == options) + (soft - soft.detach())
+
+
+def penalized_actor_loss(q: Tensor, outputs: Tensor, penalty: float) -> Tensor:
+    """MADDPG's: minus the mean value, plus `penalty` times the actor's mean squared output."""
+    return penalty * outputs.square().mean() - q.mean()
 
 
 def _atoms(like: Tensor, v_min: float, v_max: float) -> Tensor:

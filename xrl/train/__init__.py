@@ -27,6 +27,8 @@ IMPALAConfig = recipes.IMPALA.Config
 IQLConfig = recipes.IQL.Config
 LinTSConfig = recipes.LinTS.Config
 LinUCBConfig = recipes.LinUCB.Config
+MADDPGConfig = recipes.MADDPG.Config
+MAPPOConfig = recipes.MAPPO.Config
 MARWILConfig = recipes.MARWIL.Config
 PCLConfig = recipes.PCL.Config
 PGConfig = recipes.PG.Config
@@ -53,6 +55,8 @@ __all__ = [
     "IQLConfig",
     "LinTSConfig",
     "LinUCBConfig",
+    "MADDPGConfig",
+    "MAPPOConfig",
     "MARWILConfig",
     "ModelConfig",
     "PCLConfig",

@@ -32,6 +32,7 @@ from xrl.train.nets.models import (
 )
 from xrl.train.nets.stochastic import ActorCriticNet, PolicyNet
 from xrl.train.nets.targets import make_target, update_target
+from xrl.train.nets.team_nets import TeamDeterministicNet, TeamPolicyNet
 from xrl.train.rollout import Rollout
 from xrl.utils._arrays import Array
 
@@ -68,7 +69,9 @@ __all__ = [
     "Schedule",
     "SquashedNet",
     "Stats",
+    "TeamDeterministicNet",
     "TeamNet",
+    "TeamPolicyNet",
     "Whole",
     "WithDataset",
     "Workers",

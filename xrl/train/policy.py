@@ -13,11 +13,11 @@ from xrl.train import catalog
 from xrl.train.config import names
 from xrl.train.config.checks import as_dict, is_plain, make_config, nearest
 from xrl.train.envs import atari
-from xrl.train.envs.team import Team
 from xrl.train.export import export_net
 from xrl.train.learning.recipe import Recipe, set_progress
 from xrl.train.nets.base import Net
 from xrl.train.nets.spaces import MASK, describe, rebuild
+from xrl.train.nets.team import Team
 from xrl.train.policy_options import about_policy
 from xrl.train.run import checkpoints, migrations
 from xrl.utils._arrays import Array
@@ -39,8 +39,8 @@ class Policy:
     def act(self, obs: Any, state: Any = None, explore: bool = False) -> tuple[Any, Any]:
         """(action, state). Pass the state back in, and None at the start of each episode.
 
-        For qmix, `obs` and the action are dicts by agent. An Atari policy also takes the game's raw
-        screen, and then keeps the earlier frames in the state.
+        For a team, `obs` and the action are dicts by agent. An Atari policy also takes the game's
+        raw screen, and then keeps the earlier frames in the state.
         """
         net = self._net
         if net.layout.space.shape == atari.STACK and atari.is_screen(obs):
@@ -73,7 +73,7 @@ class Policy:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a `.onnx` or `.pt2` file that gives `act_batch`'s actions without xrl."""
         if self._team:
-            raise ValueError("A team's policy cannot be exported. Its agents' network is in model.")
+            raise ValueError("A team's policy cannot be exported. Its networks are in its model.")
         export_net(self._net, Path(path).expanduser())
 
     def get_weights(self) -> dict[str, Any]:
@@ -158,10 +158,10 @@ def policy_from(
     net = recipe.net
     net.set_weights(policy["weights"])
     set_progress(recipe, checkpoint.counters["steps"])
-    if not (team := saved["team"]):
+    if not ((team := saved["team"]) and net._team):
         return Policy(net, None)
     members: Any = {agent: (*map(rebuild, each),) for agent, each in team["members"].items()}
-    return Policy(net, Team(members, team["state_size"]))
+    return Policy(net, net._team(members, team["state_size"]))
 
 
 def read(checkpoint: checkpoints.Checkpoint) -> tuple[checkpoints.Checkpoint, dict[str, Any]]:

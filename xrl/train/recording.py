@@ -57,7 +57,7 @@ def record(
     elif player == "keyboard":
         settings = {**settings, "env_config.render_mode": "rgb_array"}
     config = make_config(Config, settings, defaults)
-    maker = EnvMaker(env, config, as_team=False)
+    maker = EnvMaker(env, config, as_team=None)
     if [*maker.info.agents] != [None] or maker.info.num_envs:
         raise ValueError("A recording needs a single Gymnasium env, with one agent.")
     obs, actions = maker.info.agents[None]

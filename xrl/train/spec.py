@@ -72,7 +72,7 @@ class RunSpec:
         eval_env: Any = None,
     ) -> None:
         self.recipe, self.name = recipe, name
-        own, as_team = make_config(recipe.Config, config), recipe.Net._plays_team
+        own, as_team = make_config(recipe.Config, config), recipe.Net._team
         self.env = self.eval_env = EnvMaker(env, own, as_team)
         if eval_env is not None:
             self.eval_env = EnvMaker(eval_env, own, as_team, like=self.env)
@@ -218,7 +218,7 @@ class RunSpec:
         recipe, config = policy.recipe, policy.config
         name, net = short_name(recipe), recipe.Net
         clash = f"The policy {policy_name!r} cannot use {name} in a run of {self.name}"
-        if net._plays_team != self.recipe.Net._plays_team:
+        if net._team is not self.recipe.Net._team:
             raise ValueError(f"{clash}: an algorithm for a team plays all the agents itself.")
         if policy_name in self.trained and recipe.flow != self.recipe.flow:
             raise ValueError(

@@ -22,6 +22,7 @@ EXTRAS["atari"] = ["ale-py>=0.10", "opencv-python-headless"]
 EXTRAS["minari"] = ["minari[hdf5]>=0.6", "pillow>=10"]
 EXTRAS["onnx"] = ["onnx>=1.17", "onnxscript>=0.5"]
 EXTRAS["video"] = ["imageio-ffmpeg>=0.5"]
+EXTRAS["pettingzoo"] = ["pettingzoo>=1.25", "mpe2>=1.1"]
 
 
 def install_command(extra: str) -> str:

@@ -19,8 +19,9 @@ from xrl.train.envs.adapters import EnvAdapter, adapt
 from xrl.train.envs.family import SIMULATORS, family_of, modules_of
 from xrl.train.envs.goals import goal_problem
 from xrl.train.envs.row_env import RowEnv, RowVectorEnv
-from xrl.train.envs.team import Team, TeamAdapter
+from xrl.train.envs.team import TeamAdapter
 from xrl.train.nets.spaces import MASK, Space
+from xrl.train.nets.team import Team
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
 
@@ -41,7 +42,7 @@ class EnvMaker:
     """
 
     def __init__(
-        self, env: Any, config: Config, as_team: bool, like: "EnvMaker | None" = None
+        self, env: Any, config: Config, as_team: type[Team] | None, like: "EnvMaker | None" = None
     ) -> None:
         self._given, self._config, self._as_team = env, config, as_team
         self._wrappers = [*map(_wrapper, config.wrappers)]
@@ -130,7 +131,8 @@ class EnvMaker:
         return kind(env, self._mask_size)
 
     def _adapted(self, env: Any, limit: int | None) -> EnvAdapter:
-        return TeamAdapter(adapt(env, limit)) if self._as_team else adapt(env, limit)
+        adapter = adapt(env, limit)
+        return TeamAdapter(adapter, self._as_team) if self._as_team else adapter
 
     def _inspect(self, env: Any, finds_mask: bool) -> EnvInfo:
         is_id = isinstance(self._factory, partial) and self._factory.func is gym.make

@@ -77,7 +77,7 @@ class OffPolicy(Recipe):
 
     def _new_memory(self, size: int, seed: int, width: int = 0) -> ReplayMemory:
         """`width` is how many numbers are stored as an action, if that is not just the action."""
-        layout, actions = self.net.layout, self.action_space
+        layout, actions = self.net.layout, self.net.action_space
         if not (width or isinstance(actions, spaces.Discrete)):
             width = int(np.prod(actions.shape or ()))
         shape = size, layout.size, width

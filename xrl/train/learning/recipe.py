@@ -13,7 +13,6 @@ from xrl.train.config import fields
 from xrl.train.learning.batch import Batch, Stats
 from xrl.train.learning.optimizers import Adam, Optimizer
 from xrl.train.nets import base
-from xrl.train.nets.actions import ActionLayout
 from xrl.train.nets.layout import ObsLayout
 from xrl.train.nets.spaces import Space
 from xrl.train.rollout import Rollout
@@ -77,7 +76,7 @@ class Recipe:
         self.config = config
         #: The spaces of the model's inputs and of its actions.
         self.observation_space = ObsLayout(observation_space).model_space
-        self.action_space: Space = ActionLayout(action_space).flat
+        self.action_space: Space = self.Net._model_actions(action_space)
         self.device = torch.device(device)
         #: The network: the user's `model=`, or else what `make_model` gave.
         self.model: Any = (

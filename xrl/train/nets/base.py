@@ -16,6 +16,7 @@ from xrl.train.nets.actions import ActionLayout
 from xrl.train.nets.layout import ObsLayout
 from xrl.train.nets.moments import Moments
 from xrl.train.nets.spaces import Space
+from xrl.train.nets.team import Team
 from xrl.utils._arrays import Array
 
 FORBIDDEN = -1e9  # finite, so that a probability of 0 times it is still 0
@@ -61,7 +62,7 @@ class Net(Model):
     #: The width of its recurrent state.
     state_size = 0
     _takes_lstm: ClassVar[bool] = False
-    _plays_team: ClassVar[bool] = False
+    _team: ClassVar[type[Team] | None] = None  # how it sees all the agents, if it plays them all
     #: This and `noise` are the present `Exploration`, as tensors.
     epsilon: Tensor
     noise: Tensor
@@ -124,6 +125,11 @@ class Net(Model):
         finally:
             for module, training in modules:
                 vars(module)["training"] = training
+
+    @classmethod
+    def _model_actions(cls, actions: Space) -> Any:
+        """The action space that its model is made for."""
+        return ActionLayout(actions).flat
 
     def _act(
         self, obs: Array, state: Array, explore: bool, choose: Chooser | None = None

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from xrl.train.nets.base import Choice, Net
 from xrl.train.nets.spaces import Space
+from xrl.train.nets.team import PaddedTeam
 
 
 class QNet(Net):
@@ -52,7 +53,7 @@ class TeamNet(QNet):
 
     action_spaces = (spaces.MultiDiscrete,)
     model_methods = ("agent_model", "qmixer_model")
-    _plays_team = True
+    _team = PaddedTeam
 
     def __init__(self, model: nn.Module, obs: Space, actions: Space, normalize: bool) -> None:
         super().__init__(model, obs, actions, normalize)

@@ -12,6 +12,23 @@ from xrl.train.nets.distributions import Choices, Gaussian
 from xrl.train.nets.spaces import Space
 
 
+def distribution(output: Any, space: Space) -> Choices | Gaussian:
+    """The distribution of actions, from a policy's logits or its (mean, std)."""
+    if torch.is_tensor(output) == isinstance(space, spaces.Box):
+        wanted = "(mean, std)" if torch.is_tensor(output) else "logits"
+        raise TypeError(f"For actions in {space}, model.policy must give {wanted}.")
+    if isinstance(space, spaces.Box):
+        return Gaussian(*output)
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes = space.nvec.ravel().tolist()
+        parts = [
+            nn.functional.pad(part, (0, max(sizes) - part.shape[1]), value=FORBIDDEN)
+            for part in output.split_with_sizes(sizes, 1)
+        ]
+        output = torch.stack(parts, 1)
+    return Choices(output)
+
+
 class PolicyNet(Net):
     """For a model whose `policy(obs)` gives logits, or (mean, std) for Box actions.
 
@@ -74,21 +91,8 @@ class PolicyNet(Net):
         return torch.cat(outputs)
 
     def _distribution(self, output: Any, obs: Tensor) -> Choices | Gaussian:
-        space = self.action_space
-        if torch.is_tensor(output) == isinstance(space, spaces.Box):
-            wanted = "(mean, std)" if torch.is_tensor(output) else "logits"
-            raise TypeError(f"For actions in {space}, model.policy must give {wanted}.")
-        if isinstance(space, spaces.Box):
-            return Gaussian(*output)
-        logits = self.masked(output, obs)
-        if isinstance(space, spaces.MultiDiscrete):
-            sizes = space.nvec.ravel().tolist()
-            parts = [
-                nn.functional.pad(part, (0, max(sizes) - part.shape[1]), value=FORBIDDEN)
-                for part in logits.split_with_sizes(sizes, 1)
-            ]
-            logits = torch.stack(parts, 1)
-        return Choices(logits)
+        is_logits = torch.is_tensor(output)
+        return distribution(self.masked(output, obs) if is_logits else output, self.action_space)
 
 
 class ActorCriticNet(PolicyNet):

@@ -15,6 +15,8 @@ from xrl.train.recipes.hiro import HIRO
 from xrl.train.recipes.impala import IMPALA
 from xrl.train.recipes.iql import IQL
 from xrl.train.recipes.linear_bandits import LinTS, LinUCB
+from xrl.train.recipes.maddpg import MADDPG
+from xrl.train.recipes.mappo import MAPPO
 from xrl.train.recipes.marwil import MARWIL
 from xrl.train.recipes.pcl import PCL
 from xrl.train.recipes.pg import PG
@@ -37,6 +39,8 @@ __all__ = [
     "HIRO",
     "IMPALA",
     "IQL",
+    "MADDPG",
+    "MAPPO",
     "MARWIL",
     "PCL",
     "PG",
