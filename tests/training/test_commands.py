@@ -172,3 +172,11 @@ def test_run_that_is_killed_20_times_finishes_and_a_new_process_loads_its_policy
     trainer.restore(tmp_path)
     actions = [*map(trainer.compute_action, 1000 + np.random.default_rng(0).random((50, 3)))]
     assert output.stdout.splitlines()[-1] == str(actions) and len(set(actions)) == 3
+
+
+def test_advisor_is_named_for_training_and_not_needed_for_evaluating(xrl, tmp_path):
+    (tmp_path / "teacher.py").write_text("def advise(obs):\n    return int(obs.argmax()) + 1\n")
+    line = "train dqn tests.training.envs:Cue --steps 1 --run-dir run --set advice=1"
+    assert xrl(f"{line} --set advisor=teacher:advise --set eval_episodes=1").exit_code == 0
+    assert metrics(tmp_path / "run")[-1]["episode_reward_mean"] == 4
+    assert xrl("eval run --episodes 1").exit_code == 0

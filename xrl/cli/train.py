@@ -88,12 +88,15 @@ def train(
         from xrl.train import Trainer, parts, sweep
         from xrl.train.config import checks as settings
         from xrl.train.config import files as config_file
+        from xrl.train.config import names
         from xrl.train.config.fields import RunConfig
         from xrl.train.run import loop as run
 
         values = settings.merged({}, config_file.read_config(config) if config else {})
         values = settings.merged(values, _pairs("--set", changes, "{}"))
         values |= {"wrappers": wrappers} if wrappers else {}
+        if names.is_name(values.get("advisor")):  # only here: a checkpoint's text never names code
+            values["advisor"] = names.resolve(values["advisor"])
         run.checked_limits(**limits, config=RunConfig())
         options: dict[str, Any] = {"model": model, "run_dir": run_dir, "resume": resume}
         options["init_from"] = init_from

@@ -93,13 +93,15 @@ def policies(checkpoint: Checkpoint, given: Any, only: set[str] | None = None) -
 
 
 def without_memories(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Overrides for `Trainer.load` that read no memory or dataset, and make room for a batch."""
+    """Overrides for `Trainer.load` that need no memory, dataset or advisor, and fit a batch."""
     about = checkpoint.trainer_about()
     overrides: dict[str, Any] = {"checkpoint_memory": False}
     if "memory_size" in (config := about["config"]):
         overrides["memory_size"] = config["batch_size"] or 1
     if config.get("dataset"):
         overrides["dataset"] = BLANK
+    if config.get("advisor"):
+        overrides["advisor"] = None
     if own_policies := recalled_policies(checkpoint):
         for own in own_policies.values():
             if own.pop("memory_size", None):
