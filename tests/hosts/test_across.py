@@ -119,6 +119,7 @@ def test_healed_partition_leaves_one_incarnation_for_every_handle(hosts, client)
 
 def test_output_reaches_the_client_again_after_a_broken_path_heals(hosts, client):
     client("probe = Probe('probe'); probe.where().get()")
+    hosts.block_relay(hosts.a)
     hosts.lab.cut(hosts.a, peer=hosts.laptop)
     assert "The next call tries again" in client("outcome(probe.where())")["error"]
     hosts.repair()

@@ -157,8 +157,8 @@ def test_grace_outlasts_a_restart_of_the_master(hosts):
     with Laptop(hosts, "direct") as laptop:
         place = laptop.client("probe = Probe('probe'); probe.where().get()")
         with laptop.away("frozen"):
-            hosts.head.signal(signal.SIGKILL, *hosts.head.pids("xrl-master"))
-            eventually(lambda: not hosts.head.pids("xrl-master"))
+            hosts.head.signal(signal.SIGKILL, *hosts.head.pids("xrl: master"))
+            eventually(lambda: not hosts.head.pids("xrl: master"))
             hosts.repair()
             time.sleep(2 * LIVENESS)
         assert laptop.client("probe.where().get(timeout=20)") == place

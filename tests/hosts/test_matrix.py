@@ -248,7 +248,7 @@ def test_relayed_calls_wait_for_the_relay_to_come_back(hosts, fault, moment):
     client = hosts.client()
     scenario = Scenario(hosts, client, moment)
     # The relay is part of the master's process. Dropped packets part only the laptop from it.
-    scenario.inject(fault, hosts.head, hosts.head.pids("xrl-master"), peer=hosts.laptop)
+    scenario.inject(fault, hosts.head, hosts.head.pids("xrl: master"), peer=hosts.laptop)
     time.sleep(max(TIMEOUTS.values()) + 1)
     hosts.repair()
     scenario.assert_unharmed()

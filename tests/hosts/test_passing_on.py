@@ -86,6 +86,7 @@ def test_snapshot_leaves_the_client_once(hosts):
 
 def test_workers_that_cannot_reach_each_other_delay_only_the_first_put(hosts, client):
     checksum = make_value(client)
+    hosts.block_relay(hosts.a)
     hosts.lab.cut(hosts.b, peer=hosts.a)
     assert client(READ.format("probes[:2]")) == [checksum] * 2
     client("ref = xrl.put(value[:100_000]); start = time.monotonic()")

@@ -11,8 +11,10 @@ from tests.support import eventually
 
 SCRIPT = """
 import json
+import xrl
 from xrl.train import Trainer
 
+xrl.connect(reconnect_grace=1)
 config = {"worker_options": {"host": "b"}, "eval_every": None, "lr": 3e-3, "gamma": 0.95}
 with Trainer("impala", "CartPole-v1", config) as trainer:
     print(json.dumps(trainer.train()), flush=True)
@@ -44,4 +46,4 @@ def test_impala_learns_despite_a_killed_sampler_and_then_a_break_of_its_own_link
         hosts.repair()
         stdout, stderr = run.communicate("\n", timeout=100)
     assert run.returncode == 0, stderr
-    assert json.loads(stdout)["restarts"] == 3 and "ended with its owner" in stderr
+    assert json.loads(stdout)["restarts"] == 3 and "while its owner was away" in stderr

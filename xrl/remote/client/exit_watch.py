@@ -20,7 +20,7 @@ class ExitWatch:
         try:
             with open(os.devnull, "wb") as null:
                 files = [reader, null.fileno(), null.fileno()]
-                self._pid = processes.spawn(__name__, files, dict(os.environ), "xrl-exit-watch")
+                self._pid = processes.spawn(__name__, files, dict(os.environ), "exit watch")
         except BaseException:
             self.abandon()
             raise
