@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.evidence import SCORES, Claim, trained
 from benchmarks.evidence.tasks import DeepChain
 
-_RUN_STEPS = 10_000
+_RUN_STEPS = 4000  # SAC swings the pendulum up after about half of these
 
 
 def _kept(name, make):
@@ -103,8 +103,8 @@ CLAIMS = [
     ),
     Claim(
         "offline-q",
-        f"Pendulum, from a SAC run of {_RUN_STEPS:,} steps: the return after 10,000 updates",
-        {a: learned(a, "Pendulum-v1", 10_000, pendulum_run) for a in ("iql", "cql", "bc")},
+        f"Pendulum, from a SAC run of {_RUN_STEPS:,} steps: the return after 5,000 updates",
+        {a: learned(a, "Pendulum-v1", 5000, pendulum_run) for a in ("iql", "cql", "bc")},
         "Both above `bc`, and `iql` at -250",
         lambda iql, cql, bc: min(iql, cql) > bc and iql >= -250,
     ),

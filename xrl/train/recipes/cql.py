@@ -25,6 +25,7 @@ from xrl.train.parts import (
 )
 from xrl.train.recipes.sac import SAC
 
+_CLASSIC = {"lr": ((0, 3e-3), (5000, 3e-4))}
 _CONTROL = {
     "model_config.hidden": (256, 256),
     "lr": 3e-4,
@@ -45,15 +46,15 @@ class CQL(Offline):
         model_config: ModelConfig = ModelConfig(hidden=(64, 64), activation="relu")
         batch_size: Count = 128
         gamma: Fraction = 0.98
-        tau: Fraction = 0.02  # how far the target moves in each update
+        tau: Fraction = 0.05  # how far the target moves in each update
         alpha: Positive = 0.2  # the first temperature, which is then learned
         penalty: Amount = 1.0  # the weight of the conservative term
-        action_samples: Count = 3  # uniform ones, and as many from the policy at each observation
+        action_samples: Count = 2  # uniform ones, and as many from the policy at each observation
 
     config: Config
     net: SquashedNet
     Net = SAC.Net
-    presets: ClassVar = {"box2d": _CONTROL, "mujoco": _CONTROL}
+    presets: ClassVar = {"classic": _CLASSIC, "box2d": _CONTROL, "mujoco": _CONTROL}
 
     def make_model(self) -> nn.Module:
         spaces = self.observation_space, self.action_space

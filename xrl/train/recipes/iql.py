@@ -23,6 +23,7 @@ from xrl.train.parts import (
     update_target,
 )
 
+_CLASSIC = {"normalize_reward": True, "beta": 30.0, "lr": ((0, 3e-3), (5000, 1e-4))}
 _CONTROL = {"model_config.hidden": (256, 256), "lr": 3e-4, "gamma": 0.99, "tau": 0.005}
 
 
@@ -52,7 +53,7 @@ class IQL(Offline):
 
         model_config: ModelConfig = ModelConfig(hidden=(64, 64), activation="relu")
         gamma: Fraction = 0.98
-        tau: Fraction = 0.02  # how far the target moves in each update
+        tau: Fraction = 0.05  # how far the target moves in each update
         expectile: Fraction = 0.7  # of Q, that the value learns; nearer 1 is nearer the best action
         beta: Amount = 3.0  # an action's weight is exp(beta * advantage), up to 100
 
@@ -65,7 +66,7 @@ class IQL(Offline):
 
     config: Config
     net: Net
-    presets: ClassVar = {"box2d": _CONTROL, "mujoco": _CONTROL}
+    presets: ClassVar = {"classic": _CLASSIC, "box2d": _CONTROL, "mujoco": _CONTROL}
 
     def make_model(self) -> nn.Module:
         return IQLModel(self.observation_space, self.action_space, self.config.model_config)
