@@ -1,6 +1,7 @@
 """`xrl profile` finds where a living actor's time goes."""
 
 import ctypes
+import hashlib
 import json
 import os
 import re
@@ -29,6 +30,10 @@ def nap(seconds):
 
 def hold_gil(seconds):
     ctypes.PyDLL(None).usleep(int(seconds * 1e6))
+
+
+def checksum(size):
+    hashlib.sha256(bytes(size))  # which lets go of the GIL
 
 
 def watch(event):
@@ -87,13 +92,14 @@ def running():
 
 
 def test_time_is_shared_between_python_waiting_and_native_code(start, tmp_path):
-    start().play((spin, 0.01), (nap, 0.02), (hold_gil, 0.03)).add_done_callback(
+    start().play((spin, 0.15), (nap, 0.15), (hold_gil, 0.15)).add_done_callback(
         xrl.Future.exception
     )
     running()
-    result = profile("Player", "--seconds", "1.2e0", "-o", tmp_path / "é 1.json")
+    result = profile("Player", "--seconds", "1.8e0", "-o", tmp_path / "é 1.json")
     found = shares(result.output)
-    assert [*found][:3] == ["hold_gil", "nap", "spin"], result.output
+    assert all(10 < found[name][0] < 65 for name in ("spin", "nap", "hold_gil")), result.output
+    assert [*found.values()] == sorted(found.values(), reverse=True)
     assert found["play"][1] == 100 and found["play"][0] < 5
     assert f"tests/cluster/test_profile.py:{nap.__code__.co_firstlineno}" in result.output
 
@@ -105,6 +111,13 @@ def test_time_is_shared_between_python_waiting_and_native_code(start, tmp_path):
     stacks = [[frames[i]["name"].rpartition(".")[2] for i in stack] for stack in calls["samples"]]
     share = dict(zip(map(tuple, stacks), calls["weights"], strict=True))["play", "nap"]
     assert 100 * share / calls["endValue"] == pytest.approx(found["nap"][0], abs=0.1)
+
+
+@pytest.mark.slow
+def test_brief_call_that_lets_go_of_the_gil_does_not_draw_all_samples(start):
+    start().play((spin, 0.003), (checksum, 100_000)).add_done_callback(xrl.Future.exception)
+    running()
+    assert shares(profile("Player", "--seconds", 3).output)["spin"][0] > 30
 
 
 def test_idle_actor_and_its_own_threads_are_told_apart_and_left_as_they_were(start):
@@ -141,6 +154,14 @@ def test_actor_that_never_lets_go_of_the_gil_is_sent_to_xrl_stack(start, monkeyp
     eventually(lambda: "hold_gil" in CliRunner().invoke(main, ["stack", "Player"]).output)
     result = profile("Player", "--seconds", 0.1)
     assert result.exit_code == 1 and "`xrl stack " in result.output
+
+
+@pytest.mark.slow
+def test_submitted_run_is_refused_since_its_job_only_waits(started):
+    started.xrl("submit", "--name", "run", "--", "sleep", "60")
+    result = started.xrl("profile", "run", check=False)
+    started.xrl("kill", "run")
+    assert result.returncode == 1 and "only actors can be sampled" in result.stderr
 
 
 @pytest.mark.parametrize("flags", ["--seconds 0", "--seconds nan", "--seconds x", "-o no/such/x"])

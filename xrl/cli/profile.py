@@ -72,6 +72,11 @@ def profile(
     with target.query(address, port) as query, suppress(KeyboardInterrupt):
         report = query.status(detail=True)
         found = find_actor(report, actor)
+        if found["command"]:
+            raise click.ClickException(
+                f"{visible(actor)!r} is a submitted run, and only actors can be sampled. "
+                "`xrl status` lists its actors."
+            )
         worker, end = worker_of(report, found), monotonic() + seconds
         try:
             while (left := end - monotonic()) > 0 or not result.count:

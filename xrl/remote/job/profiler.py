@@ -19,15 +19,17 @@ from types import CodeType, FrameType
 from xrl.remote import job_context
 from xrl.remote.protocol.profile_messages import CALLS, IDLE, OVERHEAD, Function, Samples, StackTime
 from xrl.remote.settings import printable
+from xrl.remote.system import processes
 
 #: The mean time between samples, in seconds.
-_INTERVAL = 0.005
+_INTERVAL = 0.01
 #: How long this thread waits for the GIL before it asks for it. With Python's 5 ms, it would
-#: mostly get it when numpy or a system call lets go of it, and so see little else.
+#: mostly get it when numpy or a system call lets go of it, and so see little else. On busy cores,
+#: the same happens if the wait is long enough for the thread to lose its core.
 _SWITCH_INTERVAL = 0.00001
 _OURS, _STDLIB = os.path.dirname(os.path.dirname(__file__)), sysconfig.get_path("stdlib")
 #: The files whose functions lie between a thread's start and the user's code.
-_PLUMBING = (f"{_OURS}/", f"{_STDLIB}/threading.py", f"{_STDLIB}/asyncio/", "<string>")
+_PLUMBING = (f"{_OURS}/", f"{_STDLIB}/threading.py", f"{_STDLIB}/asyncio/")
 #: The files in which xrl's threads wait for work.
 _WAITING = tuple(
     f"{_OURS}/{name}.py" for name in ("transport/spin", "transport/event_loop", "job/threads")
@@ -38,23 +40,38 @@ _Stack = tuple[Function, ...]
 
 
 def sample(seconds: float) -> Samples:
-    """Each sample counts for the time since the last, which a hold on the GIL can make long."""
+    """Each sample counts for the mean interval, plus the time that it had to wait for the GIL.
+
+    The pauses are exponential, so that a function's chance does not depend on what ran before it.
+    """
     times: defaultdict[tuple[str, _Stack], float] = defaultdict(float)
     known: dict[CodeType, Function] = {}
-    count, jitter = 0, random.Random()  # so as not to fall into step with a periodic loop
+    count, own_random = 0, random.Random()  # the actor may have seeded the shared one
+    processes.use_exact_timers()
     with _one_at_a_time, _switching_quickly():
         began = latest = time.monotonic()
         while latest - began < seconds:
-            time.sleep(jitter.uniform(0, 2 * _INTERVAL))
-            before, latest, count = latest, time.monotonic(), count + 1
-            for key in _stacks(known):
-                times[key] += latest - before
+            due, count = latest + own_random.expovariate(1 / _INTERVAL), count + 1
+            latest, frames = _look_after(max(due - time.monotonic(), 0))
+            for key in _stacks(frames, known):
+                times[key] += _INTERVAL + latest - due
+            del frames  # or they would keep the variables of finished calls alive
     places = {f: i for i, f in enumerate(dict.fromkeys(f for _, stack in times for f in stack))}
     stacks = [
         StackTime(printable(thread), [places[function] for function in stack], total)
         for (thread, stack), total in times.items()
     ]
     return Samples(latest - began, count, [*places], stacks)
+
+
+def _look_after(seconds: float) -> tuple[float, dict[int, FrameType]]:
+    """Sleep, and then give the time and each thread's innermost frame.
+
+    All three calls are made from C. Between two lines of Python, the GIL could be taken away again.
+    """
+    sleep = map(time.sleep, [seconds])
+    steps = zip(sleep, iter(time.monotonic, None), iter(sys._current_frames, None), strict=False)
+    return next(steps)[1:]
 
 
 @contextmanager
@@ -69,14 +86,18 @@ def _switching_quickly() -> Iterator[None]:
             sys.setswitchinterval(before)
 
 
-def _stacks(known: dict[CodeType, Function]) -> list[tuple[str, _Stack]]:
-    """What each thread is doing now, without xrl's threads that are idle."""
-    codes = {ident: _codes(frame) for ident, frame in sys._current_frames().items()}
+def _stacks(
+    frames: dict[int, FrameType], known: dict[CodeType, Function]
+) -> list[tuple[str, _Stack]]:
+    """What each thread was doing, without xrl's threads that are idle."""
     threads = {thread.ident: thread.name for thread in threading.enumerate()}
     found: list[tuple[str, _Stack]] = []
-    for ident, stack in codes.items():
+    for ident, frame in frames.items():
+        stack = _codes(frame)
         name = threads.get(ident, "unnamed")
-        if ident == threading.main_thread().ident or name == "xrl-call":
+        if ident == threading.main_thread().ident:
+            name, stack = CALLS, stack[1:]  # the first is the code that `python -c` was given
+        elif name == "xrl-call":
             name = CALLS
         elif name.startswith("xrl-"):
             continue

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_TIMERSLACK, _PR_SET_CHILD_SUBREAPER = 29, 36
 _PREFIX, _LONGEST_NAME = "xrl: ", 15
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
@@ -120,6 +120,13 @@ def adopt_orphans() -> None:
     from xrl.remote.system.libc import libc
 
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def use_exact_timers() -> None:
+    """Have this thread's timed waits end on time. Linux lets them run 50 microseconds over."""
+    from xrl.remote.system.libc import libc
+
+    libc.prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
 
 def children(parent: int = 0) -> list[int]:
