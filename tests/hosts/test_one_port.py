@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.hosts.cluster import ADDRESS
+from tests.hosts import tunnel
+from tests.hosts.cluster import ADDRESS, Cluster
+from tests.hosts.console import Console
 from tests.support import eventually
 
 pytestmark = pytest.mark.slow
@@ -63,3 +65,28 @@ def test_direct_route_is_taken_while_there_is_one_and_again_once_it_is_back(host
     assert bytes_through_the_master() > LARGE
     hosts.lab.heal()
     assert bytes_through_the_master() < LARGE / 8
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("route", ["relay", "ssh"])
+def test_transfers_that_fill_a_slow_link_cost_no_heartbeat_and_no_new_actor(lab, route):
+    hosts = Cluster(lab, liveness=10)
+    hosts.leave_one_port()
+    ssh = tunnel.Tunnel(hosts) if route == "ssh" else None
+    # With no grace, a lost heartbeat would end the actors.
+    client = Console(hosts.laptop, tunnel.ADDRESS if ssh else ADDRESS, reconnect_grace=0)
+    client("probes = xrl.spawn(Probe, 4, 'probe')")
+    for host in (hosts.laptop, hosts.head):
+        lab.throttle(host, "8mbit")
+    client(f"""
+        began = time.monotonic()
+        down = [probe.apply(os.urandom, {LARGE // 2}) for probe in probes]
+        up = [probe.apply(len, os.urandom({LARGE // 2})) for probe in probes]
+        time.sleep(3)
+        late = Probe("late").where()
+    """)
+    assert client("[*map(len, xrl.get(down)), *xrl.get(up)]", 120) == [LARGE // 2] * 8
+    assert client("late.get()[2], time.monotonic() - began > 15") == [0, True]
+    client.close()
+    if ssh:
+        ssh.close()

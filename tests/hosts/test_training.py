@@ -25,7 +25,7 @@ with Trainer("impala", "CartPole-v1", config) as trainer:
             break
     print(json.dumps(result), flush=True)
     input()
-    print(json.dumps(trainer.train()))
+    print(json.dumps([trainer.train() for _ in range(10)][-1]))  # some rollouts had arrived
 """
 
 

@@ -122,6 +122,20 @@ def test_caller_gives_up_in_time_if_the_rest_of_the_cluster_answers():
     assert world.breaks == ["the network is down"]
 
 
+def test_caller_is_more_patient_just_after_an_outage():
+    world = World()
+    world.run(1)
+    world.is_down = True
+    world.cut()
+    world.run(5)
+    world.may_wait = lambda: False
+    world.run(LIVENESS)
+    world.is_down = False
+    world.caller.send(CALL, 1)
+    world.run(2)
+    assert world.served == [1] and not world.breaks
+
+
 def test_closing_ends_the_other_end_at_once():
     world = World()
     world.run(1)

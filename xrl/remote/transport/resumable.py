@@ -32,6 +32,8 @@ _LINGER = 1.0
 #: A caller checks on a broken channel this many times in a liveness timeout, and gives it up
 #: after this many checks during which the rest of the cluster was within reach.
 _CHECKS, _PATIENCE = 20, 8
+#: More checks after an outage, when every channel's backlog competes with the handshakes.
+_AFTER_OUTAGE = 3 * _CHECKS
 
 
 class GivenUp(str):
@@ -194,7 +196,10 @@ class ResumingChannel(_Resumable):
         """Counted in checks, not seconds, so that a pause of this process does not count."""
         is_waiting, inner = self._may_wait(), self._inner
         is_connected = inner is not None and inner.opened  # and the other end is busy
-        self._checks = 0 if is_waiting or is_connected else self._checks + 1
+        if is_waiting:
+            self._checks = -_AFTER_OUTAGE
+        elif not is_connected:
+            self._checks += 1
         # A first attempt runs to its end, and so none is begun late.
         if self._checks >= _PATIENCE and (self._has_opened or inner is None):
             self.fail(GivenUp(self._last_break) if self._has_opened else self._last_break)
