@@ -62,11 +62,14 @@ def test_follow_gives_the_output_and_the_exit_code_and_arguments_stay_text(start
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("script", "code"), [("true", 0), ("kill -SEGV $$", 139)])
-def test_command_that_ends_at_once_gives_its_code(started, script, code):
-    assert started.xrl("submit", "-f", "--", "sh", "-c", script, check=False).returncode == code
+def test_command_that_crashes_at_once_gives_its_signal_and_leaves_nothing_running(started):
+    script = "setsid sleep 600 & echo $!; kill -SEGV $$"
+    result = started.xrl("submit", "-f", "--", "sh", "-c", script, check=False)
+    assert result.returncode == 139 and "was killed by SIGSEGV" in result.stderr
+    eventually(lambda: not is_alive(int(result.stdout)), timeout=5)
 
 
+@pytest.mark.slow
 def test_run_outlives_its_terminal_holds_slots_and_is_killed_with_all_that_it_started(started):
     source = """
         import os, signal, subprocess, sys, time, xrl
@@ -110,12 +113,6 @@ def test_run_outlives_its_terminal_holds_slots_and_is_killed_with_all_that_it_st
     assert f"saved at {pids[1]}" in started.xrl("logs", "ppo").stdout
     assert waiting.wait() == 0
     eventually(lambda: run_named(started, "next")["exit_code"] == 0)
-
-
-@pytest.mark.slow
-def test_what_a_finished_command_left_running_is_ended(started):
-    pid = int(started.xrl("submit", "-f", "sh", "-c", "setsid sleep 600 & echo $!").stdout)
-    eventually(lambda: not is_alive(pid), timeout=5)
 
 
 def test_command_that_does_not_exist_is_named_and_leaves_no_run(started):

@@ -29,11 +29,9 @@ def box(_two_workers):
     xrl.connect(_two_workers.address)
     yield _two_workers
     for actor in rows():
-        if actor["detached"] and actor["name"]:
+        if actor["name"] and actor["state"] != "stopping":
             xrl.kill(xrl.get_actor(actor["name"]))
-    reconnect(_two_workers)
     eventually(lambda: not rows())
-    xrl.disconnect()
 
 
 def rows(**wanted):
@@ -60,6 +58,7 @@ def owner(other_than=None):
     return found
 
 
+@pytest.mark.slow
 def test_second_program_reads_what_the_first_left_and_xrl_kill_ends_it(box):
     box.write("rules.py", "BONUS = 100")
     box.script("""
@@ -119,11 +118,10 @@ def test_get_if_exists_makes_one_actor_of_many_requests_and_checks_the_class(box
         xrl.options(other, name="one", detached=True, get_if_exists=True)()
 
 
-@pytest.mark.parametrize("wrap", [np.copy, pytest.param(xrl.put, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("wrap", [np.copy, xrl.put])
 def test_restart_without_a_checkpoint_has_the_constructors_arguments_as_they_were(box, wrap):
-    crash(Restartable(wrap(np.zeros(10_000))))  # at once: the constructor waits for the owner
-    reconnect(box)
-    kept = xrl.get_actor("kept")
+    kept = Restartable(wrap(np.zeros(10_000)))
+    crash(kept)  # at once: the constructor waits for the owner
     assert kept.add().all()  # which changes the array that it was given
     os.kill(first := owner()["pid"], signal.SIGKILL)
     owner(other_than=first)
@@ -146,6 +144,7 @@ def test_lost_owner_is_replaced_on_the_other_worker_and_gets_the_state(box):
     assert rows(name="kept")[0]["worker"] != second["worker"]
 
 
+@pytest.mark.slow
 def test_actor_whose_creator_dies_before_it_is_built_ends(box):
     source = """
         import time, xrl

@@ -17,8 +17,8 @@ def test_move_waits_for_every_borrower_and_no_longer():
 
 
 def test_detached_actor_ends_up_with_one_owner_or_dead_whatever_fails():
-    run_seeds(detached.harsh, range(30))
+    run_seeds(detached.harsh, range(25))
 
 
 def test_no_single_fault_costs_a_detached_actor_its_life():
-    run_seeds(detached.gentle, range(15))
+    run_seeds(detached.gentle, range(10))

@@ -125,7 +125,7 @@ def _row(query: "ClusterQuery", actor: str) -> "tuple[JsonDict, JsonDict | None]
 def _follow(query: "ClusterQuery", actor: str) -> int:
     """Print the run's output until it ends, through any break. Returns its exit code."""
     from xrl.cli.logs import LogReader
-    from xrl.remote.cluster_query import Unavailable, visible
+    from xrl.remote.cluster_query import NoAnswer, Unavailable, visible
 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     reader, trouble, missing_since = LogReader("", 0), "", None
@@ -141,6 +141,8 @@ def _follow(query: "ClusterQuery", actor: str) -> int:
                 reader.catch_up(query, report, run)
             trouble = ""
         except (ConnectionError, Unavailable) as error:
+            if isinstance(error, (ConnectionError, NoAnswer)):  # the end of its output may follow
+                run, missing_since = None, None
             if trouble != (trouble := visible(error)):
                 click.echo(f"xrl: {trouble}", err=True)
         if run and run["state"] == "dead":
