@@ -71,7 +71,7 @@ _SOLUTION = DeepChain().solution
 CLAIMS = [
     Claim(
         "bandits",
-        "A linear bandit with 3 added to each reward: the regret of 2,000 steps, over 20 problems",
+        "A linear bandit with 3 added to each reward: the mean regret of 2,000 steps, on 20 seeds",
         {
             "lin_ucb": regret("lin_ucb"),
             "lin_ts": regret("lin_ts"),
@@ -79,6 +79,7 @@ CLAIMS = [
         },
         "Under a fifth, and under half, of the greedy learner's",
         lambda ucb, thompson, greedy: ucb < greedy / 5 and thompson < greedy / 2,
+        seeds=(0,),  # its one score is already a mean over seeds
     ),
     Claim(
         "advisor",
