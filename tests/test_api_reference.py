@@ -13,7 +13,12 @@ PAGE = (ROOT / "docs" / "api.md").read_text()
 RELEASED = [*sections("module").items(), *sections("torch-module").items()]
 #: Public modules that the released list may lack.
 FOR_RECIPES = {"xrl.train.recipes", "xrl.train.parts", "xrl.algorithms.losses"}
-FOR_PARL = {"xrl.env.atari_wrappers", "xrl.env.mujoco_wrappers", "xrl.utils.machine_info"}
+FOR_PARL = {
+    "xrl.env.atari_wrappers",
+    "xrl.env.mujoco_wrappers",
+    "xrl.env.multiagent_env",
+    "xrl.utils.machine_info",
+}
 #: How the page words the special methods.
 SPECIAL = {"__await__": "awaited", "__enter__": "`with` block", "__len__": "`len`"}
 

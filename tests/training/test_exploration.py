@@ -66,7 +66,8 @@ def test_advisor_acts_where_it_is_sure_and_less_and_less_often(make):
         return 3 if obs[0] == 1 else None
 
     recipe, shares = recording(recipes.DQN), []
-    config = {**NO_UPDATES, "epsilon": 1, "advisor": advisor, "rollout_length": 500}
+    config = {**NO_UPDATES, "epsilon": 1, "advisor": advisor}
+    config |= {"num_envs": 50, "rollout_length": 40}
     trainer = make(recipe, envs.Cue, {**config, "advice": [(0, 1), (4000, 0)]})
     for _ in range(3):
         trainer.train()

@@ -57,15 +57,15 @@ class _TwoLevelNet(Net):
 
     def choose(self, obs: Tensor, state: Tensor, explore: bool) -> Choice:
         here, age = self.place(obs), state[:, -1:] % self.config.goal_every
-        goal = self._noisy(self.model.high.policy(self.features(obs)), explore)
+        goal = self.noisy(self.model.high.policy(self.features(obs)), explore)
         if explore:
             is_random = torch.rand_like(age) < self.epsilon
             goal = torch.where(is_random, torch.rand_like(goal) * 2 - 1, goal)
         aim = torch.where(age == 0, here + goal, state[:, :-1])
-        action = self._noisy(self.model.low.policy(self.features(obs, aim - here)), explore)
+        action = self.noisy(self.model.low.policy(self.features(obs, aim - here)), explore)
         return Choice(action, state=torch.cat([aim, age + 1], 1))
 
-    def _noisy(self, action: Tensor, explore: bool) -> Tensor:
+    def noisy(self, action: Tensor, explore: bool) -> Tensor:
         noise = self.noise * torch.randn_like(action) if explore else 0
         return (action + noise).clamp(-1, 1)
 
@@ -183,10 +183,11 @@ class HIRO(PathReplay):
 
     def update(self, batch: Batch) -> Stats:
         high, low = self.high_transitions(batch), self.low_transitions(batch)
-        stats = self._td3_step("high", high) | self._td3_step("low", low)
+        stats = self.td3_step("high", high) | self.td3_step("low", low)
         return stats | {"low_reward": low.reward.mean()}
 
-    def _td3_step(self, level: str, batch: Batch) -> Stats:
+    def td3_step(self, level: str, batch: Batch) -> Stats:
+        """One update of the level "high" or "low"."""
         model, target = getattr(self.model, level), getattr(self.target, level)
         action = losses.smoothed_action(target.policy(batch.next_obs), *_TARGET_NOISE)
         next_value = torch.minimum(*target.value(batch.next_obs, action))

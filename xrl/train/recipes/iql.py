@@ -32,14 +32,14 @@ class IQLModel(ActorCritic):
 
     def __init__(self, obs: Any, actions: Any, config: ModelConfig) -> None:
         super().__init__(obs, actions, config, critic=True)
-        self._options = int(actions.n) if isinstance(actions, spaces.Discrete) else 0
+        self.options = int(actions.n) if isinstance(actions, spaces.Discrete) else 0
         self.q_encoder = Encoder(obs, config)
-        width = self.q_encoder.width + (0 if self._options else spaces.flatdim(actions))
-        self.critics = nn.ModuleList(mlp(width, config, self._options or 1) for _ in range(2))
+        width = self.q_encoder.width + (0 if self.options else spaces.flatdim(actions))
+        self.critics = nn.ModuleList(mlp(width, config, self.options or 1) for _ in range(2))
 
     def qvalue(self, obs: Any, action: Tensor) -> tuple[Tensor, ...]:
         features = self.q_encoder(obs)
-        if self._options:
+        if self.options:
             return tuple(critic(features).gather(1, action[:, None]) for critic in self.critics)
         return tuple(critic(torch.cat([features, action], 1)) for critic in self.critics)
 

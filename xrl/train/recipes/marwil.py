@@ -32,13 +32,13 @@ class MARWIL(BC):
         return ActorCritic(*spaces, self.config.model_config, critic=True)
 
     @cached_property
-    def _returns_and_ends(self) -> tuple[Array, Array]:
+    def returns_and_ends(self) -> tuple[Array, Array]:
         data = self.dataset
         return data.discounted(data.reward, self.config.gamma), np.flatnonzero(data.last)
 
     def dataset_columns(self, rows: Array) -> dict[str, Array]:
         """Each row is one transition to its episode's end, so that a time limit bootstraps."""
-        data, (returns, ends) = self.dataset, self._returns_and_ends
+        data, (returns, ends) = self.dataset, self.returns_and_ends
         end = ends[np.searchsorted(ends, rows)]
         discount = self.config.gamma ** (end - rows + 1) * ~data.terminal[end]
         columns = {"obs": data.obs[rows], "action": data.action[rows], "reward": returns[rows]}
