@@ -17,6 +17,7 @@ _TO_MASTER, _FROM_MASTER = map(msgspec.msgpack.Decoder, (m.ToMaster, m.FromMaste
 _KINDS = [inspect.type_info(kind) for kind in typing.get_args(m.ToMaster)]
 #: Few, so that peers, actors, hosts, GPUs and jobs are forever mistaken for each other.
 _WORDS = ["a", "a", "b", "b", "a.0", ""]
+_PEERS = _WORDS[:-1]  # ZeroMQ gives a peer an id if it has none
 
 
 def random_value(kind, rng):
@@ -65,7 +66,7 @@ def play(seed):
     master = Master(now, 10.0)
     for _ in range(80):
         event = random_value(rng.choice(_KINDS), rng) if rng.randrange(10) else Bounced()
-        check(master, master.handle(rng.choice(_WORDS), event, now))
+        check(master, master.handle(rng.choice(_PEERS), event, now))
         if not rng.randrange(4):
             now += rng.choice([0.5, 2, 2, 20])
             check(master, master.tick(now))

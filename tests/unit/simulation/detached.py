@@ -28,7 +28,7 @@ class Worker(peers.Worker):
             return super().handle(order)
         for job in self._unbuilt():
             if job.assignment.spec.owner == order.peer:
-                self.finish(job, "lost its owner before it was built")
+                self.finish(job, "ended with the program that was creating it")
 
 
 class Creator(peers.Client):

@@ -74,7 +74,8 @@ class Actors:
         """Learn of a run that ended before this master started."""
         job = run.assignment
         if job.spec.id not in self.by_id:
-            actor = self.add(replace(job.spec, owner=""), Phase.UNCLAIMED, job.number)
+            spec = replace(job.spec, owner="", detached=True)
+            actor = self.add(spec, Phase.UNCLAIMED, job.number)
             actor.last_worker = worker.id
             self.mark_dead(actor, run.death)
             actor.died_at -= run.seconds_ago
@@ -94,7 +95,10 @@ class Actors:
 
     def give_to(self, owner: Client, actor: Actor, spec: m.ActorSpec) -> None:
         """Make a client the owner of a detached actor that has none."""
-        actor.spec, owner.actors[spec.id] = spec, actor
+        # The rest of its spec stays, since its slot and its name were taken by that.
+        demand = replace(actor.spec.demand, apart_from=spec.demand.apart_from)
+        actor.spec = replace(actor.spec, owner=owner.id, demand=demand)
+        owner.actors[spec.id] = actor
         owner.watching.discard(spec.id)
         if owner.id not in actor.watchers:
             actor.watchers.append(owner.id)
@@ -103,7 +107,8 @@ class Actors:
 
     def _end_if_ownerless(self, actor: Actor) -> None:
         if actor.phase is Phase.UNCLAIMED and not actor.spec.owner and (death := actor.death):
-            self.mark_dead(actor, replace(death, cause=Cause.OWNER_LOST))
+            was_ended = death.cause is Cause.ENDED  # with its creator, before it had an `Owner`
+            self.mark_dead(actor, death if was_ended else replace(death, cause=Cause.OWNER_LOST))
 
     def kill(self, actor: Actor, user: str) -> None:
         grace = _RUN_GRACE if actor.spec.command else _KILL_GRACE

@@ -95,6 +95,8 @@ class Reconciler:
         if actor is None and job.spec.detached:  # it may have changed owners since it started
             actor = self._add(replace(job.spec, owner=""), Phase.UNCLAIMED, job.number)
         elif actor is None:
+            if not job.spec.owner:
+                return False  # nothing would ever end it
             if self._actors.has_joined(job.spec.owner) and job.spec.id not in self._early_ends:
                 return False  # its owner has joined, and did not claim it
             actor = self._add(job.spec, Phase.UNCLAIMED, job.number)
