@@ -172,9 +172,14 @@ class OwnerLink(Link):
 
     def _explain_wait(self, delay: float, explain: Callable[[], None]) -> None:
         """Call `explain` after `delay`. Shortly before, ask the master who has the slots."""
+
+        def explain_unless_ended() -> None:  # the master's word of its end may come later
+            if not self.is_finished:
+                explain()
+
         ask = partial(self.client.master.send, m.Watch(self.id))
-        timers = self.loop.later(max(delay / 2, delay - 1), ask), self.loop.later(delay, explain)
-        self._placement_timers += timers
+        self._placement_timers.append(self.loop.later(max(delay / 2, delay - 1), ask))
+        self._placement_timers.append(self.loop.later(delay, explain_unless_ended))
 
     @property
     def _waits_for(self) -> str:
