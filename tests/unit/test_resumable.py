@@ -44,9 +44,15 @@ class World:
         self._timers, self._order, self._ends = [], itertools.count(), []
         self.served, self.answered, self.breaks, self.ended = [], [], [], []
         self._resumptions = Resumptions(self, self._accept)
-        self.may_wait = lambda: self.is_down
+        self.may_wait, self.run_out = lambda: self.is_down, False
         self.caller = ResumingChannel(
-            self, self._dial(), self._dial, lambda: self.may_wait(), LIVENESS, GRACE
+            self,
+            self._dial(),
+            self._dial,
+            lambda: self.may_wait(),
+            lambda: self.run_out,
+            LIVENESS,
+            GRACE,
         )
         self.caller.on_message = lambda _, n, body, parts, blobs: self.answered.append((n, parts))
         self.caller.on_break = self.breaks.append
@@ -134,6 +140,17 @@ def test_caller_is_more_patient_just_after_an_outage():
     world.caller.send(CALL, 1)
     world.run(2)
     assert world.served == [1] and not world.breaks
+
+
+def test_caller_is_no_more_patient_when_its_grace_has_run_out():
+    world = World()
+    world.run(1)
+    world.is_down = True
+    world.cut()
+    world.run(5)
+    world.may_wait, world.run_out = lambda: False, True
+    world.run(0.5 * LIVENESS)
+    assert world.breaks == ["the network is down"]
 
 
 def test_closing_ends_the_other_end_at_once():

@@ -23,6 +23,9 @@ class Grace:
         self.seconds = self.outage = 0.0
         self._channels: WeakSet[Channel] = WeakSet()
 
+    def has_run_out(self) -> bool:
+        return self.outage >= self.seconds
+
     def may_wait(self) -> bool:
         """Whether the whole cluster is out of reach, and the grace has not run out.
 
@@ -30,7 +33,7 @@ class Grace:
         """
         master = self._master
         is_heard = master.connected and monotonic() - master.heard_at < master.liveness * _SILENT
-        if is_heard or self.outage >= self.seconds:
+        if is_heard or self.has_run_out():
             return False
         channels = [channel for channel in self._channels if not channel.closed]
         return bool(channels) and not any(c.opened and not c.relayed for c in channels)
@@ -44,7 +47,7 @@ class Grace:
         # The other end can notice a break sooner than we do, and we go on trying a little longer.
         grace = self.seconds + 2 * liveness
         channel = ResumingChannel(
-            self._loop, first, partial(dial, True), self.may_wait, liveness, grace
+            self._loop, first, partial(dial, True), self.may_wait, self.has_run_out, liveness, grace
         )
         self._channels.add(channel)
         return channel

@@ -55,8 +55,9 @@ class OutputDir:
             while not loop.wait(lambda: self._is_ending, pause, background=True):
                 began = monotonic()
                 self._find_workers()
-                self._fetch_all(is_last=False)
-                pause = min(max(10 * (monotonic() - began), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                # A pass that waited in vain says nothing of what a pass costs.
+                if self._fetch_all(is_last=False):
+                    pause = min(max(10 * (monotonic() - began), _SHORTEST_PAUSE), _LONGEST_PAUSE)
             deadline = monotonic() + _AWAIT_ENDS
             while self._find_workers() and monotonic() < deadline:
                 loop.wait(lambda: False, 0.05, background=True)
@@ -74,15 +75,19 @@ class OutputDir:
         self._workers = {w["id"]: w for w in report["workers"] if ran_anywhere or w["id"] in used}
         return any(actor["state"] != "dead" and not actor["detached"] for actor in ours)
 
-    def _fetch_all(self, is_last: bool) -> None:
+    def _fetch_all(self, is_last: bool) -> bool:
+        """Returns whether every worker answered."""
+        all_answered = True
         for worker in self._workers.values():
             try:
                 for folder in self._query.ask(worker, AskFolders(self._session), Folders).folders:
                     if (folder.actor, folder.incarnation) not in self._complete:
                         self._fetch(worker, folder, is_last)
             except Unavailable as error:
+                all_answered = False
                 if is_last:
                     self._warn(f"{self._root} may lack files. {error} `xrl fetch` gets them later.")
+        return all_answered
 
     def _fetch(self, worker: JsonDict, folder: JobFolder, is_last: bool) -> None:
         outcome, title = Outcome(), label(folder.class_name, folder.name, folder.number)

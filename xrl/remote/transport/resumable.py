@@ -136,7 +136,10 @@ class _Resumable(Channel):
 
 
 class ResumingChannel(_Resumable):
-    """The caller's end. It dials again for as long as `may_wait()`, and for a short time after."""
+    """The caller's end. It dials again for as long as `may_wait()`, and for a short time after.
+
+    `has_run_out()` tells whether the wait ended with the grace, and not with the outage.
+    """
 
     def __init__(
         self,
@@ -144,12 +147,13 @@ class ResumingChannel(_Resumable):
         first: Channel,
         dial: Callable[[], Channel],
         may_wait: Callable[[], bool],
+        has_run_out: Callable[[], bool],
         liveness: float,
         grace: float,
     ) -> None:
         super().__init__(loop)
         self._dial, self._may_wait, self._grace = dial, may_wait, grace
-        self._interval = liveness / _CHECKS
+        self._has_run_out, self._interval = has_run_out, liveness / _CHECKS
         self._id, self._attempts, self._has_opened = os.urandom(16), 0, False
         #: The checks since dialling began, or since the cluster came back within reach.
         self._checks, self._last_break = 0, ""
@@ -198,6 +202,8 @@ class ResumingChannel(_Resumable):
         is_connected = inner is not None and inner.opened  # and the other end is busy
         if is_waiting:
             self._checks = -_AFTER_OUTAGE
+        elif was_waiting and self._has_run_out():
+            self._checks = 0
         elif not is_connected:
             self._checks += 1
         # A first attempt runs to its end, and so none is begun late.
