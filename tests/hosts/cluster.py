@@ -35,7 +35,7 @@ class Cluster:
         self.lab, self.liveness = lab, liveness
         self.head, self.a, self.b, self.laptop = map(lab.add, ("head", "a", "b", "laptop"))
         self.workers = self.a, self.b, *map(lab.add, more_workers)
-        self._start_what_is_missing()
+        self.start_missing()
         self._observer = Console(self.head, ADDRESS)
 
     def client(self, host=None, **options):
@@ -91,7 +91,7 @@ class Cluster:
             for name in ("gate", "ledger"):
                 (host.disk / name).unlink(missing_ok=True)
 
-    def _start_what_is_missing(self):
+    def start_missing(self):
         if not self.head.pids("xrl: master"):
             self.head.xrl("start", "--cpu-num", 0, "--liveness-timeout", self.liveness)
         for host in self.workers:
@@ -102,7 +102,7 @@ class Cluster:
         """Until the lab is healed, only the master's port takes connections."""
         for host in self.lab.hosts.values():
             ports = "tcp dport != { 22, 8010 }" if host is self.head else ""
-            host.firewall(f"{ports} tcp flags & (syn | ack) == syn drop")
+            host.firewall(f"{ports} tcp flags & (syn | ack) == syn drop", table="one_port")
 
     def block_relay(self, host):
         """`host` opens no new connection to the master's port. Its control connection goes on."""
@@ -123,7 +123,7 @@ class Cluster:
     def repair(self):
         """Undo every fault, and wait until all workers are back."""
         self.clear_faults()
-        self._start_what_is_missing()
+        self.start_missing()
 
         def members():
             return sorted(

@@ -170,9 +170,9 @@ class Host:
         rows = map(str.split, Path(f"/proc/{self.handle}/net/dev").read_text().splitlines())
         return next([*map(int, row[1:])] for row in rows if row[0] == "eth0:")
 
-    def firewall(self, incoming):
+    def firewall(self, incoming, table="faults"):
         """Add nftables rules for incoming packets, until `heal`."""
-        rules = f"""table ip lab {{
+        rules = f"""table ip {table} {{
             chain incoming {{ type filter hook input priority 0; iif lo accept; {incoming}
             }}
         }}"""
@@ -258,6 +258,11 @@ class Lab:
     def heal(self):
         for host in self.hosts.values():
             host.heal()
+
+    def undo_cuts(self):
+        """As `heal`, but the rules of any other table hold throughout."""
+        for host in self.hosts.values():
+            host.run("nft", "add table ip faults; delete table ip faults")
 
     def throttle(self, host, rate):
         """Slow what flows to `host`, to a rate such as "8mbit". None lifts that."""

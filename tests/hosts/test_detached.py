@@ -3,11 +3,12 @@
 import json
 import signal
 import sys
+import time
 
 import pytest
 
 from tests.hosts import tunnel
-from tests.hosts.cluster import ADDRESS
+from tests.hosts.cluster import ADDRESS, LIVENESS
 from tests.hosts.lab import DISK
 from tests.support import eventually
 
@@ -43,15 +44,14 @@ def test_submitted_training_finishes_after_its_laptop_is_off_and_comes_home(host
     assert "Started ppo on a" in terminal.stderr.readline()
     hosts.lab.cut(hosts.laptop)
     hosts.laptop.crash()
-    (run,) = hosts.status()["submitted"]
+    run = hosts.status()["submitted"][-1]
     assert run["state"] == "running"
 
     eventually(lambda: "b" in running(hosts).values(), 200)  # its sampler
-    eventually(lambda: hosts.status()["submitted"][0]["state"] == "dead", 200)
-    hosts.lab.heal()
-    hosts.leave_one_port()
+    eventually(lambda: hosts.status()["submitted"][-1]["state"] == "dead", 200)
+    hosts.lab.undo_cuts()
     assert "The run is in runs/one" in xrl(hosts, "logs", "ppo")
-    assert hosts.status()["submitted"][0]["exit_code"] == 0
+    assert hosts.status()["submitted"][-1]["exit_code"] == 0
     xrl(hosts, "fetch", "ppo")
     evaluate = "eval", "ppo/runs/one", "--episodes", 1, "--json"
     result = hosts.laptop.xrl(*evaluate, env={"TORCHINDUCTOR_CACHE_DIR": "."})
@@ -71,6 +71,43 @@ def test_follow_loses_no_output_while_an_ssh_tunnel_is_down(hosts):
     ssh.open()
     assert (terminal.stdout.read(), terminal.wait()) == ("after\n", 4)
     ssh.close()
+
+
+@pytest.mark.matrix
+def test_run_and_detached_actor_outlast_a_master_that_relayed_their_connections(hosts, client):
+    client(f"kept = {KEPT}('kept'); kept.add('one').get(); xrl.checkpoint(kept)")
+    source = """
+        import pathlib, time, xrl
+        from actors import Probe, gate_is_open
+
+        xrl.connect()
+        far = xrl.options(Probe, host="b")("far")
+        print(far.add("one").get()[0])
+        while not gate_is_open():
+            time.sleep(0.05)
+        counts = [actor.add("last").get()[0] for actor in (far, xrl.get_actor("kept"))]
+        pathlib.Path("counts").write_text(str(counts))
+    """
+    hosts.laptop.write("project/main.py", source)
+    submit = "submit", "--address", ADDRESS, "-f", "--name=run", "--host=a", "python", "main.py"
+    terminal = hosts.laptop.popen(sys.executable, "-m", "xrl", *submit)
+    assert terminal.stdout.readline() == "1\n"
+    jobs = hosts.jobs()
+
+    hosts.head.signal(signal.SIGKILL, *hosts.head.pids("xrl: master"))
+    time.sleep(2 * LIVENESS)
+    hosts.start_missing()
+    assert client("kept.add('two').get(timeout=30)[0]") == 2
+    time.sleep(LIVENESS)
+    assert hosts.jobs() == jobs
+
+    hosts.open_gates()
+    assert terminal.wait(30) == 0
+    xrl(hosts, "fetch", "run")
+    assert hosts.laptop.read("project/run/counts") == "[2, 3]"
+    client("xrl.checkpoint(kept); outcome(lambda: crash(kept))")
+    assert client("kept.history().get(timeout=20)") == [1, 3, 3]
+    xrl(hosts, "kill", "kept")
 
 
 def test_second_program_reads_a_detached_actor_through_the_loss_of_each_host(hosts):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 
 import pytest
 
@@ -49,6 +50,24 @@ def test_large_file_on_a_slow_link_costs_no_actor(hosts, client):
     fetched = (hosts.laptop.disk / "project/large/model").read_bytes()
     assert hashlib.sha256(fetched).hexdigest() == expected
     assert client("probe.where().get()")[::2] == ["a", 0]
+
+
+@pytest.mark.matrix
+def test_fetch_that_is_cut_short_keeps_whole_files_and_the_next_brings_the_rest(hosts, client):
+    laptop, fetch = hosts.laptop, ("fetch", "cut", "--address", ADDRESS)
+    client("probe = xrl.options(Probe, name='cut')('p')")
+    client("probe.apply(os.system, 'echo 1 > a; head -c 8M /dev/urandom > b').get()")
+    client("xrl.close(probe)")
+    hosts.leave_one_port()
+    hosts.lab.throttle(laptop, "8mbit")
+    terminal = laptop.popen(sys.executable, "-m", "xrl", *fetch)
+    eventually(lambda: laptop.read("project/cut/a"))
+    hosts.lab.cut(laptop)
+    assert "fetches only what is missing" in terminal.communicate(timeout=60)[1]
+    assert [path.name for path in (laptop.disk / "project/cut").iterdir()] == ["a"]
+    hosts.lab.throttle(laptop, None)
+    hosts.lab.heal()
+    assert re.search(r"Fetched 1 file \(8 MB\).* 1 file already there", laptop.xrl(*fetch).stdout)
 
 
 def test_profile_of_an_actor_on_another_host_is_saved_here(hosts, client):

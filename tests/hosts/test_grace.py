@@ -38,14 +38,11 @@ class Laptop:
     """A client that reaches the cluster by one kind of route."""
 
     def __init__(self, hosts, route, **options):
-        self.hosts, self.route = hosts, route
-        self._restrict()
+        self.hosts = hosts
+        if route != "direct":
+            hosts.leave_one_port()
         self.tunnel = tunnel.Tunnel(hosts) if route == "ssh" else None
         self.client = Console(hosts.laptop, tunnel.ADDRESS if self.tunnel else ADDRESS, **options)
-
-    def _restrict(self):
-        if self.route != "direct":
-            self.hosts.leave_one_port()
 
     @contextmanager
     def away(self, fault):
@@ -59,8 +56,7 @@ class Laptop:
             self.tunnel.close()
         yield
         if fault in ("cut", "asleep"):
-            hosts.lab.heal()
-            self._restrict()
+            hosts.lab.undo_cuts()
         laptop.signal(signal.SIGCONT, *frozen)
         if fault == "tunnel killed":
             self.tunnel.open()
@@ -176,3 +172,42 @@ def test_actor_that_crashes_while_its_owner_is_away_is_rebuilt_on_its_return(hos
             client("later = kept.history()")
         assert client("later.get(timeout=20)") == [1, 1, 1]
         assert "Calls wait up to 120 s (reconnect_grace)" in client.output()
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("grace", [120, SHORT_GRACE], ids=["within", "past"])
+def test_detached_actor_and_its_handle_outlast_any_absence(hosts, grace):
+    with Laptop(hosts, "relay", reconnect_grace=grace) as laptop:
+        client = laptop.client
+        client("""
+            kept = xrl.options(Untimed, name="kept", detached=True)("kept")
+            ref = xrl.put(b"value")
+            kept.add("first", ref).get()
+            held = kept.hold("held")
+        """)
+        eventually(lambda: len(hosts.ledger()) == 2)
+        jobs = hosts.jobs()
+        with laptop.away("cut"):
+            hosts.open_gates()
+            time.sleep(AWAY + LIVENESS)
+        eventually(lambda: client("outcome(xrl.cluster_status)")["value"])
+        error = client("outcome(held)")["error"]
+        assert "cannot be reached" in error if grace == SHORT_GRACE else error is None
+        assert client("kept.add('second', ref).get(timeout=20)[0]") == 2
+        assert hosts.jobs() == jobs
+        client("xrl.kill(kept)")
+
+
+@pytest.mark.matrix
+def test_output_dir_goes_on_after_a_break(hosts):
+    with Laptop(hosts, "ssh", output_dir="out") as laptop:
+        laptop.client("""
+            probe = xrl.options(Probe, name="probe")("probe")
+            probe.apply(os.system, "echo 1 > before").get()
+            calls = probe.hold("held"), probe.apply(os.system, "echo 2 > meanwhile")
+        """)
+        eventually(lambda: hosts.laptop.read("project/out/probe/before"))
+        with laptop.away("tunnel killed"):
+            hosts.open_gates()
+            time.sleep(AWAY)
+        eventually(lambda: hosts.laptop.read("project/out/probe/meanwhile") == "2\n")

@@ -57,8 +57,7 @@ def test_training_carries_on_through_a_minute_without_network_and_one_without_th
 
     hosts.lab.cut(laptop)
     time.sleep(CUT)
-    hosts.lab.heal()
-    hosts.leave_one_port()
+    hosts.lab.undo_cuts()
     await_progress()
 
     hosts.tunnel.close()

@@ -250,11 +250,14 @@ def test_relayed_calls_wait_for_the_relay_to_come_back(hosts, fault, moment):
     # The relay is part of the master's process. Dropped packets part only the laptop from it.
     scenario.inject(fault, hosts.head, hosts.head.pids("xrl: master"), peer=hosts.laptop)
     time.sleep(max(TIMEOUTS.values()) + 1)
-    hosts.repair()
+    hosts.lab.undo_cuts()  # and no other route opens, so the calls must go on through the relay
+    hosts.head.signal(signal.SIGCONT, *hosts.head.pids())
+    hosts.start_missing()
     scenario.assert_unharmed()
     scenario.assert_in_place()
     scenario.assert_only_jobs([*SUBJECTS, "bystander"])
     client.close()
+    hosts.repair()
 
 
 @cells("client")

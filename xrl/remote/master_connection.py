@@ -82,12 +82,15 @@ class MasterConnection:
         self.address = address
         self.ip, endpoint = resolve(address)
         self.liveness = LIVENESS
-        self.connected = self.closed = False
+        self.connected = self.closed = self._was_welcomed = False
         #: Whether the master runs on this host. Known once it has welcomed us.
         self.is_local = False
         self.heard_at = monotonic()
         self._host = processes.host_id()
-        self._relay = RelayRoute(lambda ticket, name: self.send(m.Relay(ticket, name)))
+        self._relay = RelayRoute(
+            lambda ticket, name: self.send(m.Relay(ticket, name)),
+            lambda: monotonic() - self.heard_at,
+        )
         self.on_change: Callable[[], None] = lambda: None
         self._loop, self._introduce, self._on_message = loop, introduce, on_message
         self._failures: list[str] = []
@@ -206,7 +209,7 @@ class MasterConnection:
         except (ValueError, msgspec.DecodeError, RecursionError):
             return  # raised in the event loop, it would end a worker and all its jobs
         if isinstance(message, m.Welcome):
-            self.liveness, self.connected = message.liveness, True
+            self.liveness, self.connected, self._was_welcomed = message.liveness, True, True
             self.is_local = message.host == self._host
             self.on_change()
         elif isinstance(message, m.Rejoin):
@@ -234,6 +237,11 @@ class MasterConnection:
             return (
                 f"The master at {self.address} speaks xrl protocol {self._other_protocol}, and "
                 f"this process speaks {m.PROTOCOL}. Install the same xrl release on every host."
+            )
+        if self._failures[-1:] == [zmq_socket.REJECTED] and self._was_welcomed:
+            return (
+                f"The handshake with {self.address} no longer succeeds. Check any tunnel to it, "
+                "and that its master is running, with the same token."
             )
         if self._failures[-1:] == [zmq_socket.REJECTED]:
             return (

@@ -49,6 +49,8 @@ class Relay:
         self._listener.setblocking(False)
         self.port: int = self._listener.getsockname()[1]
         self._control_path, self._timeout = control, liveness / 2
+        #: Seconds for a caller's first bytes, which may be queued in a full tunnel.
+        self._caller_timeout = liveness
         self._control, self._data = Forwarder("xrl-control"), Forwarder("xrl-relay")
         self._loop = self._control.loop
         self._tickets: dict[bytes, _Ticket] = {}
@@ -70,7 +72,7 @@ class Relay:
         """A caller can arrive before the master's verdict, so either makes the entry."""
         if key not in self._tickets:
             self._tickets[key] = _Ticket(self._loop.create_future())
-            self._loop.call_later(self._timeout, self._expire, key)
+            self._loop.call_later(self._caller_timeout, self._expire, key)
         return self._tickets[key]
 
     def _expire(self, key: bytes) -> None:
@@ -116,7 +118,11 @@ class Relay:
         if ticket.has_caller:
             raise ConnectionError("the ticket has been used")
         ticket.has_caller = True
-        if (worker := await ticket.worker) is None:
+        # The caller cannot tell a missing worker from a slow tunnel, so it is told in good time.
+        await asyncio.wait([ticket.worker], timeout=self._timeout * 0.75)
+        if not ticket.worker.done():
+            ticket.worker.set_result(None)
+        if (worker := ticket.worker.result()) is None:
             raise ConnectionError("the ticket was not admitted")
         return worker
 
@@ -135,4 +141,4 @@ class Relay:
                 data += more
             return data
 
-        return await asyncio.wait_for(read(), self._timeout)
+        return await asyncio.wait_for(read(), self._caller_timeout)

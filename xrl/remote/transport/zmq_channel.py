@@ -15,6 +15,10 @@ from xrl.remote.transport.framing import Decoder, Frames, encode
 
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
+#: How the id of a caller's socket begins, if it comes through the relay.
+RELAYED_ID = b"relayed-"
+#: Liveness timeouts that a handshake may take through a full tunnel. It needs five round trips.
+SLOW_HANDSHAKE = 3
 
 
 def _options(liveness: float) -> dict[str, int]:
@@ -72,12 +76,12 @@ class DialedChannel(_ZmqChannel):
         token: str,
         liveness: float,
         preface: bytes = b"",
-        **more_options: bytes,
+        **more_options: int | bytes,
     ) -> None:
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
-        sock = zmq_socket.Socket(loop, zmq.DEALER, self.deliver, **options, **more_options)
+        sock = zmq_socket.Socket(loop, zmq.DEALER, self.deliver, **(options | more_options))
         super().__init__(sock, [])
         self.address, self.opened = f"{host}:{port}", False
         sock.connect(f"tcp://{self.address}", token, self._on_event, preface)
@@ -102,6 +106,7 @@ class _AcceptedChannel(_ZmqChannel):
     def __init__(self, listener: "Listener", peer: bytes, fd: int) -> None:
         super().__init__(listener._sock, [peer])
         self._listener, self._fd = listener, fd
+        self.relayed = peer.startswith(RELAYED_ID)
 
     def probe(self) -> None:
         # A ROUTER tells of a closed connection only when it is sent to.
@@ -126,6 +131,7 @@ class Listener:
         probes = min(ceil(network.liveness / 2), 127)
         # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
         options = {**_options(network.liveness), "tcp_keepalive_cnt": probes}
+        options["handshake_ivl"] = int(network.liveness * SLOW_HANDSHAKE * 1000)
         self._sock = zmq_socket.Socket(
             loop, zmq.ROUTER, self._on_frames, router_mandatory=1, **options
         )

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from xrl.remote.protocol import worker_messages as m
@@ -14,6 +15,8 @@ from xrl.remote.worker.kept_blobs import KeptBlobs
 
 #: Output that a client has not acknowledged, in bytes. Beyond it, only the log gets the output.
 _UNREAD_LIMIT = 4 << 20
+#: Seconds for which a client that has lost the relay may be waiting for the next master.
+_AWAIT_RELAY = 120.0
 
 Reply = Callable[[m.WorkerMessage], None]
 
@@ -39,6 +42,8 @@ class ClientEndpoint:
         self._answer, self._warning, self.kept = answer, warning, kept
         self._copies = copies
         self._peers: dict[str, _Peer] = {}
+        #: Until when each client whose relayed channel has broken is expected back.
+        self._lost_relay: dict[str, float] = {}
         #: For each client, how many job folders may hold files that it has not been told of.
         self.job_folders: Counter[str] = Counter()
         # A job can print before its owner has connected.
@@ -54,6 +59,10 @@ class ClientEndpoint:
 
     def serves(self, client: str) -> bool:
         return client in self._peers
+
+    def may_await_relay(self, client: str) -> bool:
+        """The relay ends with the master, so a break there does not show that a client has gone."""
+        return self._lost_relay.get(client, 0) > monotonic()
 
     def absent(self) -> set[str]:
         """The clients whose channels wait for a new connection."""
@@ -87,6 +96,11 @@ class ClientEndpoint:
     def _on_break(self, peer: _Peer, reason: str) -> None:
         self._copies.on_break(peer.channel, reason)
         self.kept.on_break(peer.channel)
+        # A resumable channel is not `opened` by now, and its client has had a grace of its own.
+        if peer.client and peer.channel.relayed and peer.channel.opened:
+            now = monotonic()
+            self._lost_relay = {c: until for c, until in self._lost_relay.items() if until > now}
+            self._lost_relay[peer.client] = now + _AWAIT_RELAY
         self._forget(peer)
 
     def _forget(self, peer: _Peer) -> None:

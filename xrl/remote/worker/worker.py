@@ -177,7 +177,7 @@ class Worker:
             self._copies.on_peer_ended(message.peer)
             for job in self._unbuilt_detached():
                 if job.assignment.spec.owner == message.peer:
-                    job.kill(m.Death("lost its owner before it was built", m.Cause.ENDED))
+                    job.kill(m.Death("ended with the program that was creating it", m.Cause.ENDED))
             if message.peer in self._endpoint.absent():
                 self._endpoint.drop(message.peer)
 
@@ -294,7 +294,8 @@ class Worker:
     def _end_ownerless(self) -> None:
         """While the master is away, nobody else would end the actors of a client that has gone."""
         for job in self._jobs.values():
-            has_owner = self._endpoint.serves(job.assignment.spec.owner)
+            owner = job.assignment.spec.owner
+            has_owner = self._endpoint.serves(owner) or self._endpoint.may_await_relay(owner)
             if self._master.connected or has_owner or not job.needs_owner:
                 job.ownerless_since = None
             elif job.ownerless_since is None:
