@@ -36,9 +36,15 @@ class RelayRoute:
         ticket = os.urandom(TICKET_LENGTH // 2).hex()
         preface, identity = FROM_CALLER + ticket.encode(), RELAYED_ID + ticket.encode()
         # No `tcp_maxrt`: a busy tunnel can take nothing for longer, and `break_all` does its job.
-        options = {"tcp_maxrt": 0, "handshake_ivl": int(liveness * SLOW_HANDSHAKE * 1000)}
         channel = DialedChannel(
-            loop, *self.address, token, liveness, preface, routing_id=identity, **options
+            loop,
+            *self.address,
+            token,
+            liveness,
+            preface,
+            routing_id=identity,
+            tcp_maxrt=0,
+            handshake_ivl=int(liveness * SLOW_HANDSHAKE * 1000),
         )
         channel.relayed = True
         self._channels[channel] = ticket, name
