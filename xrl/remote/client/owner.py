@@ -188,9 +188,10 @@ class OwnerLink(Link):
 
     def _warn_unplaced(self) -> None:
         if not self.view.shortfall:
+            less = "--n-cpu" if self.spec.command else "n_cpu: for make_vec, in actor_options"
             self.warn(
                 f"{self.class_name} is waiting for {self._waits_for}. It starts when a worker "
-                "joins (`xrl connect`) or has room. Or lower n_cpu: for make_vec, in actor_options."
+                "joins (`xrl connect`) or has room. Or lower {less}."
             )
 
     def _on_placement_timeout(self) -> None:
