@@ -12,7 +12,7 @@ from tests.hosts.cluster import ADDRESS, LIVENESS
 from tests.hosts.lab import DISK
 from tests.support import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.matrix
 
 KEPT = "xrl.options(Probe, name='kept', detached=True, max_restarts=-1)"
 
@@ -58,7 +58,6 @@ def test_submitted_training_finishes_after_its_laptop_is_off_and_comes_home(host
     assert json.loads(result.stdout)["episode_reward_mean"] > 0
 
 
-@pytest.mark.matrix
 def test_follow_loses_no_output_while_an_ssh_tunnel_is_down(hosts):
     ssh = tunnel.Tunnel(hosts)
     script = f"echo before; until [ -e {DISK}/gate ]; do sleep 0.05; done; echo after; exit 4"
@@ -73,7 +72,6 @@ def test_follow_loses_no_output_while_an_ssh_tunnel_is_down(hosts):
     ssh.close()
 
 
-@pytest.mark.matrix
 def test_run_and_detached_actor_outlast_a_master_that_relayed_their_connections(hosts, client):
     client(f"kept = {KEPT}('kept'); kept.add('one').get(); xrl.checkpoint(kept)")
     source = """

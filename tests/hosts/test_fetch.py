@@ -38,6 +38,7 @@ def test_worker_that_has_left_is_named_with_the_place_of_the_files(hosts, client
     assert [path.read_text() for path in hosts.b.disk.glob(f"home/{pattern}/*")] == ["kept\n"]
 
 
+@pytest.mark.matrix
 def test_large_file_on_a_slow_link_costs_no_actor(hosts, client):
     """It takes longer than the liveness timeout, on the links that carry the heartbeats."""
     client("probe = xrl.options(Probe, host='a', name='large')('p')")

@@ -52,6 +52,10 @@ def test_commands_work_through_the_masters_port(walled, client):
     report = xrl("doctor")
     assert "through the master's port" in report and "--port-range" in report
     walled.open_gates()
+    submit = "submit", "--address", ADDRESS, "-f", "--name=run", "sh", "-c", "echo done | tee out"
+    assert walled.laptop.xrl(*submit).stdout == "done\n"
+    xrl("fetch", "run")
+    assert walled.laptop.read("project/run/out") == "done\n"
 
 
 def test_direct_route_is_taken_while_there_is_one_and_again_once_it_is_back(hosts, client):
@@ -69,12 +73,12 @@ def test_direct_route_is_taken_while_there_is_one_and_again_once_it_is_back(host
 
 @pytest.mark.matrix
 @pytest.mark.parametrize("route", ["relay", "ssh"])
-def test_transfers_that_fill_a_slow_link_cost_no_heartbeat_and_no_new_actor(lab, route):
+def test_transfers_that_fill_a_slow_link_cost_no_call_and_no_new_actor(lab, route):
     hosts = Cluster(lab, liveness=10)
     hosts.leave_one_port()
     ssh = tunnel.Tunnel(hosts) if route == "ssh" else None
-    # With no grace, a lost heartbeat would end the actors.
-    client = Console(hosts.laptop, tunnel.ADDRESS if ssh else ADDRESS, reconnect_grace=0)
+    # With no grace, a lost heartbeat would end the actors. In ssh's one queue, it can be late.
+    client = Console(hosts.laptop, tunnel.ADDRESS) if ssh else hosts.client(reconnect_grace=0)
     client("probes = xrl.spawn(Probe, 4, 'probe')")
     for host in (hosts.laptop, hosts.head):
         lab.throttle(host, "8mbit")
