@@ -191,7 +191,7 @@ class OwnerLink(Link):
             less = "--n-cpu" if self.spec.command else "n_cpu: for make_vec, in actor_options"
             self.warn(
                 f"{self.class_name} is waiting for {self._waits_for}. It starts when a worker "
-                "joins (`xrl connect`) or has room. Or lower {less}."
+                f"joins (`xrl connect`) or has room. Or lower {less}."
             )
 
     def _on_placement_timeout(self) -> None:
