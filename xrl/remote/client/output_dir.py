@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -46,12 +46,14 @@ class OutputDir:
         #: The ended jobs whose files have all come, by actor and incarnation.
         self._complete: set[tuple[str, int]] = set()
         self._warned: set[str] = set()
-        self._thread = threading.Thread(target=self._run, name="xrl-output-dir", daemon=True)
-        self._thread.start()
+        # Not `Thread.join`: once Ctrl-C has interrupted that, the next one can return at once.
+        self._is_done = threading.Event()
+        threading.Thread(target=self._run, name="xrl-output-dir", daemon=True).start()
 
     def _run(self) -> None:
         loop, pause = self._query.loop, _SHORTEST_PAUSE
-        with suppress(_Cancelled), self._query:
+        with ExitStack() as stack, suppress(_Cancelled), self._query:
+            stack.callback(self._is_done.set)
             while not loop.wait(lambda: self._is_ending, pause, background=True):
                 began = monotonic()
                 self._find_workers()
@@ -130,13 +132,12 @@ class OutputDir:
         loop = self._query.loop
         try:
             loop.soon(lambda: setattr(self, "_is_ending", True))
-            self._thread.join(_AWAIT_ENDS + 1)
-            if self._thread.is_alive():
+            if not self._is_done.wait(_AWAIT_ENDS + 1):
                 inform(f"Fetching the last files to {self._root}. Ctrl-C skips that.")
-                self._thread.join()
+                self._is_done.wait()
         except BaseException:
             loop.soon(_cancel)
-            self._thread.join()
+            self._is_done.wait()
             raise
 
     def abandon(self) -> None:
