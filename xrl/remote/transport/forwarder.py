@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
-from xrl.remote.system import tcp
+from xrl.remote.system import shortage, tcp
 
 
 class _End(asyncio.Protocol):
@@ -36,6 +36,7 @@ class Forwarder:
     """Owns a thread with an asyncio loop, which lasts as long as the process."""
 
     def __init__(self, name: str) -> None:
+        shortage.require(descriptors=3)  # a half-made loop prints a traceback when it is freed
         self.loop = asyncio.new_event_loop()
         self._tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
         threading.Thread(target=self.loop.run_forever, name=name, daemon=True).start()
