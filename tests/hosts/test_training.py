@@ -1,6 +1,7 @@
 """Training whose samplers are on another host."""
 
 import json
+import re
 import signal
 import sys
 
@@ -46,4 +47,6 @@ def test_impala_learns_despite_a_killed_sampler_and_then_a_break_of_its_own_link
         hosts.repair()
         stdout, stderr = run.communicate("\n", timeout=100)
     assert run.returncode == 0, stderr
-    assert json.loads(stdout)["restarts"] == 3 and "while its owner was away" in stderr
+    # Both samplers are rebuilt, which after a grace has run out costs no restart.
+    assert len(re.findall(r"while its owner was away.*Starting incarnation", stderr)) == 2, stderr
+    assert json.loads(stdout)["restarts"] == 1
