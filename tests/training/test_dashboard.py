@@ -1,12 +1,13 @@
 """What `Trainer`, `sweep`, `train_agent` and `xrl train` show on the dashboard."""
 
 import re
+import sys
 import time
 
 import pytest
 
 import xrl
-from tests.monitor.conftest import Dashboard
+from tests.monitor.conftest import Dashboard, start
 from tests.support import eventually
 from tests.training import envs
 from tests.training.helpers import SMALL
@@ -84,3 +85,11 @@ def test_command_prints_a_link_to_its_run(shared_box):
     assert run["program"].startswith("xrl train on ")
     assert board.json("/cluster")["clients"][0]["file_path"] == "xrl train"
     assert 0 < run["progress"] < 1
+
+
+def test_submitted_trainer_is_shown_although_it_makes_no_actor(shared_box):
+    board = start(shared_box, "--cpu-num", 1)
+    command = "-m xrl train pg CartPole-v1 --steps 1 --set compile=false"
+    flags = "--address", board.address, "--name", "night"
+    shared_box.xrl("submit", *flags, "--", sys.executable, *command.split())
+    assert "night" in board.run("CartPole", 90, state="finished")["program"]

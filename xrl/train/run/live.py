@@ -1,16 +1,17 @@
 """Shows a run on its cluster's dashboard. Without a cluster, nothing is sent."""
 
 import math
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import xrl
 from xrl.remote.client import reporting
 from xrl.remote.client.run_log import RunLog
 from xrl.remote.protocol.master_messages import RunState as Status
-from xrl.remote.settings import new_id
+from xrl.remote.settings import RUN_VARIABLE, new_id
 from xrl.train.run.results import Result, Round
 from xrl.train.run.state import RunState
 
@@ -41,6 +42,9 @@ class LiveRun(RunLog):
             settings = about.get("config") or {"seed": about["seed"]}
             parts = {key: about[key] for key in _PARTS if about.get(key)}
             self.describe(name, algorithm, about["env"] or "", _flat({**parts, **settings}))
+            if RUN_VARIABLE in os.environ:  # submitted, so on a cluster even if it makes no actor
+                with suppress(ConnectionError):
+                    xrl.connect()
         self.set_state(Status.RUNNING)
         reporting.publish(self)
         try:
