@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 
 from xrl.remote.settings import format_size
 
@@ -9,6 +10,7 @@ from xrl.remote.settings import format_size
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 #: The size of a small curve's `viewBox`, and the room that it leaves for the line's width.
 _WIDTH, _HEIGHT, _MARGIN = 160, 40, 2
+_UNITS = ("d", 86400), ("h", 3600), ("min", 60), ("s", 1)
 
 
 def amount(value: float) -> str:
@@ -23,15 +25,19 @@ def number(value: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
+    for (unit, size), (next_unit, next_size) in pairwise(_UNITS):
         if seconds >= size:
-            digits = ".3g" if seconds < 999 * size else ".0f"
-            return f"{seconds / size:{digits}} {unit}"
+            whole, rest = divmod(int(seconds), size)
+            return f"{whole} {unit}" + (f" {rest // next_size} {next_unit}" * (rest >= next_size))
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if seconds * scale >= 0.9995:
+            return f"{seconds * scale:.3g} {unit}"
     return f"{seconds * 1e6:.0f} µs"
 
 
 def ago(seconds: float) -> str:
-    return "just now" if seconds < 5 else f"{duration(round(seconds))} ago"
+    step = 60 if seconds >= 60 else 1
+    return "just now" if seconds < 5 else f"{duration(seconds // step * step)} ago"
 
 
 def without_escapes(text: str) -> str:

@@ -66,8 +66,16 @@ def _ordered(feed: Feed) -> list[RunRow]:
 
 
 def newest(feed: Feed, count: int) -> JsonDict:
+    """The first runs, and apart from them the failed ones, which later runs must not hide."""
     rows = _ordered(feed)
-    return {"runs": [*map(_with_curve, rows[:count])], "more_runs": max(len(rows) - count, 0)}
+    failed = [row for row in rows if row.progress.state in (RunState.FAILED, RunState.LOST)]
+    failed.sort(key=lambda row: row.reported_s_ago)
+    return {
+        "runs": [*map(_with_curve, rows[:count])],
+        "more_runs": max(len(rows) - count, 0),
+        "failed_runs": [*map(_summary, failed[:count])],
+        "total_failed_runs": len(failed),
+    }
 
 
 def runs(feed: Feed, query: Mapping[str, str]) -> JsonDict:
@@ -106,6 +114,7 @@ def _details(row: RunRow) -> JsonDict:
 def run(feed: Feed, run_id: str) -> JsonDict:
     row, report = _find(feed, run_id), feed.report()
     actors = in_run((*report["actors"], *reversed(report["dead"])), row)
+    actors.sort(key=lambda actor: not actor["failures"])
     shown = [*map(public, actors[:_ACTORS_SHOWN])]
     return {**_details(row), "actors": shown, "more_actors": len(actors) - len(shown)}
 

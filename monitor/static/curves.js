@@ -58,15 +58,17 @@ function addChart(name) {
     ],
     cursor: { drag: { x: false }, y: false, hover: { skip: [undefined] } },
   });
-  plots.set(name, { plot, latest: card.querySelector("small") });
+  plots.set(name, { plot, card });
 }
 
 function draw() {
   for (const name of runs.flatMap((run) => [...run.metrics.keys()])) if (!plots.has(name)) addChart(name);
-  for (const [name, { plot, latest }] of plots) {
-    plot.setData(uPlot.join(runs.map((run) => line(run.metrics.get(name)))));
+  for (const [name, { plot, card }] of plots) {
+    const lines = runs.map((run) => line(run.metrics.get(name)));
+    plot.setData(uPlot.join(lines));
+    card.classList.toggle("constant", new Set(lines.flatMap(([, ys]) => ys)).size === 1);
     const value = runs[0].metrics.get(name)?.value.at(-1);
-    if (runs.length === 1) latest.textContent = value == null ? "not finite" : formatNumber(value);
+    if (runs.length === 1) card.querySelector("small").textContent = value == null ? "not finite" : formatNumber(value);
   }
   document.getElementById("no-curves").hidden = plots.size > 0;
 }

@@ -74,6 +74,9 @@ def test_a_programs_run_stays_and_says_how_it_ended(dashboard, ending, state, er
     program.communicate("\n")
     run = dashboard.run(script.name, state=state)
     assert (run["error"], run["value"]) == (error, 1) and run["program"].startswith(script.name)
+    failed = [each["id"] for each in dashboard.json("/api/overview")["failed_runs"]]
+    assert (run["id"] in failed) == (state in ("failed", "lost"))
+    assert (f". {error}</span>".encode() in dashboard.fetch("/")[1]) == (run["id"] in failed)
 
 
 @pytest.mark.parametrize(
