@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 import signal
+import socket
 
 import pytest
 from playwright.sync_api import expect
@@ -149,15 +150,28 @@ def test_log_shows_bars_and_colours_and_follows_again_after_a_search(page, dashb
 
 
 def test_rows_name_their_program_how_long_they_wait_and_calls_that_raised(page, dashboard):
-    holder, waiting = Sim(), xrl.options(Sim, wait=False, n_cpu=2)()
-    with pytest.raises(ValueError):
-        holder.rest(-1)
-    page.goto(f"{dashboard.base}/actors")
+    source = """
+        import contextlib, xrl
+
+        @xrl.remote_class
+        class Divider:
+            def invert(self, number):
+                return 1 / number
+
+        holder, waiting = Divider(), xrl.options(Divider, wait=False, n_cpu=2)()
+        with contextlib.suppress(ZeroDivisionError):
+            holder.invert(0)
+        input()
+    """
+    script = dashboard.box.write("divide.py", source)
+    program = dashboard.box.popen(script, env={"XRL_ADDRESS": dashboard.address})
+    page.goto(f"{dashboard.base}/actors?q=Divider")
     rows = page.locator("tbody tr")
-    expect(rows.first).to_contain_text(re.compile(f"{getpass.getuser()} · .*(pytest|-c)"))
+    expect(rows.first).to_contain_text(f"{getpass.getuser()} · divide.py on {socket.gethostname()}")
     expect(rows.first).to_contain_text("1 call raised")
     expect(rows.last).to_contain_text(re.compile(r"waiting\s*for [\d.]+ s"))
-    xrl.kill(waiting)
+    program.communicate("\n")
+    expect(rows).to_have_count(0)
 
 
 def test_every_page_fits_a_phone_and_follows_the_colour_scheme(page, dashboard):
