@@ -159,10 +159,6 @@ class Cause(enum.Enum):
     def is_orderly(self) -> bool:
         return self in (Cause.ENDED, Cause.WORKER_STOPPED, Cause.MOVED)
 
-    @property
-    def is_crash(self) -> bool:
-        return not self.is_orderly and self not in (Cause.UNPLACED, Cause.NAME_IN_USE)
-
 
 class Death(Record):
     text: str  # completes "Rollout #3 on node-7 ..."
