@@ -9,7 +9,7 @@ from xrl.env.spaces import get_at, leaves
 from xrl.remote.settings import format_size
 from xrl.remote.system.resources import Memory
 from xrl.train.data.steps import Source, Steps
-from xrl.train.nets.layout import ObsLayout
+from xrl.train.nets.layout import ObsLayout, squeezed
 from xrl.train.nets.spaces import MASK, Space, option_counts
 from xrl.utils._arrays import Array
 
@@ -58,7 +58,7 @@ def check_steps(steps: Steps, first: int, obs: Space, actions: Space, source: So
             raise ValueError(f"{key} is one array, and cannot fill {space}. Use Minari's format.")
         for path, leaf in leaves(space):
             values, shape = np.asarray(get_at(column, path)), leaf.shape or ()
-            if values.dtype.kind not in "biuf" or _squeezed(values.shape[1:]) != _squeezed(shape):
+            if values.dtype.kind not in "biuf" or squeezed(values.shape[1:]) != squeezed(shape):
                 raise ValueError(
                     f"In episode {first}, {key}{_keys(path)} are {values.dtype} of the shape "
                     f"{values.shape[1:]}, which does not fit {leaf}. {_SAME_ENV}"
@@ -104,10 +104,6 @@ def _outside(values: Array, space: Any, is_bounded: bool) -> Array:
 
 def _is_whole(values: Array) -> Array:
     return np.asarray(values == np.floor(values))
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _keys(path: tuple[Any, ...]) -> str:

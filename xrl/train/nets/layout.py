@@ -55,7 +55,7 @@ class ObsLayout:
             if not self._is_box:
                 return self._pack_parts(self._with_mask(obs))
             row = np.array(obs, self.dtype)
-            if row.shape != self._shape and row.squeeze().shape != _squeezed(self._shape):
+            if row.shape != self._shape and row.squeeze().shape != squeezed(self._shape):
                 raise ValueError(f"it has shape {row.shape}")
             return row.ravel()
         except (ValueError, TypeError, LookupError) as error:
@@ -154,5 +154,5 @@ def _one_hot(space: Space, values: Array) -> Array:
     return np.hstack([options[:, [i]] == np.arange(size) for i, size in enumerate(sizes)])
 
 
-def _squeezed(shape: tuple[int, ...] | None) -> tuple[int, ...]:
+def squeezed(shape: tuple[int, ...] | None) -> tuple[int, ...]:
     return tuple(n for n in shape or () if n != 1)
