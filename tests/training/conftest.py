@@ -1,6 +1,7 @@
 """These tests import torch, so they share the learning tests' process: see the Makefile."""
 
 import os
+import sys
 
 import pytest
 
@@ -8,6 +9,9 @@ from tests.conftest import sandboxed
 from tests.support import DEVICE
 from xrl.train import Trainer
 from xrl.train.run.checkpoints import Checkpoint
+
+# These import the extra `minari`, which cannot be installed under Python 3.10.
+collect_ignore = ["test_datasets.py", "test_record.py"] if sys.version_info < (3, 11) else []
 
 
 @pytest.fixture(scope="module")
