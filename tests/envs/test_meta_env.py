@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 from xrl.env import MetaEnv
 
@@ -68,6 +69,12 @@ def test_a_function_is_a_fixed_sub_agent_and_levels_nest():
     upper = MetaEnv(lower, lambda seen: seen["observation"] + 2, PLACES, distance)
     upper.reset()
     assert upper.step(4) == (4, 10, False, False, {"own": 1, "goal_steps": 2, "goal_reached": True})
+
+
+@pytest.mark.filterwarnings("ignore:.*different from the unwrapped version")
+def test_it_passes_gymnasiums_checker():
+    env = MetaEnv(gym.make("FrozenLake-v1"), lambda seen: 1, PLACES, distance)
+    check_env(env, skip_render_check=True, skip_close_check=True)
 
 
 def test_misuse_is_refused():

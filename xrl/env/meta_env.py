@@ -45,9 +45,11 @@ class MetaEnv(gym.Wrapper[Any, Any, Any, Any]):
         self.action_space, self._intrinsic = goal_space, intrinsic
         self._max_steps, self._is_playing = count("max_steps", max_steps), False
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         """Reset the env. The sub-agent keeps what it has learned."""
-        self._obs, info = self.env.reset(**options)
+        self._obs, info = self.env.reset(seed=seed, options=options)
         self._is_playing = True
         return self._obs, info
 
