@@ -202,6 +202,22 @@ def test_hindsight_is_refused_where_it_cannot_work(make, algo, env, message):
         make(algo, env, {"her": True})
 
 
+@pytest.mark.parametrize(
+    ("name", "method", "message"),
+    [
+        ("compute_reward", lambda self, a, b, info: info["cost"], "failed with KeyError"),
+        ("compute_reward", lambda self, a, b, info: (a - b).sum(1), "failed with AxisError"),
+        ("compute_reward", lambda self, a, b, info: math.nan, "gave nan"),
+        ("compute_reward", lambda self, a, b, info: [0, 1], r"gave \[0, 1\]"),
+        ("compute_terminated", lambda self, a, b, info: None, "gave None"),
+    ],
+)
+def test_hindsight_names_the_envs_method_that_does_not_fit(make, name, method, message):
+    env = type("Unfit", (Numbered,), {name: method})
+    with pytest.raises(ValueError, match=f"her=True calls {name}.*{message}"):
+        make("dqn", env, {**NO_UPDATES, "her": True}).train()
+
+
 @pytest.mark.slow
 def test_hindsight_learns_to_flip_bits(make):
     config = {"her": True, "n_step": 1, "gamma": 0.8, "batch_size": 64, "lr": 0.005}

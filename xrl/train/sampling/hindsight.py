@@ -1,6 +1,8 @@
 """Hindsight experience replay (Andrychowicz et al., 2017), with the "future" choice of goals."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,14 +32,29 @@ class Hindsight:
         copies.obs[:, layout.columns(DESIRED)] = copies.next_obs[:, layout.columns(DESIRED)] = goals
         achieved = [layout.observation(row)[ACHIEVED] for row in rollout.next_obs]
         for copy, (row, goal) in enumerate(zip(rows.tolist(), later.tolist(), strict=True)):
-            copies.reward[copy] = self._reward(achieved[row], achieved[goal], {})
+            copies.reward[copy] = self._reward(achieved[row], achieved[goal])
             if self._terminated:
-                copies.terminal[copy] = self._terminated(achieved[row], achieved[goal], {})
+                copies.terminal[copy] = self._terminated(achieved[row], achieved[goal])
         copies.last[:] = True
         return Rollout.join([rollout, copies])
 
 
-def _method(envs: RolloutCollector, name: str) -> Callable[..., float]:
+def _method(envs: RolloutCollector, name: str) -> Callable[[Any, Any], float]:
     """The first env's. From an env in another process, it comes with a copy of that env."""
-    method: Callable[..., float] = envs.call("get_wrapper_attr", name)[0]
-    return method
+    method = envs.call("get_wrapper_attr", name)[0]
+    rule = (
+        f"her=True calls {name}({ACHIEVED}, {DESIRED}, info) with one pair of goals and an empty "
+        "info, and needs one finite number"
+    )
+
+    def checked(achieved: Any, desired: Any) -> float:
+        try:
+            result = method(achieved, desired, {})
+            number = float(np.asarray(result, float).item()) if np.size(result) == 1 else math.nan
+        except Exception as error:
+            raise ValueError(f"{rule}. That failed with {error!r}.") from error
+        if not math.isfinite(number):
+            raise ValueError(f"{rule}. It gave {result!r:.80}.")
+        return number
+
+    return checked
