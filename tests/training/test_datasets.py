@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 import tracemalloc
+import unicodedata
 
 import gymnasium as gym
 import h5py
@@ -54,6 +55,9 @@ def without(*keys, arrays=EXPERT_CUES):
     return {key: values for key, values in arrays.items() if key not in keys}
 
 
+NO_ENDS = without("timeouts", "next_observations")
+
+
 def edit_metadata(folder, **changes):
     file = folder / "data/metadata.json"
     metadata = json.loads(file.read_text()) | changes
@@ -98,6 +102,19 @@ def test_folder_id_and_list_give_the_same_steps(read, folder, tmp_path, monkeypa
         read("me/other-v0")
 
 
+def test_folder_is_found_by_its_data_file_and_by_either_spelling_of_an_accent(read, folder):
+    steps, decomposed = read(folder).obs, unicodedata.normalize("NFD", str(folder))
+    assert np.array_equal(read(folder / "data/main_data.hdf5").obs, steps)
+    assert np.array_equal(read(decomposed).obs, steps)
+    folder.rename(decomposed)
+    assert np.array_equal(read(folder).obs, steps)
+
+
+def test_folder_of_datasets_is_refused_with_their_names(read, folder):
+    with pytest.raises(ValueError, match=r"holds the datasets \['mes données'\]"):
+        read(folder.parent)
+
+
 def test_masks_in_infos_are_recorded_and_read(read, tmp_path):
     env = next(name for name in gym.registry if name.startswith("Taxi-"))
     record(env, "random", 1, tmp_path / "taxi", {"max_episode_len": 20})
@@ -130,6 +147,10 @@ def test_any_recorded_action_is_the_one_that_the_net_would_play(space):
     ("dataset", "env", "message"),
     [
         (None, envs.Cue, "Set dataset to a folder"),
+        ("", envs.Cue, "Set dataset to a folder"),
+        ([EXPERT_CUES, without("rewards")], envs.Cue, "dataset at index 1 cannot"),
+        ({**NO_ENDS, "truncations": np.ones(20)}, envs.Cue, "'truncations' .* Name it timeouts"),
+        ({**NO_ENDS, "next_obs": np.ones((20, 3))}, envs.Cue, "Name it next_observations"),
         ("nowhere", envs.Cue, "no folder or file /.*nowhere"),
         (__file__, envs.Cue, r"is a \.npz or"),
         (without("rewards"), envs.Cue, "lacks rewards"),

@@ -1,5 +1,6 @@
 """D4RL's arrays, with a row for each step: in a dict, a `.npz` file or an HDF5 file."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from xrl.utils._arrays import Array
 SUFFIXES = ".npz", ".hdf5", ".h5"
 _NEEDED = "observations", "actions", "rewards", "terminals"
 _KEYS = *_NEEDED, "next_observations", "timeouts"
+_OTHER_NAMES = {"timeouts": "trunc|time.?out", "next_observations": "next.?(obs|state)"}
 
 
 def read_file(path: Path) -> Source:
@@ -35,6 +37,8 @@ def read_file(path: Path) -> Source:
 def read(given: Mapping[str, Any]) -> Source:
     if missing := [key for key in _NEEDED if key not in given]:
         raise ValueError(f"It lacks {', '.join(missing)}, and has the keys {[*given]!r:.200}.")
+    if not any(key in given for key in _OTHER_NAMES):
+        _refuse_other_names(given)
     arrays = {key: _numbers(key, given) for key in _KEYS if key in given}
     obs, action, size = arrays["observations"], arrays["actions"], len(arrays["observations"])
     for key, values in arrays.items():
@@ -60,6 +64,14 @@ def read(given: Mapping[str, Any]) -> Source:
     if "next_observations" not in arrays:
         steps = _without_unknown_ends(steps)
     return Source(_space_of(obs, np.inf), _action_space(action), False, len(steps.last), [steps])
+
+
+def _refuse_other_names(given: Mapping[str, Any]) -> None:
+    """If such a key were ignored, an episode would run on past its time limit into the next."""
+    for key in given:
+        for name, pattern in _OTHER_NAMES.items():
+            if re.search(pattern, str(key), re.IGNORECASE):
+                raise ValueError(f"Its key {key!r} would be ignored. Name it {name}, or drop it.")
 
 
 def _without_unknown_ends(steps: Steps) -> Steps:

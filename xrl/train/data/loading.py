@@ -1,5 +1,6 @@
 """Turns the setting `dataset` into one rollout, or says what is wrong with the data."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +22,9 @@ BLANK = "<blank>"
 
 def spaces_of(dataset: Dataset) -> tuple[Space, Space]:
     """Its observation and action spaces. Of several datasets, the first one's."""
-    first = _listed(dataset)[0]
-    with _named(first):
-        return _open(first, with_masks=False)[:2]
+    listed = _listed(dataset)
+    with _named(listed, 0):
+        return _open(listed[0], with_masks=False)[:2]
 
 
 def load(dataset: Dataset, layout: ObsLayout, actions: ActionLayout) -> Rollout:
@@ -32,9 +33,9 @@ def load(dataset: Dataset, layout: ObsLayout, actions: ActionLayout) -> Rollout:
         obs, flat = np.zeros((1, layout.size), layout.dtype), actions.flat
         action = actions.unscaled(actions.batch(np.zeros((1, *flat.shape), np.int64)), 1)
         return _rollout(Steps(obs, action, np.zeros(1), obs, np.ones(1, bool), np.ones(1, bool)))
-    rollouts, size = list[Rollout](), 0
-    for given in _listed(dataset):
-        with _named(given):
+    listed, rollouts, size = _listed(dataset), list[Rollout](), 0
+    for index, given in enumerate(listed):
+        with _named(listed, index):
             source = _open(given, isinstance(layout.space, WithInfoMask))
             checks.check_size(size := size + source.size, layout)
             if source.has_spaces:
@@ -51,7 +52,7 @@ def load(dataset: Dataset, layout: ObsLayout, actions: ActionLayout) -> Rollout:
 
 
 def _listed(dataset: Dataset) -> tuple[str | dict[str, Any], ...]:
-    if dataset is None or dataset == ():
+    if dataset is None or dataset in ("", ()):
         raise ValueError(
             "This algorithm learns from a dataset. Set dataset to a folder from `xrl record`, a "
             "Minari id, or arrays."
@@ -60,18 +61,28 @@ def _listed(dataset: Dataset) -> tuple[str | dict[str, Any], ...]:
 
 
 @contextmanager
-def _named(given: object) -> Iterator[None]:
+def _named(listed: tuple[object, ...], index: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        name = f"The dataset {given}" if isinstance(given, str) else "The dataset"
-        raise ValueError(f"{name} cannot be used. {error}") from None
+        place = f" at index {index}" if len(listed) > 1 else ""
+        name = f" {listed[index]}" if isinstance(listed[index], str) else place
+        raise ValueError(f"The dataset{name} cannot be used. {error}") from None
+
+
+def _path_of(given: str) -> Path:
+    """An accent is one character as people type it, and often two in a name from macOS."""
+    spellings = given, unicodedata.normalize("NFC", given), unicodedata.normalize("NFD", given)
+    paths = [Path(each).expanduser() for each in spellings]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def _open(given: str | Mapping[str, Any], with_masks: bool) -> Source:
     if not isinstance(given, str):
         return d4rl_format.read(given)
-    path = Path(given).expanduser()
+    path = _path_of(given)
+    if path.name == minari_format.DATA_FILE and path.with_name("metadata.json").exists():
+        path = path.parent
     if path.is_file() and path.suffix.lower() in d4rl_format.SUFFIXES:
         return d4rl_format.read_file(path)
     if path.is_file():

@@ -15,6 +15,7 @@ from xrl.train.data.steps import Source, Steps
 from xrl.train.extras import need
 from xrl.train.nets.spaces import MASK, Space, WithInfoMask
 
+DATA_FILE = "main_data.hdf5"
 _ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
 
 
@@ -40,7 +41,9 @@ def read(folder: Path, with_masks: bool) -> Source:
     storages = _minari("dataset.minari_storage").MinariStorage
     data = folder if (folder / "metadata.json").exists() else folder / "data"
     if not (data / "metadata.json").exists():
-        raise ValueError("It is not a Minari dataset, which has a data/metadata.json.")
+        inside = sorted(file.parents[1].name for file in folder.glob("*/data/metadata.json"))
+        advice = f" It holds the datasets {inside!r:.200}: give one, or a list." if inside else ""
+        raise ValueError(f"It is not a Minari dataset, which has a data/metadata.json.{advice}")
     with _reading("Its metadata.json"):
         metadata = dict(storages.read_raw_metadata(data))
         episodes, size = int(metadata["total_episodes"]), int(metadata["total_steps"])
