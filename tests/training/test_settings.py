@@ -35,6 +35,8 @@ def test_file_works_as_it_was_saved(tmp_path, text, encoding):
         ("lr: 1\ngamma: 1\nlr: 2", 'line 3: found duplicate key "lr"'),
         ('{"lr": 1, "lr": 2}', 'duplicate key "lr"'),
         ("lr: [1", "line 1"),
+        ("lr:\xa01\ngamma: 1", "no-break space"),
+        ('// mine\n{"lr": 1, "gamma": 1}', "comment starts with #"),
         ("- lr", "must hold settings"),
         ("a: !!python/object/apply:print [1]", "constructor"),
         ("a: &a [*a, *a]", "expand to over 500 KB"),
@@ -44,7 +46,7 @@ def test_file_works_as_it_was_saved(tmp_path, text, encoding):
     ids=lambda text: text[:12],
 )
 def test_bad_file_is_refused_by_name(tmp_path, text, message):
-    (tmp_path / "c.yaml").write_text(text)
+    (tmp_path / "c.yaml").write_text(text, "utf-8")
     with pytest.raises(ValueError, match=f"c.yaml.*{message}"):
         read_config(tmp_path / "c.yaml")
 
@@ -63,6 +65,9 @@ def text_env():
         ({"algo": "dqn", "env": envs.Aim}, "dqn needs Discrete"),
         ({"algo": "qmix"}, "parallel PettingZoo env"),
         ({"algo": "dqn", "config": {"model_config": {"lstm": True}}}, "dqn has no LSTM"),
+        ({"algo": "bc", "env": None, "config": {"her": True}}, "'her' in bc.*such as dqn or sac"),
+        ({"config": {"dataset": "demos"}}, "'dataset' in ppo.*another algorithm, such as bc"),
+        ({"policies": {"a": {"goal_dims": [0]}}}, "'goal_dims' in ppo.*such as hiro"),
         ({"config": {"num_worker": 2}}, "Did you mean 'num_workers'"),
         ({"config": {"model_config": {"hiden": [3]}}}, "Did you mean 'hidden'"),
         ({"config": {"model_config": {"activation": "tan"}}}, "Choose from tanh, relu"),
@@ -102,11 +107,22 @@ def test_mistake_is_named_before_any_actor_or_folder_exists(shared_box, tmp_path
     assert not [*shared_box.tmp.glob("xrl-*"), *tmp_path.iterdir()]
 
 
+def test_another_algorithms_setting_is_named_when_a_run_is_loaded(make, tmp_path):
+    with pytest.raises(ValueError, match="'her' in ppo"):
+        Trainer.load(make("ppo", envs.Cue).save(tmp_path / "saved"), her=True)
+
+
 def test_dataclass_dict_and_dotted_keys_agree():
     given = {"lr": np.float32(0.5), "model_config.hidden": [8], "env_config.length": 2}
     with Trainer("ppo", envs.Cue, given) as one, Trainer("ppo", envs.Cue, one.config) as two:
         assert one.config == two.config and isinstance(two.config, PPOConfig)
         assert (two.config.model_config.hidden, two.evaluate(1)["episode_len_mean"]) == ((8,), 2)
+
+
+def test_readme_counts_the_algorithms_and_the_guide_offers_each():
+    assert re.search(rf"\b{len(RECIPES)}\sbuilt-in algorithms", (ROOT / "README.md").read_text())
+    table = (ROOT / "docs/algorithms.md").read_text().partition("\n## ")[0]
+    assert RECIPES.keys() <= set(re.findall(r"`(\w+)`", table))
 
 
 def test_guide_names_every_setting():

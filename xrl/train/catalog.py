@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from xrl.train import recipes
 from xrl.train.config import fields, names
-from xrl.train.config.checks import nearest
+from xrl.train.config.checks import chosen, nearest
 from xrl.train.learning.recipe import FlowName, Recipe, missing
 from xrl.train.nets.base import Net
 
@@ -17,6 +17,7 @@ RECIPES: dict[str, type[Recipe]] = {
     re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(): getattr(recipes, name)
     for name in recipes.__all__
 }
+_BEST_KNOWN = "ppo", "dqn", "sac", "bc"
 
 
 def find(algo: object) -> type[Recipe]:
@@ -40,6 +41,20 @@ def find(algo: object) -> type[Recipe]:
 def short_name(recipe: type[Recipe]) -> str:
     """It is the same whether a user's recipe is in the main script or imported from it."""
     return next((name for name, each in RECIPES.items() if each is recipe), recipe.__name__)
+
+
+def refuse_foreign_settings(recipe: type[Recipe], config: Any) -> None:
+    """Another algorithm's setting is no misspelling, so the nearest name would mislead."""
+    for key in chosen(recipe.Config, config):
+        if key in recipe.Config.__dataclass_fields__:
+            continue
+        owners = [name for name, each in RECIPES.items() if key in each.Config.__dataclass_fields__]
+        if owners:
+            examples = [name for name in _BEST_KNOWN if name in owners] or owners[:2]
+            raise ValueError(
+                f"There is no setting {key!r} in {short_name(recipe)}. It is for another "
+                f"algorithm, such as {' or '.join(examples)}."
+            )
 
 
 def import_name(recipe: type[Recipe]) -> str | None:

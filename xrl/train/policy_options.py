@@ -35,6 +35,7 @@ def checked_policies(given: Any, recipe: type[Recipe], model: Any) -> dict[str, 
             checked("phase_steps", settings.pop("phase_steps", None), Count | None),
             settings,
         )
+        catalog.refuse_foreign_settings(own, settings)
     return policies
 
 

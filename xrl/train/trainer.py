@@ -109,7 +109,8 @@ class Trainer:
             parts["policies"] = stored.recalled_policies(checkpoint)
         parts["policies"] = stored.policies(checkpoint, parts["policies"])
         run_dir = parts.pop("run_dir", None)
-        config = stored.resumed(checkpoint, catalog.find(algo).Config, changes, keeps_device=True)
+        catalog.refuse_foreign_settings(recipe := catalog.find(algo), changes)
+        config = stored.resumed(checkpoint, recipe.Config, changes, keeps_device=True)
         trainer = cls(algo, config=config, **parts)
         try:
             home, now = Path(path).expanduser(), trainer._training.about

@@ -95,13 +95,15 @@ def prepare_in(
     **parts: Any,
 ) -> tuple[RunSpec, dict[str, Any]]:
     """As `prepare`. If the folder holds this run, its settings stand where the user gave none."""
+    recipe = catalog.find(algo)
+    catalog.refuse_foreign_settings(recipe, config)
     if folder and init_from:
         source, home = init_from.path.resolve(), folder.path.resolve()
         if source.is_relative_to(home):
             raise ValueError(f"init_from is in the run_dir {home}. Choose another run_dir.")
     if not (folder and checkpoints.in_run(folder.path)):
         return prepare(algo, env, config, init_from, **parts)
-    recipe, checkpoint = catalog.find(algo), checkpoints.load(folder.path, lambda found: found)
+    checkpoint = checkpoints.load(folder.path, lambda found: found)
     checkpoint.check_same_run({"algo": catalog.short_name(recipe), "env": names.name_of(env)})
     config = stored.resumed(checkpoint, recipe.Config, config, keeps_device=False)
     parts["policies"] = stored.policies(checkpoint, parts.get("policies"))

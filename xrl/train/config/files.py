@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,11 @@ from xrl._text import decode_text
 from xrl.train.extras import need
 
 _MOST_BYTES, _MOST_EXPANDED = 100_000, 500_000
+#: Mistakes that the parser notices only on a later line, and blames on that one.
+_HINTS = {
+    ":\xa0": "A colon is followed by a no-break space. Type a plain one.",
+    r"(?m)^\s*//": "A comment starts with #, not //.",
+}
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -38,7 +44,8 @@ def parse(text: str, source: str) -> Any:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
-        raise ValueError(f"{where}: {getattr(error, 'problem', None) or error}.") from None
+        advice = "".join(f" {hint}" for sign, hint in _HINTS.items() if re.search(sign, text))
+        raise ValueError(f"{where}: {getattr(error, 'problem', None) or error}.{advice}") from None
     except RecursionError:
         raise ValueError(f"{source} is nested too deeply.") from None
     except (ValueError, TypeError) as error:
