@@ -1,9 +1,13 @@
 """What the master does with the actors of a client that has gone silent."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 from tests.unit.test_master import Cluster, client_info, spec, worker_info
+from tests.unit.test_master_holders import status
+from xrl.cli.status import _client as client_row
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import Phase
 
@@ -44,6 +48,19 @@ def test_each_silence_has_the_whole_grace(c):
     stay_away(c, 2)
     assert phases(c) == [Phase.STOPPING] * 2
     assert "reconnect_grace of 60 s" in c.view("mortal").death.text
+
+
+def test_status_says_how_long_an_absent_client_keeps_its_slots(c):
+    def state():
+        (client,) = status(c)["clients"]
+        return client_row(client)[-1]
+
+    assert state() == "connected"
+    stay_away(c, 20)
+    away, left = map(int, re.findall(r"\d+", state()))
+    assert 18 <= away <= 20 and away + left == GRACE
+    join(c)
+    assert state() == "connected"
 
 
 @pytest.mark.parametrize("have_ended", [False, True])

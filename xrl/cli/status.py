@@ -59,7 +59,9 @@ def _show(console: Any, report: dict[str, Any]) -> None:
         ),
         *_gpu_tables(report),
         *_resource_tables(report),
-        _table("Clients", "user, host, pid, script, actors", map(_client, report["clients"])),
+        _table(
+            "Clients", "user, host, pid, script, actors, state", map(_client, report["clients"])
+        ),
         *_holder_tables(report),
         _table(
             "Actors",
@@ -186,7 +188,11 @@ def _worker(worker: dict[str, Any]) -> list[object]:
 
 
 def _client(client: dict[str, Any]) -> list[object]:
-    return [client[key] for key in ("user", "client_hostname", "pid", "file_path", "actor_num")]
+    keys, state = ("user", "client_hostname", "pid", "file_path", "actor_num"), "connected"
+    if (away := client["cut_off_s"]) is not None:
+        left = max(client["reconnect_grace"] - away, 0)
+        state = f"cut off for {away:.0f} s; its actors end in {left:.0f} s"
+    return [*(client[key] for key in keys), state]
 
 
 def _actor(actor: dict[str, Any]) -> list[object]:

@@ -34,7 +34,7 @@ def build(workers: Collection[Worker], actors: Actors, now: float, detail: bool)
         "total_vacant_cpus": sum(row["vacant_cpus"] for row in rows),
         "total_deaths": actors.crashes,
         "workers": rows,
-        "clients": [_client(c, c.info) for c in clients if c.info and _is_program(c.info)],
+        "clients": [_client(c, c.info, now) for c in clients if c.info and _is_program(c.info)],
         "programs": _programs(living),
         "actors": [*map(describe, living)],
         "submitted": [*map(describe, sorted(runs, key=lambda run: run.number))],
@@ -123,7 +123,8 @@ def _programs(living: list[Actor]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["gpus"], -row["cpus"]))
 
 
-def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
+def _client(client: Client, info: ClientInfo, now: float) -> dict[str, Any]:
+    away = None if client.cut_off_since is None else now - client.cut_off_since
     return {
         "id": client.id,
         "client_hostname": info.hostname,
@@ -131,6 +132,8 @@ def _client(client: Client, info: ClientInfo) -> dict[str, Any]:
         "file_path": info.script,
         "pid": info.pid,
         "actor_num": len(client.actors),
+        "cut_off_s": away,
+        "reconnect_grace": info.reconnect_grace,
     }
 
 
