@@ -86,7 +86,8 @@ def test_token_of_the_wrong_type_is_not_shown(box):
 
 
 def test_address_where_nothing_listens_is_named(box, closed_address):
-    with pytest.raises(xrl.ClusterConnectionError, match=r"No xrl master answers at localhost:"):
+    advice = r"No xrl master answers at localhost:.*`ssh -L`"
+    with pytest.raises(xrl.ClusterConnectionError, match=advice):
         xrl.connect(closed_address, token="any")
     result = box.xrl(
         "connect",

@@ -26,6 +26,11 @@ def hosts(lab):
     cluster.tunnel.close()
 
 
+def test_doctor_takes_the_relay_for_granted(hosts):
+    report = hosts.laptop.xrl("doctor", "--address", tunnel.ADDRESS).stdout
+    assert "as usual behind a tunnel" in report and "--advertise" not in report
+
+
 def test_quickstart_runs(hosts):
     hosts.laptop.write("project/quickstart.py", (ROOT / "examples/quickstart.py").read_text())
     run = hosts.laptop.popen(sys.executable, "quickstart.py", env=TUNNELLED)

@@ -9,6 +9,7 @@ import click
 
 from xrl.cli import target
 from xrl.remote import auth, settings
+from xrl.remote.system import processes
 
 if TYPE_CHECKING:
     from xrl.remote.cluster_query import ClusterQuery, JsonDict
@@ -98,7 +99,10 @@ def _ports(query: "ClusterQuery", report: "JsonDict", worker: "JsonDict") -> Ite
             yield FAILED, f"The worker on {name} cannot be reached at {closed[0]}. {_ADVICE}"
             return
         yield FAILED, f"A new actor on {name} would get no port: {error}"
-    if closed := closed or _unreachable(query, routes):
+    is_tunnel = settings.is_loopback(query.master.ip) and report["host_id"] != processes.host_id()
+    if closed and is_tunnel:
+        yield OK, f"{name} is reached through the master's port, as usual behind a tunnel."
+    elif closed := closed or _unreachable(query, routes):
         detour = "so calls to it go through the master's port, which is slower"
         yield WARNING, f"{name} cannot be reached at {', '.join(closed)}, {detour}. {_ADVICE}"
     elif routes:

@@ -15,7 +15,7 @@ import zmq
 from xrl.remote.auth import token_path
 from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.protocol import master_messages as m
-from xrl.remote.settings import LIVENESS, is_private, split_address
+from xrl.remote.settings import LIVENESS, is_loopback, is_private, split_address
 from xrl.remote.system import processes
 from xrl.remote.transport import routes, zmq_socket
 from xrl.remote.transport.channel import Channel
@@ -249,8 +249,10 @@ class MasterConnection:
                 f"there is no working xrl master. Copy {token_path()} from the host that ran "
                 "`xrl start`, or set XRL_TOKEN to its contents."
             )
+        may_be_tunnel = is_loopback(self.ip) and not is_private(self.address)
+        obstacle = "that any `ssh -L` to it is running" if may_be_tunnel else "any firewall"
         return (
-            f"No xrl master answers at {self.address}. Check the address and any firewall, "
+            f"No xrl master answers at {self.address}. Check the address and {obstacle}, "
             "or start one on that host with `xrl start --port PORT`."
         )
 

@@ -58,6 +58,8 @@ class Master:
             self._join(peer, event)
         elif isinstance(event, m.Status):
             value = status.build(self.workers.values(), self.actors, now, event.detail)
+            if event.detail:
+                value["host_id"] = self._welcome.host
             self._send(peer, m.Answer(event.request, value))
         elif isinstance(event, m.Kill):
             if actor := self.actors.by_id.get(event.actor):
