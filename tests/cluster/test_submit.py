@@ -131,6 +131,8 @@ def idle(box):
     ("args", "cure"),
     [
         (["submit", "python main.py"], "leave the quotes out"),
+        (["submit", "LR=3", "python", "main.py"], "`env NAME=VALUE COMMAND`"),
+        (["submit", ".venv/bin/python", "main.py"], "Write `python`, for the worker's own"),
         (["submit", "./main.py"], "`python ./main.py`"),
         (["submit", "--files", "*.npz", "true"], "Nothing matches '*.npz'"),
         (["submit", "--name", "12", "true"], "not a number"),
@@ -140,7 +142,18 @@ def idle(box):
 )
 def test_bad_input_is_explained(started, args, cure):
     started.write("main.py", "")
+    started.write(".venv/pyvenv.cfg", "")
+    started.write(".venv/bin/python", "")
     assert cure in refusal(started, *args)
+
+
+@pytest.mark.slow
+def test_absolute_path_into_this_folder_is_pointed_out_and_left_as_it_is(started):
+    words = f"--run-dir={started.project}/runs/one", f"{started.project}-data/x", "runs/two"
+    result = started.xrl("submit", "--follow", "echo", *words)
+    assert result.stdout == " ".join(words) + "\n"
+    (note,) = [line for line in result.stderr.splitlines() if "the worker's disk" in line]
+    assert note.endswith("write runs/one")
 
 
 @pytest.mark.slow

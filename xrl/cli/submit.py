@@ -69,6 +69,25 @@ def _default_name(command: tuple[str, ...]) -> str:
     return f"{stem[:40] or 'run'}-{settings.new_id()[:4]}"
 
 
+def _named_files(command: tuple[str, ...]) -> list[str]:
+    """The command runs in a copy of this folder, so a file that it names has to be there."""
+    folder, program = os.path.split(command[0])
+    if folder and not os.path.isabs(folder) and os.path.isfile(f"{folder}/../pyvenv.cfg"):
+        raise click.ClickException(
+            f"{command[0]} is in a virtual environment, which is not shipped. "
+            f"Write `{program}`, for the worker's own."
+        )
+    words = [part for word in command for part in (word, word.partition("=")[2])]
+    for word in words[1:]:
+        if word.startswith(os.getcwd() + os.sep):
+            click.echo(
+                f"xrl: {word} names the worker's disk, and not the copy of this folder in which "
+                f"the command runs. For the copy, write {os.path.relpath(word)}",
+                err=True,
+            )
+    return [f"./{word}" for word in words if os.path.isfile(word) and not os.path.isabs(word)]
+
+
 def _start(
     cluster: str, command: tuple[str, ...], name: str, files: tuple[str, ...], options: "JsonDict"
 ) -> tuple[str, str]:
@@ -87,9 +106,7 @@ def _start(
     for pattern in files:
         if not project.expand(pattern):
             raise click.BadParameter(f"Nothing matches {pattern!r} here.", param_hint="--files")
-    # The command runs in a copy of this folder, so a file that it names has to be there.
-    words = [part for word in command for part in (word, word.partition("=")[2])]
-    named = [f"./{word}" for word in words if os.path.isfile(word) and not os.path.isabs(word)]
+    named = _named_files(command)
     python_path = [*map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(":")))]
     sys.path.append(os.getcwd())  # which makes it part of the project, wherever this script is
     try:

@@ -96,7 +96,9 @@ def _explain(error: OSError, program: str, host: str) -> str:
         )
     if isinstance(error, FileNotFoundError) or not program:
         cure = "Check the name, and install it there or ship it with --files."
-        if any(character.isspace() for character in program):
+        if "=" in program and program.partition("=")[0].isidentifier():
+            cure = "No shell reads it: to set a variable, write `env NAME=VALUE COMMAND`."
+        elif any(character.isspace() for character in program):
             cure = "No shell splits it: leave the quotes out, or write `sh -c '...'`."
         return f"{what}: there is no such command. {cure}"
     return f"{what}: {error.strerror}."
