@@ -48,24 +48,32 @@ def without_escapes(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
-def polyline(curve: Mapping[str, list[float | None]]) -> str:
-    """The `points` of an SVG line. Where the steps went back, it shows the later reports."""
-    points: list[tuple[float, float]] = []
+def polylines(curve: Mapping[str, list[float | None]]) -> list[str]:
+    """The `points` of an SVG line for each stretch of finite values, with gaps between them.
+
+    Where the steps went back, they show the later reports.
+    """
+    points: list[tuple[float, float | None]] = []
     for step, value in zip(curve["step"], curve["value"], strict=True):
-        if step is not None and value is not None:
+        if step is not None:
             while points and points[-1][0] > step:
                 points.pop()
             points.append((step, value))
-    if not points:
-        return ""
-    points *= 1 + (len(points) == 1)  # a line of no length is drawn as a dot
-    xs, ys = (_shares(column) for column in zip(*points, strict=True))
+    if not (values := [value for _, value in points if value is not None]):
+        return []
     width, height = _WIDTH - 2 * _MARGIN, _HEIGHT - 2 * _MARGIN
-    pairs = zip(xs, ys, strict=True)
-    return " ".join(f"{_MARGIN + x * width:.1f},{_MARGIN + (1 - y) * height:.1f}" for x, y in pairs)
+    xs, ys = _shares([step for step, _ in points]), iter(_shares(values))
+    lines: list[list[str]] = [[]]
+    for x, (_, value) in zip(xs, points, strict=True):
+        if value is None:
+            lines.append([])
+        else:
+            lines[-1].append(f"{_MARGIN + x * width:.1f},{_MARGIN + (1 - next(ys)) * height:.1f}")
+    # A line of no length is drawn as a dot.
+    return [" ".join(line * 2 if len(line) == 1 else line) for line in lines if line]
 
 
-def _shares(values: tuple[float, ...]) -> list[float]:
+def _shares(values: list[float]) -> list[float]:
     """Each one's place from the least to the greatest. Halved, or their distance could overflow."""
     low, high = min(values) / 2, max(values) / 2
     return [(value / 2 - low) / (high - low) if high > low else 0.5 for value in values]
@@ -73,5 +81,5 @@ def _shares(values: tuple[float, ...]) -> list[float]:
 
 FILTERS = {
     "size": format_size,
-    **{f.__name__: f for f in (amount, number, duration, ago, without_escapes, polyline)},
+    **{f.__name__: f for f in (amount, number, duration, ago, without_escapes, polylines)},
 }

@@ -1,5 +1,5 @@
 // A chart for each metric, with a line for each run that the page lists.
-import { chart, colour, formatNumber } from "./charts.js";
+import { chart, colour, formatNumber, formatTicks } from "./charts.js";
 import { load, poll } from "./poll.js";
 
 const LARGEST = 1e30; // uPlot cannot scale an axis much beyond this
@@ -12,7 +12,7 @@ function formatTime(seconds) {
   const [size, unit] = seconds >= 7200 ? [3600, "h"] : seconds >= 120 ? [60, "min"] : [1, "s"];
   return `${Number((seconds / size).toPrecision(3))} ${unit}`;
 }
-const formatX = (x) => (form.elements.x.value === "step" ? formatNumber(x) : formatTime(x));
+const formatX = (x, digits) => (form.elements.x.value === "step" ? formatNumber(x, digits) : formatTime(x));
 
 // Where the steps went back, as after a restore, the later reports replace the earlier ones.
 function line(curve) {
@@ -44,8 +44,8 @@ function addChart(name) {
   const plot = chart(element, {
     height: isMain ? 240 : 150,
     scales: { x: { time: false } },
-    x: { values: (_, ticks) => ticks.map(formatX) },
-    y: { values: (_, ticks) => ticks.map(formatNumber) },
+    x: { values: (_, ticks) => formatTicks(ticks, formatX) },
+    y: { values: (_, ticks) => formatTicks(ticks) },
     series: [
       { label: "At", value: (_, x) => (x === null ? "" : formatX(x)) },
       ...runs.map((_, index) => ({
@@ -66,7 +66,9 @@ function draw() {
   for (const [name, { plot, card }] of plots) {
     const lines = runs.map((run) => line(run.metrics.get(name)));
     plot.setData(uPlot.join(lines));
-    card.classList.toggle("constant", new Set(lines.flatMap(([, ys]) => ys)).size === 1);
+    const values = new Set(lines.flatMap(([, ys]) => ys));
+    card.classList.toggle("constant", values.size === 1);
+    card.classList.toggle("blank", values.size === Number(values.has(null)));
     const value = runs[0].metrics.get(name)?.value.at(-1);
     if (runs.length === 1) card.querySelector("small").textContent = value == null ? "not finite" : formatNumber(value);
   }

@@ -170,8 +170,10 @@ def test_rows_name_their_program_how_long_they_wait_and_calls_that_raised(page, 
     expect(rows.first).to_contain_text(f"{getpass.getuser()} · divide.py on {socket.gethostname()}")
     expect(rows.first).to_contain_text("1 call raised")
     expect(rows.last).to_contain_text(re.compile(r"waiting\s*for [\d.]+ s"))
+    page.goto(dashboard.base)
+    expect(page.locator("#news")).to_contain_text("Divider waits for 2 CPUs")
     program.communicate("\n")
-    expect(rows).to_have_count(0)
+    expect(page.locator("#news")).to_contain_text("Nothing is waiting")
 
 
 def test_every_page_fits_a_phone_and_follows_the_colour_scheme(page, dashboard):

@@ -67,8 +67,62 @@ def test_odd_numbers_and_names_break_no_chart(page, dashboard):
     assert drawn(page, "reward")[1] == [1, None, 2, None, None, None, 3]
     expect(page.locator(".chart canvas")).to_have_count(5)
     expect(page.locator("#curves h2", has_text="never")).to_contain_text("not finite")
+    expect(page.get_by_text("Every value is NaN").locator("visible=true")).to_have_count(1)
     page.goto(dashboard.base)
-    assert all(map(math.isfinite, page.evaluate(HEIGHTS)[0]))
+    heights = [y for line in page.evaluate(HEIGHTS) for y in line]
+    assert heights and all(map(math.isfinite, heights))
+
+
+def test_nan_leaves_gaps_in_a_small_curve_and_a_note_in_place_of_an_empty_chart(page, dashboard):
+    actor = xrl.options(Sim, name="diverging")()
+    for step, value in enumerate([1, 2, math.nan, 3, 4, *[math.nan] * 4]):
+        actor.report(step, reward=value, loss=math.nan)
+    run = eventually(lambda: (found := dashboard.run("'diverging'"))["step"] == 8 and found)
+    page.goto(dashboard.base)
+    lines = page.locator(f"#runs [id='run-{run['id']}'] polyline")
+    expect(lines).to_have_count(2)
+    assert lines.last.evaluate("line => [...line.points].at(-1).x") == 80  # of 160
+
+    page.goto(f"{dashboard.base}/runs/{run['id']}")
+    note = page.locator("#curves .card", has_text="loss").get_by_text("Every value is NaN")
+    expect(note).to_be_visible()
+    actor.report(9, loss=1)
+    expect(note).to_be_hidden()
+    wait_for(page, "document.querySelector('[data-metric=loss]').plot.bbox.width > 100")
+
+
+def test_axes_have_several_labels_that_differ_and_fit(page, dashboard):
+    actor = xrl.options(Sim, name="resumed")()
+    for step, share in enumerate([0.011, 0.092, 0.05]):
+        actor.report(10_000_000 + step * 1000, reward=-12345 + step / 10, share=share)
+    run = eventually(lambda: (found := dashboard.run("'resumed'"))["step"] > 10_001_000 and found)
+    page.goto(f"{dashboard.base}/runs/{run['id']}")
+    axes = """name => {
+        const { axes, ctx, bbox } = document.querySelector(`.chart[data-metric=${name}]`).plot;
+        const widest = Math.max(...(axes[1]._values ?? []).map((x) => ctx.measureText(x).width));
+        return widest > 0 && [axes[0]._values, axes[1]._values, bbox.left - widest];
+    }"""
+    for name in ("reward", "share"):
+        drawn(page, name)
+        *labels, room = wait_for(page, axes, name)
+        assert all(len(set(each)) == len(each) > 1 for each in labels) and room >= 5, labels
+
+
+def test_names_of_a_trial_and_its_metric_are_not_broken_across_lines(page, dashboard):
+    trial = "lr=0.0003,seed=0"
+    actor = xrl.options(Sim, name=f"ppo-CartPole-v1-20260101-120000-5356/{trial}")()
+    actor.report(1, episode_reward_mean=1)
+    row = page.locator(f"#runs [id='run-{dashboard.run(trial)['id']}']")
+    expect(row).to_contain_text("episode_reward_mean")
+    lines = """element => {
+        const range = new Range();
+        range.selectNodeContents(element);
+        return range.getClientRects().length;
+    }"""
+    for width in (420, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        for text in (trial, "episode_reward_mean"):
+            assert row.get_by_text(text).evaluate(lines) == 1, (width, text)
 
 
 def test_cpu_chart_follows_a_known_load(page, dashboard):
