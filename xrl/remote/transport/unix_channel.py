@@ -120,7 +120,7 @@ class UnixChannel(Channel):
         if self._outgoing.full():
             self._await_room(False)
             return False  # the message that took the last segment asked for a WAKE
-        slot, new = self._outgoing.write(parts)
+        slot, new = self._outgoing.write(parts, self._wake_peer)
         flags = _IN_SEGMENT | _NEW_SEGMENT * bool(new) | _WANTS_WAKE * self._outgoing.full()
         header = _HEADER.pack(kind, flags, slot, number)
         try:
@@ -132,6 +132,10 @@ class UnixChannel(Channel):
         if not self._trimming:
             self._trim()
         return True
+
+    def _wake_peer(self, progress: bytes = b"") -> None:
+        with suppress(OSError):  # if the socket is full, its contents wake the peer
+            self._sock.send(packet(WAKE, progress), _NO_SIGPIPE)
 
     def _trim(self) -> None:
         self._trimming = self._outgoing.trim()
@@ -194,11 +198,12 @@ class UnixChannel(Channel):
                 new = files[-1] if flags & _NEW_SEGMENT else None
                 body, *buffers = self._incoming.read(slot, new)
                 if flags & _WANTS_WAKE:
-                    with suppress(OSError):  # if the socket is full, its contents wake the peer
-                        self._sock.send(packet(WAKE, b""), _NO_SIGPIPE)
+                    self._wake_peer()
                 self.on_message(kind, number, body, buffers, files[:-1] if new else files)
             elif kind != WAKE:
                 self.on_message(kind, number, data[_HEADER.size :], (), files)
+            elif len(data) > _HEADER.size:
+                self._incoming.on_progress(data[_HEADER.size :])
         except BaseException as error:
             self.reject(error)
         return not self.closed
