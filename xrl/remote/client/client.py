@@ -34,13 +34,12 @@ from xrl.remote.system import processes, shortage
 from xrl.remote.transport import zmq_socket
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.spin_policy import CALLER_POLLS
 
 if TYPE_CHECKING:
     from xrl.remote.client.local_cluster import LocalCluster
     from xrl.remote.client.output_dir import OutputDir
 
-#: How long a caller polls for a reply before it sleeps.
-_SPIN_TIME = 0.0003
 #: Seconds that each owned actor gets to end, on `disconnect`.
 _EXIT_GRACE = 0.5
 _CLOSE_UNUSED_EVERY = 2.0
@@ -91,7 +90,7 @@ class Client:
             cluster.await_ready()
         with shortage.explained("This process cannot connect, because it"):
             shortage.require(descriptors=12, threads=3)  # without them, ZeroMQ would abort it
-        self.loop = self._job.loop if self._job else EventLoop(_SPIN_TIME)
+        self.loop = self._job.loop if self._job else EventLoop(CALLER_POLLS)
         self._exit_watch: ExitWatch | None = None
         master, token = None, self.session_info.token
         try:

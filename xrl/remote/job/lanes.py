@@ -19,10 +19,8 @@ from xrl.remote.transport import unix_channel
 from xrl.remote.transport.channel import SMALL_MESSAGE
 from xrl.remote.transport.event_loop import EventLoop
 from xrl.remote.transport.spin import Poller
+from xrl.remote.transport.spin_policy import JOB_POLLS
 
-#: How long a job polls for its next call. It covers a caller's work between two steps, and the wait
-#: for a slower actor. Past it, a wake-up of some 50 µs adds a twentieth at most to the wait.
-SPIN_TIME = 0.001
 _NOW, _NO_SIGPIPE = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 
 
@@ -31,7 +29,7 @@ class _Lane:
         self.key, self.call = key, Call(None, kinds.CALL, target=name, function=function)
         self.sock = unix_channel.close_on_fork(socket.socket(fileno=os.dup(file.fd)))
         self.sock.setblocking(True)
-        self.poller = Poller(SPIN_TIME)
+        self.poller = Poller(JOB_POLLS)
         self.poller.epoll.register(self.sock, files.READABLE)
         self.latest = Reply(RESULT, pickle.dumps(None))
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from xrl.remote import job_context
-from xrl.remote.job.lanes import SPIN_TIME
 from xrl.remote.job.server import Server
 from xrl.remote.job.worker_channel import WorkerChannel
 from xrl.remote.protocol import job_stats, worker_messages
@@ -22,6 +21,7 @@ from xrl.remote.settings import thread_variables
 from xrl.remote.system import interrupts, libc, processes, shortage
 from xrl.remote.transport import routes
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.spin_policy import JOB_POLLS
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -36,7 +36,7 @@ def main(forked: bool = False) -> NoReturn:
     faulthandler.enable(all_threads=False)
     # Chained to the default, which ends us: the signal could otherwise just wake the stuck call.
     faulthandler.register(processes.STUCK_SIGNAL, all_threads=False, chain=True)
-    loop, pid = EventLoop(SPIN_TIME), os.getpid()
+    loop, pid = EventLoop(JOB_POLLS), os.getpid()
     worker = WorkerChannel(loop)
     while (setup := worker.setup) is None:
         loop.wait(lambda: worker.setup)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pwd
+import resource
 import signal
 import sys
 import time
@@ -120,6 +121,12 @@ def adopt_orphans() -> None:
     from xrl.remote.system.libc import libc
 
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def context_switches() -> int:
+    """How many times this thread has given up its core, or lost it."""
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_nvcsw + usage.ru_nivcsw
 
 
 def use_exact_timers() -> None:

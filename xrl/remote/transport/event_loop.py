@@ -43,12 +43,12 @@ def _release(waiter: LockType) -> None:
 class EventLoop:
     """Owns a process's descriptors and timers. Channels `watch`, and any thread may `wait`."""
 
-    def __init__(self, spin_time: float = 0.0) -> None:
+    def __init__(self, polls: int = 0) -> None:
         self.lock = threading.RLock()
         #: How many results are awaited by callbacks. If any, the background thread leads at once.
         self.pending_callbacks = 0
         self.closed = False
-        self._poller = Poller(spin_time)
+        self._poller = Poller(polls)
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
         self._timers: list[list[Any]] = [[inf, 0, None]]
@@ -147,11 +147,12 @@ class EventLoop:
                 self._wake_followers()
 
     def _lead(self, deadline: float, background: bool) -> None:
-        timers = self._timers
+        timers, poller = self._timers, self._poller
         until = min(deadline, timers[0][0])
-        events = self._poller.block(until) if background else self._poller.poll_then_block(until)
-        held = hold()
+        held = hold()  # before polling, so that it costs nothing once the reply is there
         try:
+            events = poller.block(until) if background else poller.poll_then_block(until)
+            held = hold() or held  # blocking ends a hold
             with self.lock:
                 for fd, _ in events:
                     handler = self._handlers.get(fd)
