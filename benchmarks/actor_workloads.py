@@ -1,4 +1,4 @@
-"""The actor workloads. Each group runs in a fresh interpreter, and prints its samples as JSON."""
+"""One contender's side of the actor workloads: a start to time, or calls under a condition."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.isolation import deliver
+from benchmarks.paired import Slice, serve, timed
 
 Samples = dict[str, list[float]]
 #: One number in each page of an array of float64, so that every page is read.
@@ -100,23 +101,23 @@ def first_result(name: str) -> Samples:
     return {"first_result": [elapsed], "first_memory": [memory()]}
 
 
-def small_calls(framework: Any, actors: list[Any]) -> Samples:
-    get, echoes = framework.get, [framework.method(actor, "echo") for actor in actors]
-    echo, numbers = echoes[0], list(range(1000))
-    batches = sample(lambda: expect(get([echo(i) for i in numbers]), numbers))
-    return {
-        "call": sample(lambda: expect(get(echo(7)), 7)),
-        "batch": [seconds / 1000 for seconds in batches],
-        "fan_out": sample(lambda: expect(get([each(7) for each in echoes]), [7] * 8)),
-    }
-
-
-def calls(name: str) -> Samples:
+def calls(name: str, with_arrays: bool) -> dict[str, Slice]:
     import numpy as np
 
     framework = FRAMEWORKS[name]()
     actors, _ = start_actors(framework, Worker, 8)
-    get, reads = framework.get, [framework.method(actor, "read") for actor in actors]
+    get, echoes = framework.get, [framework.method(actor, "echo") for actor in actors]
+    echo, numbers = echoes[0], list(range(1000))
+    call = framework.blocking(actors[0], "echo")
+    small = {
+        "call": timed(lambda: expect(call(7), 7)),
+        "future": timed(lambda: expect(get(echo(7)), 7)),
+        "batch": timed(lambda: expect(get([echo(i) for i in numbers]), numbers), len(numbers)),
+        "fan_out": timed(lambda: expect(get([each(7) for each in echoes]), [7] * 8)),
+    }
+    if not with_arrays:
+        return small
+    reads = [framework.method(actor, "read") for actor in actors]
     megabyte = framework.method(actors[0], "megabyte")
     large, weights = np.ones(8 << 20), np.ones(4 << 20)
 
@@ -124,26 +125,31 @@ def calls(name: str) -> Samples:
         ref = framework.put(weights)
         expect(get([read(ref) for read in reads]), [len(weights) / PAGE] * 8)
 
-    return {
-        **small_calls(framework, actors),
-        "argument": sample(lambda: expect(get(reads[0](large)), len(large) / PAGE), 0.5),
-        "result": sample(lambda: expect(get(megabyte())[::PAGE].sum(), (1 << 17) / PAGE)),
-        "broadcast": sample(broadcast, 0.5),
+    return small | {
+        "argument": timed(lambda: expect(get(reads[0](large)), len(large) / PAGE)),
+        "result": timed(lambda: expect(get(megabyte())[::PAGE].sum(), (1 << 17) / PAGE)),
+        "broadcast": timed(broadcast),
     }
 
 
-def busy_calls(name: str) -> Samples:
-    import subprocess
+def bare_pair(spins: bool) -> dict[str, Slice]:
+    """The floor: two Python processes that pass a byte back and forth, and do nothing else."""
+    import select
+    import socket
 
-    framework = FRAMEWORKS[name]()
-    actors, _ = start_actors(framework, Worker, 8)
-    command = [sys.executable, "-c", "while True: pass"]
-    hogs = [subprocess.Popen(command) for _ in os.sched_getaffinity(0)]
-    try:
-        return {f"busy_{row}": values for row, values in small_calls(framework, actors).items()}
-    finally:
-        for hog in hogs:
-            hog.kill()
+    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    is_child = not os.fork()
+    end, poller = ends[is_child], select.epoll()
+    poller.register(end, select.EPOLLIN)
+
+    def receive() -> bytes:
+        while spins and not poller.poll(0, 1):
+            pass
+        return end.recv(1)
+
+    while is_child:
+        end.send(receive())
+    return {"call": timed(lambda: expect(end.send(b"7") and receive(), b"7"))}
 
 
 def many(name: str) -> Samples:
@@ -165,7 +171,17 @@ def many_torch(name: str) -> Samples:
     return {"start_torch": [head_start + elapsed], "torch_memory": [memory() / 16]}
 
 
-GROUPS = {group.__name__: group for group in (first_result, calls, busy_calls, many, many_torch)}
+STARTS = {group.__name__: group for group in (first_result, many, many_torch)}
 
 if __name__ == "__main__":
-    deliver(GROUPS[sys.argv[1]](sys.argv[2]))
+    contender, what = sys.argv[1:]
+    if what in STARTS:
+        deliver(STARTS[what](contender))
+    else:
+        from benchmarks import conditions
+
+        conditions.enter(what)
+        if contender in FRAMEWORKS:
+            serve(calls(contender, what.startswith("quiet")))
+        else:
+            serve(bare_pair(contender == "spinning"))

@@ -1,63 +1,83 @@
-"""Actors on one host, beside Ray."""
+"""Actors on one host, beside Ray and beside two bare processes."""
 
 import sys
-from collections import defaultdict
 from statistics import median
 
+from benchmarks import conditions
 from benchmarks.isolation import measure
-from benchmarks.report import Table, digits, spread
+from benchmarks.paired import Results, alternate
+from benchmarks.report import Ratio, Table, spread
 
 # Name: what it is, its unit, and how many times better than Ray it must be, and aims to be.
 ROWS = {
-    "first_result": ("Interpreter start to first result", "s", 6, 10),
-    "first_memory": ("Memory of all processes then", "MB", 5, 8),
-    "call": ("Small call, one at a time", "µs", 20, 50),
-    "batch": ("1,000 small calls, per call", "µs", 15, 50),
-    "fan_out": ("One call to each of 8 actors", "µs", 12, 30),
+    "first_result": ("Interpreter start to first result", "s", 6, 15),
+    "first_memory": ("Memory of all processes then", "MB", 5, 10),
+    "call": ("Small call, one at a time", "µs", 25, 80),
+    "future": ("The same, through a future", "µs", 25, 80),
+    "batch": ("1,000 small calls, per call", "µs", 20, 60),
+    "fan_out": ("One call to each of 8 actors", "µs", 12, 40),
     "argument": ("64 MB argument", "ms", 3, 10),
-    "result": ("1 MB result", "µs", 8, 15),
+    "result": ("1 MB result", "µs", 8, 25),
     "broadcast": ("`put` 32 MB, 8 actors read it", "ms", 1, 3),
     "start_many": ("Start 32 actors", "s", 20, 50),
     "start_torch": ("Start 16 torch actors", "s", 8, 15),
     "torch_memory": ("Memory per torch actor", "MB", 5, 10),
 }
-SMALL_CALLS = ("call", "batch", "fan_out")
-RUNS = {"first_result": 5, "calls": 3, "busy_calls": 1, "many": 3, "many_torch": 3}
-CONTENDERS = ("ray", "xrl")
-
-Results = dict[str, dict[str, list[float]]]
+STARTS = {"first_result": 5, "many": 3, "many_torch": 3}
+FRAMEWORKS, FLOORS = ("ray", "xrl"), ("spinning", "blocking")
+_WORKLOADS = "benchmarks.actor_workloads"
 
 
-def collect() -> Results:
-    results: Results = {name: defaultdict(list) for name in CONTENDERS}
-    for group, runs in RUNS.items():
-        for run in range(runs):
-            print(f"actors: {group}, run {run + 1} of {runs}", file=sys.stderr)
-            for name in CONTENDERS:  # in turns, so drift hits all alike
-                samples = measure("benchmarks.actor_workloads", group, name)
-                for row, values in samples.items():
-                    results[name][row] += values
+def time_starts() -> Results:
+    """A start is a whole process, so here each contender's slice is one of those."""
+    results: Results = {}
+    for group, runs in STARTS.items():
+        print(_WORKLOADS, group, file=sys.stderr)
+        for name in FRAMEWORKS * runs:
+            for row, values in measure(_WORKLOADS, name, group).items():
+                results.setdefault(row, {}).setdefault(name, []).extend(values)
     return results
 
 
-def run() -> list[Table]:
-    title, results = "Actors on one host", collect()
-    ours, ray = results["xrl"], results["ray"]
-    table = Table(title, ["Workload", "Ray", "xrl", "Ratio", "Must", "Aim"])
-    table.samples = {"ray": dict(ray), "xrl": dict(ours)}
+def time_calls(condition: str) -> Results:
+    return alternate(_WORKLOADS, (*FRAMEWORKS, *FLOORS), conditions.argument(condition))
 
-    def add(row: str, label: str, unit: str, must: float, aim: float | None) -> None:
-        ratio = median(ray[row]) / median(ours[row])
-        verdict = table.verdict(f"{title}: {label}", f"{must:.2g}x", ratio >= must)
-        figures = [spread(ray[row], unit), spread(ours[row], unit), f"{digits(ratio)}x"]
-        table.rows.append([label, *figures, verdict, f"{aim}x" if aim else ""])
 
+def quiet_table(results: Results) -> Table:
+    table = Table("Actors on one host", ["Workload", "Ray", "xrl", "Ratio", "Must", "Aim"])
+    table.samples = results
     for row, (label, unit, must, aim) in ROWS.items():
-        add(row, label, unit, must, aim)
-    for row in SMALL_CALLS:
-        label, unit, must, _ = ROWS[row]
-        add(f"busy_{row}", f"{label}, all cores busy", unit, must / 3, None)
-    label = "CPU use with 32 idle actors"
-    verdict = table.verdict(f"{title}: {label}", "under 2%", median(ours["idle"]) < 0.02)
-    table.rows.append([label, spread(ray["idle"], "%"), spread(ours["idle"], "%"), "", verdict, ""])
-    return [table]
+        ray, ours = results[row]["ray"], results[row]["xrl"]
+        ratio = Ratio(ray, ours)
+        verdict = table.verdict(label, f"{must}x", ratio.median >= must)
+        table.rows.append(
+            [label, spread(ray, unit), spread(ours, unit), str(ratio), verdict, f"{aim}x"]
+        )
+    label, ray, ours = "CPU use with 32 idle actors", results["idle"]["ray"], results["idle"]["xrl"]
+    verdict = table.verdict(label, "under 2%", median(ours) < 0.02)
+    table.rows.append([label, spread(ray, "%"), spread(ours, "%"), "", verdict, ""])
+    return table
+
+
+def conditions_table(results: dict[str, Results]) -> Table:
+    """The floor is the spinning pair on a quiet machine, and otherwise the quicker pair."""
+    columns = ["Condition", "Bare pair", "xrl", "Times the pair's", "Ray over xrl"]
+    table = Table("Small calls under each condition", [*columns, "In 1,000s", "To 8", "Must"])
+    table.samples = results
+    for condition, rows in results.items():
+        label, call = conditions.LABELS[condition], rows["call"]
+        floor = min(FLOORS[: 1 if condition == "quiet" else 2], key=lambda name: median(call[name]))
+        over_floor = Ratio(call["xrl"], call[floor])
+        ratios = [Ratio(rows[row]["ray"], rows[row]["xrl"]) for row in ("call", "batch", "fan_out")]
+        if condition == "quiet":
+            verdict = table.verdict(label, "4x the pair, aim 2x", over_floor.median <= 4)
+        else:
+            verdict = table.verdict(label, "10x Ray", ratios[0].median >= 10)
+        times = f"{spread(call[floor], 'µs')}, {floor}", spread(call["xrl"], "µs")
+        table.rows.append([label, *times, *map(str, (over_floor, *ratios)), verdict])
+    return table
+
+
+def run() -> list[Table]:
+    calls = {condition: time_calls(condition) for condition in conditions.LABELS}
+    return [quiet_table(time_starts() | calls["quiet"]), conditions_table(calls)]

@@ -19,6 +19,9 @@ class Xrl:
     def method(self, actor: Any, name: str) -> Any:
         return getattr(actor, name).future
 
+    def blocking(self, actor: Any, name: str) -> Callable[[Any], Any]:
+        return getattr(actor, name)
+
 
 class Ray:
     def __init__(self) -> None:
@@ -35,6 +38,10 @@ class Ray:
 
     def method(self, actor: Any, name: str) -> Any:
         return getattr(actor, name).remote
+
+    def blocking(self, actor: Any, name: str) -> Callable[[Any], Any]:
+        method = self.method(actor, name)
+        return lambda argument: self.get(method(argument))
 
 
 FRAMEWORKS: dict[str, Callable[[], Xrl | Ray]] = {"xrl": Xrl, "ray": Ray}

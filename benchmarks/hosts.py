@@ -3,13 +3,12 @@
 import os
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from statistics import median
 
 from benchmarks.isolation import ROOT, keep_ray_local, receive
-from benchmarks.report import Table, digits, spread
+from benchmarks.paired import take_turns
+from benchmarks.report import Ratio, Table, spread
 from tests.hosts.lab import DISK, Host, Lab, lacking
 
 # Name: what it is, its unit, and how many operations one step makes.
@@ -122,22 +121,6 @@ def start_xrl(lab: Lab, workers: list[str]) -> str:
     return address
 
 
-def _ratio(theirs: list[float], ours: list[float]) -> tuple[float, str]:
-    """The median ratio of slices that were taken one after the other, and its spread as text."""
-    ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
-    low, middle, high = (f(ratios) for f in (min, median, max))
-    return middle, f"{digits(middle)}x ({digits(low)} to {digits(high)})"
-
-
-def _alternate(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """Each contender's slices, after a round of warming up."""
-    samples = defaultdict(list)
-    for _ in range(rounds + 1):
-        for name, time_slice in timers.items():
-            samples[name].append(time_slice())
-    return {name: values[1:] for name, values in samples.items()}
-
-
 def two_hosts(lab: Lab) -> list[Table]:
     address = start_xrl(lab, ["far"])
     clients = {
@@ -153,18 +136,18 @@ def two_hosts(lab: Lab) -> list[Table]:
     relay = Table("From a third host", ["Workload", DIRECT, RELAYED, "The relay's cost"])
     for row, (label, unit, count) in ROWS.items():
         print(f"hosts: {label}", file=sys.stderr)
-        slices = _alternate({name: partial(run, row) for name, run in clients.items()}, ROUNDS)
+        slices = take_turns({name: partial(run, row) for name, run in clients.items()}, ROUNDS)
         times = table.samples[row] = {name: [t / count for t in slices[name]] for name in slices}
-        ratios = {peer: _ratio(times[peer], times[XRL]) for peer in (RAY, RAY_TLS)}
+        ratios = {peer: Ratio(times[peer], times[XRL]) for peer in (RAY, RAY_TLS)}
         verdict = aim = ""
         if row in MUSTS:
             peer, must = MUSTS[row]
-            verdict = table.verdict(label, f"{must}x {peer}", ratios[peer][0] >= must)
+            verdict = table.verdict(label, f"{must}x {peer}", ratios[peer].median >= must)
             aim = "{1}x {0}".format(*AIMS[row])
         figures = [spread(times[name], unit) for name in (RAY, RAY_TLS, XRL)]
-        table.rows.append([label, *figures, *(text for _, text in ratios.values()), verdict, aim])
+        table.rows.append([label, *figures, *map(str, ratios.values()), verdict, aim])
         figures = [spread(times[name], unit) for name in (DIRECT, RELAYED)]
-        relay.rows.append([label, *figures, _ratio(times[RELAYED], times[DIRECT])[1]])
+        relay.rows.append([label, *figures, str(Ratio(times[RELAYED], times[DIRECT]))])
     return [table, relay]
 
 
@@ -177,13 +160,13 @@ def many_hosts(lab: Lab) -> Table:
     for host in lab.hosts.values():
         lab.throttle(host, f"{LINK_MBIT}mbit")
         host.throttle_uploads(f"{LINK_MBIT}mbit")
-    times = _alternate({way: partial(client, way) for way in ("to_each", "passed_on")}, PUT_ROUNDS)
+    times = take_turns({way: partial(client, way) for way in ("to_each", "passed_on")}, PUT_ROUNDS)
     columns = ["Workload", "Sent to each", "Passed on", "Ratio", "Must", "Aim"]
     table = Table(f"To many hosts, on links of {LINK_MBIT} Mbit/s", columns, samples=times)
-    ratio, text = _ratio(times["to_each"], times["passed_on"])
-    verdict = table.verdict(label, f"{PUT_MUST}x", ratio >= PUT_MUST)
+    ratio = Ratio(times["to_each"], times["passed_on"])
+    verdict = table.verdict(label, f"{PUT_MUST}x", ratio.median >= PUT_MUST)
     figures = [spread(values, "s") for values in times.values()]
-    table.rows.append([label, *figures, text, verdict, f"{PUT_AIM}x"])
+    table.rows.append([label, *figures, str(ratio), verdict, f"{PUT_AIM}x"])
     return table
 
 

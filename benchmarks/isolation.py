@@ -4,14 +4,17 @@ Ray contacts outside addresses unless it is stopped from doing so. xrl runs unde
 so that both are measured alike.
 """
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,9 +44,12 @@ def keep_ray_local(home: Path) -> dict[str, str]:
     }
 
 
-def measure(module: str, *args: object, env: dict[str, str] | None = None) -> Any:
-    """Run `python -m module` in isolation. Returns what it gave to `deliver`."""
-    with tempfile.TemporaryDirectory(prefix="bench-") as home:
+@contextmanager
+def launch(
+    module: str, *args: object, env: dict[str, str] | None = None
+) -> "Iterator[subprocess.Popen[str]]":
+    """Start `python -m module` in isolation. Its errors come with its output."""
+    with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as home:
         variables = {
             **{name: value for name, value in os.environ.items() if not name.startswith("XRL_")},
             **dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR"), home),
@@ -51,10 +57,26 @@ def measure(module: str, *args: object, env: dict[str, str] | None = None) -> An
             **(env or {}),
         }
         command = [*_wrapper(), sys.executable, "-m", module, *map(str, args)]
-        result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
-    if result.returncode:
-        raise SystemExit(f"{module} {args} failed:\n{result.stdout}\n{result.stderr}")
-    return receive(result.stdout.splitlines())
+        pipes: Any = {"stdin": PIPE, "stdout": PIPE, "stderr": STDOUT, "text": True}
+        with subprocess.Popen(command, cwd=ROOT, env=variables, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def measure(module: str, *args: object, env: dict[str, str] | None = None) -> Any:
+    """Run `python -m module` in isolation. Returns what it gave to `deliver`."""
+    with launch(module, *args, env=env) as process:
+        return answer(process)
+
+
+def answer(process: "subprocess.Popen[str]") -> Any:
+    """What a launched module next gives to `deliver`. If it ends first, so does this program."""
+    lines, copy = itertools.tee(process.stdout or ())
+    if (samples := receive(lines)) is None:
+        raise SystemExit(f"{process.args!r} failed:\n{''.join(copy)}")
+    return samples
 
 
 def receive(lines: Iterable[str]) -> Any:

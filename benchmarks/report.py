@@ -1,6 +1,7 @@
 """Results as rows of a Markdown table, which also serve as JSON."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,17 @@ def spread(samples: list[float], unit: str) -> str:
     """The median, then the least and the greatest."""
     low, middle, high = (digits(f(samples) * _UNITS[unit]) for f in (min, statistics.median, max))
     return f"{middle} {unit}".strip() + (f" ({low} to {high})" if len(samples) > 1 else "")
+
+
+class Ratio:
+    """One contender's times over another's, round by round."""
+
+    def __init__(self, above: Sequence[float], below: Sequence[float]) -> None:
+        self._each = [a / b for a, b in zip(above, below, strict=True)]
+        self.median = statistics.median(self._each)
+
+    def __str__(self) -> str:
+        return f"{digits(self.median)}x ({digits(min(self._each))} to {digits(max(self._each))})"
 
 
 @dataclass

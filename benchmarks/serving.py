@@ -1,11 +1,7 @@
 """Actors that serve: xrl beside Ray, and its `Pool` beside `ProcessPoolExecutor` too."""
 
-import sys
-from collections import defaultdict
-from statistics import median
-
-from benchmarks.isolation import measure
-from benchmarks.report import Table, digits, spread
+from benchmarks.paired import alternate
+from benchmarks.report import Ratio, Table, spread
 
 # Name, peer, what it is, and how many times better than the peer it must be, and aims to be.
 ROWS = [
@@ -18,24 +14,23 @@ ROWS = [
     ("map", "stdlib", "The same", 1, 3),
 ]
 PEERS = {"ray": "Ray", "stdlib": "`ProcessPoolExecutor`"}
-RUNS = 2
+_WORKLOADS = "benchmarks.serving_workloads"
 
 
 def run() -> list[Table]:
-    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for number in range(RUNS):
-        print(f"serving: run {number + 1} of {RUNS}", file=sys.stderr)
-        for name in (*PEERS, "xrl"):  # in turns, so drift hits all alike
-            for row, values in measure("benchmarks.serving_workloads", name).items():
-                results[name][row] += values
+    results = {
+        **alternate(_WORKLOADS, ["ray", "xrl"], "calls"),
+        **alternate(_WORKLOADS, ["ray", "xrl"], "batches"),
+        **alternate(_WORKLOADS, ["ray", "xrl", "stdlib"], "maps", rounds=3),  # Ray's takes seconds
+    }
     table = Table(
         "Actors that serve", ["Workload", "Peer", "Its time", "xrl", "Ratio", "Must", "Aim"]
     )
-    table.samples = dict(results)
+    table.samples = results
     for row, peer, label, must, aim in ROWS:
-        theirs, ours = results[peer][row], results["xrl"][row]
-        ratio = median(theirs) / median(ours)
-        verdict = table.verdict(f"{row} beside {peer}", f"{must}x", ratio >= must)
-        figures = [spread(theirs, "µs"), spread(ours, "µs"), f"{digits(ratio)}x"]
+        theirs, ours = results[row][peer], results[row]["xrl"]
+        ratio = Ratio(theirs, ours)
+        verdict = table.verdict(f"{row} beside {peer}", f"{must}x", ratio.median >= must)
+        figures = [spread(theirs, "µs"), spread(ours, "µs"), str(ratio)]
         table.rows.append([label, PEERS[peer], *figures, verdict, f"{aim}x"])
     return [table]

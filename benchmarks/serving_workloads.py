@@ -1,4 +1,4 @@
-"""`python -m benchmarks.serving_workloads xrl|ray|stdlib` prints one contender's samples."""
+"""One contender's side of one group of the serving workloads."""
 
 import asyncio
 import os
@@ -8,11 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import xrl
-from benchmarks.actor_workloads import Samples, expect, sample
+from benchmarks.actor_workloads import expect
 from benchmarks.frameworks import FRAMEWORKS
-from benchmarks.isolation import deliver
+from benchmarks.paired import Slice, serve, timed
 
-CALLERS, CALLS_EACH, ITEMS, TASKS = 16, 50, 500, 10_000
+CALLERS, CALLS_EACH, ITEMS, TASKS = 16, 25, 250, 10_000
 BATCH_WAIT = 0.002
 CORES = len(os.sched_getaffinity(0))
 
@@ -74,71 +74,68 @@ def double(value: int) -> int:
     return 2 * value
 
 
-def per_item(step: Callable[[], object], count: int, rounds: int = 5) -> list[float]:
-    return [seconds / count for seconds in sample(step, rounds=rounds)]
-
-
-def time_map(apply: Callable[[Any, Iterable[int]], Iterable[int]]) -> Samples:
-    wanted = [*map(double, range(TASKS))]
-    return {"map": per_item(lambda: expect([*apply(double, range(TASKS))], wanted), TASKS, 1)}
-
-
-def time_actors(name: str) -> Samples:
+def calls(name: str) -> dict[str, Slice]:
     framework, is_ray = FRAMEWORKS[name](), name == "ray"
-    get, method, samples = framework.get, framework.method, {}
-    for row, cls in {"async": Async, "threaded": Threaded}.items():
-        echo = method(framework.spawn(cls, 1, max_concurrency=8)[0], "echo")
-        samples[row] = sample(lambda: expect(get(echo(7)), 7))  # noqa: B023
+    get, method = framework.get, framework.method
     source = framework.spawn(Source, 1)[0]
+    produce = method(framework.spawn(Client, 1)[0], "produce")
     if is_ray:
-        import ray
         from ray.util.queue import Queue
 
-        def read() -> list[int]:
-            return [*map(ray.get, source.items.remote())]
+    queue: Any = Queue(actor_options={"num_cpus": 0}) if is_ray else xrl.Queue()
 
-        def call(server: Any, value: int) -> Any:
-            return ray.get(server.act.remote(value))
+    def small_call(cls: type) -> Slice:
+        echo = method(framework.spawn(cls, 1, max_concurrency=8)[0], "echo")
+        return timed(lambda: expect(get(echo(7)), 7))
 
-        def apply(function: Any, items: Iterable[int]) -> Any:
-            return ray.get([*map(task.remote, items)])
-
-        queue: Any = Queue(actor_options={"num_cpus": 0})
-        task = ray.remote(double)
-    else:
-
-        def read() -> list[int]:
-            return [*source.items()]
-
-        def call(server: Any, value: int) -> Any:
-            return server.act(value)
-
-        queue, apply = xrl.Queue(), xrl.Pool(CORES).map
-    samples["stream"] = per_item(lambda: expect(read(), [*range(ITEMS)]), ITEMS)
-    samples |= time_map(apply)
-    produce = method(framework.spawn(Client, 1)[0], "produce")
+    def read() -> None:
+        items = map(get, source.items.remote()) if is_ray else source.items()
+        expect([*items], [*range(ITEMS)])
 
     def pass_items() -> None:
         produced = produce(queue)
         expect([queue.get() for _ in range(ITEMS)], [*range(ITEMS)])
         get(produced)
 
-    samples["queue"] = per_item(pass_items, ITEMS, 3)
+    return {
+        "async": small_call(Async),
+        "threaded": small_call(Threaded),
+        "stream": timed(read, ITEMS),
+        "queue": timed(pass_items, ITEMS),
+    }
+
+
+def batches(name: str) -> dict[str, Slice]:
+    """In a group of its own, since idle Ray actors take CPU time."""
+    framework, is_ray = FRAMEWORKS[name](), name == "ray"
+    get, method = framework.get, framework.method
+
+    def call(server: Any, value: int) -> Any:
+        return get(server.act.remote(value)) if is_ray else server.act(value)
+
     server = framework.spawn(RayBatcher if is_ray else XrlBatcher, 1)[0]
-    clients = framework.spawn(Client, CALLERS)  # last, since idle Ray actors take CPU time
+    clients = framework.spawn(Client, CALLERS)
     get([method(client, "connect")(call, server) for client in clients])
-    asks = [method(client, "ask") for client in clients]
-    wanted = [2 * CALLS_EACH] * CALLERS
-    step = lambda: expect(get([ask() for ask in asks]), wanted)  # noqa: E731
-    return {**samples, "batched": per_item(step, CALLERS * CALLS_EACH, 3)}
+    asks, wanted = [method(client, "ask") for client in clients], [2 * CALLS_EACH] * CALLERS
+
+    def step() -> None:
+        expect(get([ask() for ask in asks]), wanted)
+
+    return {"batched": timed(step, CALLERS * CALLS_EACH)}
 
 
-def main(name: str) -> Samples:
-    if name != "stdlib":
-        return time_actors(name)
-    with ProcessPoolExecutor(CORES) as pool:
-        return time_map(pool.map)
+def maps(name: str) -> dict[str, Slice]:
+    apply: Callable[[Any, Iterable[int]], Iterable[int]]
+    if name == "ray":
+        import ray
+
+        get, task = FRAMEWORKS[name]().get, ray.remote(double)
+        apply = lambda function, items: get([*map(task.remote, items)])  # noqa: E731
+    else:
+        apply = (xrl.Pool if name == "xrl" else ProcessPoolExecutor)(CORES).map
+    wanted = [*map(double, range(TASKS))]
+    return {"map": timed(lambda: expect([*apply(double, range(TASKS))], wanted), TASKS)}
 
 
 if __name__ == "__main__":
-    deliver(main(sys.argv[1]))
+    serve({"calls": calls, "batches": batches, "maps": maps}[sys.argv[2]](sys.argv[1]))
