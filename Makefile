@@ -77,7 +77,7 @@ test-gpu: .venv/installed
 # These two make network namespaces, so they need root, iproute2 and nftables.
 matrix: .venv/installed
 	.venv/bin/python -m pytest -q -n 4 -m "matrix or not matrix" -rfEsP \
-		$(patsubst %,tests/hosts/test_%.py,matrix detection breaks pauses moves outages) $(ARGS)
+		$(shell grep -l mark.matrix tests/hosts/test_*.py) $(ARGS)
 
 chaos: .venv/installed
 	.venv/bin/python -m tests.hosts.chaos $(if $(SEED),--seed $(SEED)) $(if $(SECONDS),--seconds $(SECONDS))
