@@ -16,6 +16,7 @@ from tests.training.arithmetic_envs import Countdown
 from tests.training.helpers import SMALL, same, score
 from tests.training.test_arithmetic import GAMMA, Linear, Step, recording, weights_of
 from xrl.train import Trainer, load_policy, recipes
+from xrl.train.parts import Batch
 
 ONE_ROUND = {**SMALL, "model_config.hidden": [8]}
 NO_UPDATES = {**ONE_ROUND, "learning_starts": 10**6}
@@ -301,6 +302,19 @@ def test_hiro_relabels_a_subgoal_with_one_that_explains_the_old_actions(make):
         for goals in (recipe.corrected_goals(batch), given)
     ]
     assert (errors[0] < errors[1]).all()
+
+
+def test_hiro_s_penalty_draws_an_actor_back_from_its_limit(make):
+    config = {**NO_UPDATES, "goal_dims": [0], "policy_delay": 1, "lr": 0.02, "output_penalty": 10}
+    recipe = recipe_of(make("hiro", envs.Walk, config))
+    obs, zeros = torch.zeros(8, 1), torch.zeros(8)
+    batch = Batch(obs=obs, action=obs, reward=zeros, next_obs=obs, discount=zeros)
+    *_, bias = recipe.model.high.get_actor_params()
+    bias.data.fill_(5)
+    assert recipe.model.high.policy(obs).min() > 0.999
+    for _ in range(100):
+        recipe.td3_step("high", batch)
+    assert recipe.model.high.policy(obs).abs().max() < 0.5
 
 
 @pytest.mark.parametrize(

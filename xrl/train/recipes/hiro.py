@@ -36,6 +36,7 @@ from xrl.train.parts import (
 )
 
 _CANDIDATES = 8  # subgoals drawn around the move that was made
+_INSIDE = 1 - 1e-6  # so that an action of 1 has a finite atanh
 _TARGET_NOISE = 0.2, 0.5  # TD3's deviation and clip
 
 
@@ -94,6 +95,7 @@ class HIRO(PathReplay):
         action_noise: Amount = 0.2  # of both levels
         epsilon: Annotated[Schedule, Fraction] = ((20_000, 1.0), (60_000, 0.3))  # of subgoals
         policy_delay: Count = 2
+        output_penalty: Amount = 0.1  # keeps both actors away from where a tanh is flat
 
     config: Config
     net: _TwoLevelNet
@@ -195,8 +197,10 @@ class HIRO(PathReplay):
         loss = losses.bellman_loss(batch.reward, batch.discount, next_value, *critics)
         self.minimize(getattr(self, f"{level}_critic_optimizer"), loss)
         if self.every(self.config.policy_delay):
-            value = model.Q1(batch.obs, model.policy(batch.obs)).mean()
-            self.minimize(getattr(self, f"{level}_actor_optimizer"), -value)
+            action = model.policy(batch.obs)
+            q, before_tanh = model.Q1(batch.obs, action), torch.atanh(_INSIDE * action)
+            actor_loss = losses.penalized_actor_loss(q, before_tanh, self.config.output_penalty)
+            self.minimize(getattr(self, f"{level}_actor_optimizer"), actor_loss)
             update_target(target, model, self.config.tau)
         return {f"{level}_critic_loss": loss}
 
