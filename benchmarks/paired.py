@@ -52,7 +52,9 @@ class _Contender:
     def _pause(self, is_paused: bool) -> None:
         import psutil
 
-        for child in psutil.Process(self._process.pid).children(recursive=True):
+        # Parents stop first and go on last, or an xrl worker would take its jobs for frozen.
+        children = psutil.Process(self._process.pid).children(recursive=True)
+        for child in children if is_paused else reversed(children):
             with suppress(psutil.NoSuchProcess):
                 child.suspend() if is_paused else child.resume()
 

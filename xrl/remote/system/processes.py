@@ -96,13 +96,20 @@ def started_at(pid: int) -> int | None:
 class FreezeTimer:
     """Times how long a process has been stopped by a signal. A debugger's stop does not count."""
 
+    #: The most that the time between two looks counts for. After a longer gap, the process that
+    #: looks was stopped too, as when a scheduler suspends a whole job.
+    _LONGEST_GAP = 2.0
+
     def __init__(self) -> None:
-        self._since: float | None = None
+        self._last_seen_stopped: float | None = None
+        self._total = 0.0
 
     def lasted(self, pid: int, seconds: float) -> bool:
-        now = time.monotonic()
-        self._since = (self._since or now) if _stat(pid)[:1] == [b"T"] else None
-        return self._since is not None and now - self._since > seconds
+        now, last = time.monotonic(), self._last_seen_stopped
+        is_stopped = _stat(pid)[:1] == [b"T"]
+        self._last_seen_stopped = now if is_stopped else None
+        self._total = self._total + min(now - last, self._LONGEST_GAP) if is_stopped and last else 0
+        return self._total > seconds
 
 
 def machine_id() -> str:
