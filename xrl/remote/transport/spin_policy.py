@@ -15,12 +15,12 @@ _SLOW_ROUND = 12
 #: Linux lets a busy thread keep a core for at least this long, whatever the machine
 #: (`base_slice_ns`, formerly `sched_min_granularity_ns`). A peer's turn at a small call is shorter.
 _TIME_SLICE = 0.0007
-#: Two lost slices within this many waits mean busy cores, rather than a daemon that woke.
+#: Losing the core twice within this many waits means busy cores, rather than a daemon that woke.
 _BUSY_WAITS = 16
-#: So many switches in one wait mean another poller on this core. A peer that shares the core needs
-#: only one or two to answer.
-_MAX_SWITCHES = 8
-#: Polling pauses for at most this many times the time that it lost, so busy cores cost under 1%.
+#: A peer on the same core, or ZeroMQ's thread, needs this many short turns to bring an answer. More
+#: in one wait mean that other actors want the core.
+_MAX_SWITCHES = 2
+#: Polling pauses for at most this many times the time that it lost, so busy cores cost about 1%.
 _MAX_PAUSE = 256
 #: The score of misses at which polling stops. A wait past the limit adds `_MISS_PENALTY` and a
 #: shorter one takes off 1, so it takes three long waits in a row, or over one in five for a while.
@@ -40,8 +40,8 @@ class SpinPolicy:
         #: While it is 0, a wait that ends by polling need not be reported to `end`.
         self.misses = 0
         self._skipped = self._waits = self._switches = 0
-        self._last_slice = -_BUSY_WAITS
-        self._lost = self._paused_until = self._pause_factor = 0.0
+        self._last_loss = -_BUSY_WAITS
+        self._paused_until = self._pause_factor = 0.0
 
     def calibrate(self, poll_time: float) -> None:
         self.limit, self.slow_round = self._polls * poll_time, _SLOW_ROUND * poll_time
@@ -55,22 +55,19 @@ class SpinPolicy:
             if self._skipped % _RETRY:
                 return 0.0
         self._waits += 1
-        self._switches, self._lost = 0, 0.0
+        self._switches = 0
         return self.limit
 
     def on_switch(self, now: float, lost: float) -> bool:
         """Another thread has just had the core for `lost` seconds. Says whether to poll on."""
-        if lost >= _TIME_SLICE:
-            # On busy cores a sleeper is served first and a poller last. The pause grows for as
-            # long as they stay busy, so a burst of other work costs little.
-            is_busy, self._last_slice = self._waits - self._last_slice < _BUSY_WAITS, self._waits
-            self._pause_factor = min(4 * self._pause_factor + 1, _MAX_PAUSE) if is_busy else 0
-            self._paused_until = now + self._pause_factor * min(lost, 4 * _TIME_SLICE)
-            return False
-        self._switches, self._lost = self._switches + 1, self._lost + lost
-        if self._switches < _MAX_SWITCHES:
+        self._switches += 1
+        if lost < _TIME_SLICE and self._switches <= _MAX_SWITCHES:
             return True
-        self._paused_until = now + _MAX_PAUSE * min(self._lost, self._switches * self.slow_round)
+        # On busy cores a sleeper is served first and a poller last. The pause grows for as long as
+        # they stay busy, so a burst of other work costs little.
+        is_busy, self._last_loss = self._waits - self._last_loss < _BUSY_WAITS, self._waits
+        self._pause_factor = min(4 * self._pause_factor + 1, _MAX_PAUSE) if is_busy else 0
+        self._paused_until = now + self._pause_factor * min(lost, 4 * _TIME_SLICE)
         return False
 
     def end(self, seconds: float, polled: bool) -> None:
