@@ -56,6 +56,8 @@ class Decoder:
             (frame,) = frames
             head = bytes(frame)
             kind, number, key_count, part_count = _HEADER.unpack_from(head)
+            if not (key_count or part_count):
+                return kind, number, head[_HEADER.size :], (), []
             end = _HEADER.size + key_count * KEY_SIZE
             if end > len(head) or (part_count and end + 8 * part_count != len(head)):
                 raise ValueError("the header has the wrong length")

@@ -48,7 +48,10 @@ class _ZmqChannel(Channel):
         return True
 
     def _send_frames(self, messages: list[Frames]) -> bool:
-        return all(self._sock.send([*self._envelope, *frames]) for frames in messages)
+        for frames in messages:  # noqa: SIM110  # a generator would slow every call
+            if not self._sock.send([*self._envelope, *frames]):
+                return False
+        return True
 
     def drain(self) -> None:
         self._sock.drain(1 << 20)

@@ -178,14 +178,20 @@ class Socket:
         raw = self._raw
         self._drain_due = True
         try:
-            for _ in range(limit):
-                if raw.closed or not raw.get(_EVENTS) & _POLLIN:
+            for count in range(limit):
+                # Asking costs system calls, and there is nearly always a first message.
+                if raw.closed or (count and not raw.get(_EVENTS) & _POLLIN):
                     self._drain_due = False
                     return
-                frames = [raw.recv(_NOW, False)]
-                while frames[-1].more:
-                    frames.append(raw.recv(_NOW, False))
-                self._on_frames([frame.buffer for frame in frames])
+                try:
+                    frame = raw.recv(_NOW, False)
+                except zmq.Again:
+                    continue
+                frames = [frame.buffer]
+                while frame.more:
+                    frame = raw.recv(_NOW, False)
+                    frames.append(frame.buffer)
+                self._on_frames(frames)
         finally:
             if self._drain_due:
                 self._loop.soon(self.drain)  # after the other sockets have had a turn
