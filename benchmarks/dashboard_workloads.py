@@ -111,7 +111,7 @@ def overhead() -> Samples:
     source = textwrap.dedent(inspect.getsource(actor_host.ActorHost.run))
     counting = r"(?m)^( +)(slot = |page\[SINCE\]|page\[RUNNING\] = slot|page\[slot).*"
     bare, removed = re.subn(counting, r"\1pass", source)
-    expect(removed, 5)
+    expect(removed, 6)
     scope = dict(vars(actor_host))
     exec(bare, scope)
     host = actor_host.ActorHost("here", lambda: None, lambda blob: blob)

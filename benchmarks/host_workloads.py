@@ -1,7 +1,6 @@
 """A client on one of the lab's hosts. For each workload named on its input, it times one slice."""
 
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +9,19 @@ import numpy as np
 from benchmarks.actor_workloads import PAGE, Worker, expect
 from benchmarks.frameworks import Ray, Xrl
 from benchmarks.isolation import deliver
+from benchmarks.paired import timed
 
 Steps = dict[str, Callable[[], None]]
-#: Seconds for which a workload repeats before the next contender has its turn.
-SLICE = 0.3
 NUMBERS = list(range(1000))
 
 
 def two_hosts(framework: Ray | Xrl, **placement: Any) -> Steps:
     (actor,) = framework.spawn(Worker, 1, **placement)
     echo, read, megabyte = (framework.method(actor, name) for name in ("echo", "read", "megabyte"))
+    call = framework.blocking(actor, "echo")
     get, large = framework.get, np.ones(8 << 20)
     return {
-        "call": lambda: expect(get(echo(7)), 7),
+        "call": lambda: expect(call(7), 7),
         "batch": lambda: expect(get([echo(i) for i in NUMBERS]), NUMBERS),
         "argument": lambda: expect(get(read(large)), len(large) / PAGE),
         "result": lambda: expect(get(megabyte())[::PAGE].sum(), (1 << 17) / PAGE),
@@ -46,15 +45,6 @@ def many_hosts(framework: Xrl, hosts: list[str]) -> Steps:
     }
 
 
-def time_slice(step: Callable[[], None]) -> float:
-    """Mean seconds per step."""
-    count, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < SLICE:
-        step()
-        count += 1
-    return elapsed / count
-
-
 def main(name: str, *hosts: str) -> None:
     if name == "ray":
         steps = two_hosts(Ray(), resources={hosts[0]: 1})
@@ -62,7 +52,7 @@ def main(name: str, *hosts: str) -> None:
         steps = many_hosts(Xrl(), [*hosts]) if hosts[1:] else two_hosts(Xrl(), host=hosts[0])
     deliver("ready")
     for line in sys.stdin:
-        deliver(time_slice(steps[line.strip()]))
+        deliver(timed(steps[line.strip()])())
 
 
 if __name__ == "__main__":

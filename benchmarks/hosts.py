@@ -1,6 +1,7 @@
 """Between hosts: xrl beside two Ray nodes, on hosts made of namespaces that have no way out."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -108,7 +109,21 @@ def start_ray(lab: Lab, name: str, tls: bool) -> Client:
     _start(near, "-m", "ray.scripts.scripts", *node(near), "--head", "--include-dashboard=false")
     join = _JOIN_RAY.format(ip=far.ip)
     _start(far, "-c", join, *node(far), f"--address={address}", '--resources={"far": 1}')
-    return _client(near, "ray", "far", RAY_ADDRESS=address)
+    return _stopped_between_slices(_client(near, "ray", "far", RAY_ADDRESS=address), hosts)
+
+
+def _stopped_between_slices(client: Client, hosts: list[Host]) -> Client:
+    """An idle Ray takes a quarter of a core, which would slow the other contenders."""
+
+    def time_slice(workload: str) -> float:
+        for host in hosts:
+            host.signal_all(signal.SIGCONT)
+        seconds = client(workload)
+        for host in hosts:
+            host.signal_all(signal.SIGSTOP)
+        return seconds
+
+    return time_slice
 
 
 def start_xrl(lab: Lab, workers: list[str]) -> str:

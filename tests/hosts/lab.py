@@ -145,6 +145,9 @@ class Host:
                 finally:
                     os.close(fd)
 
+    def signal_all(self, number):
+        self.signal(number, *(f.name for f in self._proc.glob("[0-9]*") if f.name != "1"))
+
     def crash(self):
         """Kill every program at once. The disk stays."""
         while pids := self.pids():
@@ -187,6 +190,7 @@ class Host:
 
     def close(self):
         for process in self._started:
+            process.send_signal(signal.SIGCONT)  # `nsenter` stops when its command does
             with suppress(BrokenPipeError):
                 process.stdin.close()
         for process in self._started:
