@@ -48,6 +48,8 @@ class EventLoop:
         #: How many results are awaited by callbacks. If any, the background thread leads at once.
         self.pending_callbacks = 0
         self.closed = False
+        #: Actions that a handler has put off until the next poll, so that its message goes first.
+        self.before_poll: set[Action] = set()
         self._poller = Poller(polls)
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
@@ -151,6 +153,10 @@ class EventLoop:
         until = min(deadline, timers[0][0])
         held = hold()  # before polling, so that it costs nothing once the reply is there
         try:
+            if self.before_poll:
+                with self.lock:
+                    while self.before_poll:
+                        self.before_poll.pop()()
             events = poller.block(until) if background else poller.poll_then_block(until)
             held = hold() or held  # blocking ends a hold
             with self.lock:

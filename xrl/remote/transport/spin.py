@@ -65,6 +65,9 @@ class Poller:
             events = poll(0, _BATCH)
             before, now = now, monotonic()
             if now - before > slow_round:
+                if events and policy.tolerates(now - before):
+                    self._switches = None  # so its cause need not delay the message
+                    return events
                 known, self._switches = self._switches, context_switches()
                 if known == self._switches:  # an interrupt, or the whole virtual machine stalled
                     stop += now - before

@@ -58,10 +58,14 @@ class SpinPolicy:
         self._switches = 0
         return self.limit
 
+    def tolerates(self, lost: float) -> bool:
+        """Whether polling would go on if another thread had just had the core for that long."""
+        return lost < _TIME_SLICE and self._switches < _MAX_SWITCHES
+
     def on_switch(self, now: float, lost: float) -> bool:
         """Another thread has just had the core for `lost` seconds. Says whether to poll on."""
-        self._switches += 1
-        if lost < _TIME_SLICE and self._switches <= _MAX_SWITCHES:
+        if self.tolerates(lost):
+            self._switches += 1
             return True
         # On busy cores a sleeper is served first and a poller last. The pause grows for as long as
         # they stay busy, so a burst of other work costs little.

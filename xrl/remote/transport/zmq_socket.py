@@ -62,6 +62,7 @@ class Socket:
         loop: EventLoop,
         kind: int,
         on_frames: Callable[[list[Any]], None],
+        for_calls: bool = False,
         **options: int | bytes,
     ) -> None:
         self._loop, self._on_frames = loop, on_frames
@@ -74,8 +75,8 @@ class Socket:
             setattr(self._raw, name, value)
         self._fd = self._raw.fileno()
         self._monitor: Socket | None = None
-        self._drain_due = False
-        loop.watch(self._fd, self.drain)
+        self._drain_due = self._is_unchecked = False
+        loop.watch(self._fd, self._take_one if for_calls else self.drain)
 
     def bind(self, endpoint: str, token: str) -> None:
         if endpoint.startswith(("tcp:", "ipc://@")):  # no folder guards an abstract Unix socket
@@ -170,28 +171,41 @@ class Socket:
 
     def _schedule_drain(self) -> None:
         # Any use of a socket can swallow the signal on its descriptor.
+        self._is_unchecked = False
         if not self._drain_due and self._raw.get(_EVENTS) & _POLLIN:
             self._drain_due = True
             self._loop.soon(self.drain)
+
+    def _check_once(self) -> None:
+        if self._is_unchecked and not self._raw.closed:
+            self._schedule_drain()
+
+    def _take_one(self) -> None:
+        """Read one message, and look for more later. Looking takes as long as a small call."""
+        self._is_unchecked = True
+        self._loop.before_poll.add(self._check_once)
+        self._receive()
+
+    def _receive(self) -> None:
+        try:
+            frame = self._raw.recv(_NOW, False)
+        except zmq.Again:
+            return
+        frames = [frame.buffer]
+        while frame.more:
+            frame = self._raw.recv(_NOW, False)
+            frames.append(frame.buffer)
+        self._on_frames(frames)
 
     def drain(self, limit: int = 256) -> None:
         raw = self._raw
         self._drain_due = True
         try:
-            for count in range(limit):
-                # Asking costs system calls, and there is nearly always a first message.
-                if raw.closed or (count and not raw.get(_EVENTS) & _POLLIN):
+            for _ in range(limit):
+                if raw.closed or not raw.get(_EVENTS) & _POLLIN:
                     self._drain_due = False
                     return
-                try:
-                    frame = raw.recv(_NOW, False)
-                except zmq.Again:
-                    continue
-                frames = [frame.buffer]
-                while frame.more:
-                    frame = raw.recv(_NOW, False)
-                    frames.append(frame.buffer)
-                self._on_frames(frames)
+                self._receive()
         finally:
             if self._drain_due:
                 self._loop.soon(self.drain)  # after the other sockets have had a turn
