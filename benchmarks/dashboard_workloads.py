@@ -114,7 +114,7 @@ def overhead() -> Samples:
     expect(removed, 6)
     scope = dict(vars(actor_host))
     exec(bare, scope)
-    host = actor_host.ActorHost("here", lambda: None, lambda blob: blob)
+    host = actor_host.ActorHost("here", None, None, None)  # a call of `echo` needs none of these
     host.instance = Worker()
     request = host, actor_host.Call(None, CALL, target="echo", args=(7,))
 
