@@ -123,3 +123,9 @@ def test_daemon_that_takes_a_slice_now_and_then_stops_no_polling(poll_time):
         thread.wait(10 * poll_time)
         thread.other_work = lambda: 0
         assert thread.share_asleep(50) == 0
+
+
+def test_core_that_several_actors_share_is_not_polled_on(poll_time):
+    thread = Thread(poll_time, JOB_POLLS)
+    thread.other_work = lambda: 30 * poll_time  # one small call of another actor
+    assert thread.share_asleep(2000, polls=120) > 0.95

@@ -25,6 +25,11 @@ Frames = Sequence[Bytes]
 Message = tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]
 
 
+def encode_small(kind: int, number: int, body: Bytes) -> bytes:
+    """The one frame that `encode` makes of a short body with nothing beside it."""
+    return _HEADER.pack(kind, number, 0, 0) + body
+
+
 def encode(
     kind: int, number: int, body: Bytes, buffers: Sequence[Bytes] = (), keys: Sequence[bytes] = ()
 ) -> list[Frames]:

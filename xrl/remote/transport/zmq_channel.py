@@ -9,9 +9,9 @@ import zmq
 from xrl.remote.system import tcp
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.channel import BYE, HELLO, WAKE, Channel, ListenSettings
+from xrl.remote.transport.channel import BYE, HELLO, SMALL_MESSAGE, WAKE, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.transport.framing import Decoder, Frames, encode
+from xrl.remote.transport.framing import Decoder, Frames, encode, encode_small
 
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
@@ -42,16 +42,17 @@ class _ZmqChannel(Channel):
         self._decoder = Decoder()
 
     def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
-        if not self.closed:
+        if self.closed:
+            return True
+        if not (buffers or blobs) and len(body) <= SMALL_MESSAGE:
+            self._sock.send([*self._envelope, encode_small(kind, number, body)])
+        else:
             keys = [blob.key for blob in blobs] if blobs else ()
             self._send_frames(encode(kind, number, body, buffers, keys))
         return True
 
     def _send_frames(self, messages: list[Frames]) -> bool:
-        for frames in messages:  # noqa: SIM110  # a generator would slow every call
-            if not self._sock.send([*self._envelope, *frames]):
-                return False
-        return True
+        return all(self._sock.send([*self._envelope, *frames]) for frames in messages)
 
     def drain(self) -> None:
         self._sock.drain(1 << 20)
@@ -148,7 +149,7 @@ class Listener:
         if channel is None:
             if frames[1][:1] != bytes([HELLO]):
                 # A ROUTER cannot hang up on one peer, but the peer does so when it is told.
-                self._sock.send([peer, *encode(BYE, 0, b"")[0]])
+                self._sock.send([peer, encode_small(BYE, 0, b"")])
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()

@@ -74,6 +74,8 @@ class Socket:
         for name, value in {"linger": 0, "sndhwm": 0, "rcvhwm": 0, **options}.items():
             setattr(self._raw, name, value)
         self._fd = self._raw.fileno()
+        # Bound once, because pyzmq's sockets look attributes up slowly.
+        self._send, self._recv = self._raw.send, self._raw.recv
         self._monitor: Socket | None = None
         self._drain_due = self._is_unchecked = False
         loop.watch(self._fd, self._take_one if for_calls else self.drain)
@@ -151,7 +153,7 @@ class Socket:
         """Queue one message. False if the peer is not connected."""
         if self._raw.closed:
             return False
-        send = self._raw.send
+        send = self._send
         try:
             for frame in frames[:-1]:
                 send(frame, _NOW | _MORE)
@@ -188,12 +190,12 @@ class Socket:
 
     def _receive(self) -> None:
         try:
-            frame = self._raw.recv(_NOW, False)
+            frame = self._recv(_NOW, False)
         except zmq.Again:
             return
         frames = [frame.buffer]
         while frame.more:
-            frame = self._raw.recv(_NOW, False)
+            frame = self._recv(_NOW, False)
             frames.append(frame.buffer)
         self._on_frames(frames)
 
