@@ -27,7 +27,7 @@ Message = tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]
 
 def encode_small(kind: int, number: int, body: Bytes) -> bytes:
     """The one frame that `encode` makes of a short body with nothing beside it."""
-    return _HEADER.pack(kind, number, 0, 0) + body
+    return b"".join((_HEADER.pack(kind, number, 0, 0), body))
 
 
 def encode(

@@ -99,7 +99,8 @@ class Incoming:
         self._begun[index] = self._copy(index, part, written), written
 
     def _copy(self, index: int, part: memoryview, end: int) -> Bytes:
-        block, start = self._begun.pop(index, None) or (memory.allocate(len(part)), 0)
+        begun = self._begun.pop(index, None)
+        block, start = begun or (memory.allocate(len(part)), 0)
         memoryview(block)[start:end] = part[start:end]
         return block
 

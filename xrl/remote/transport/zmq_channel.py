@@ -85,9 +85,7 @@ class DialedChannel(_ZmqChannel):
         # A socket that reconnected could deliver an old call to a new process on the same port, so
         # this one is closed long before it would try. Turning retries off loses unread replies.
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
-        sock = zmq_socket.Socket(
-            loop, zmq.DEALER, self.deliver, for_calls=True, **(options | more_options)
-        )
+        sock = zmq_socket.CallSocket(loop, zmq.DEALER, self.deliver, **(options | more_options))
         super().__init__(sock, [])
         self.address, self.opened = f"{host}:{port}", False
         sock.connect(f"tcp://{self.address}", token, self._on_event, preface)
@@ -138,8 +136,8 @@ class Listener:
         # No `tcp_maxrt`, which also ends a paused caller once a large result has filled its buffer.
         options = {**_options(network.liveness), "tcp_keepalive_cnt": probes}
         options["handshake_ivl"] = int(network.liveness * SLOW_HANDSHAKE * 1000)
-        self._sock = zmq_socket.Socket(
-            loop, zmq.ROUTER, self._on_frames, for_calls=True, router_mandatory=1, **options
+        self._sock = zmq_socket.CallSocket(
+            loop, zmq.ROUTER, self._on_frames, router_mandatory=1, **options
         )
         self.port = self._sock.bind_port(network.interface, network.ports, network.token)
 

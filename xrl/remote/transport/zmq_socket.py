@@ -62,7 +62,6 @@ class Socket:
         loop: EventLoop,
         kind: int,
         on_frames: Callable[[list[Any]], None],
-        for_calls: bool = False,
         **options: int | bytes,
     ) -> None:
         self._loop, self._on_frames = loop, on_frames
@@ -78,7 +77,7 @@ class Socket:
         self._send, self._recv = self._raw.send, self._raw.recv
         self._monitor: Socket | None = None
         self._drain_due = self._is_unchecked = False
-        loop.watch(self._fd, self._take_one if for_calls else self.drain)
+        loop.watch(self._fd, self._on_readable)
 
     def bind(self, endpoint: str, token: str) -> None:
         if endpoint.startswith(("tcp:", "ipc://@")):  # no folder guards an abstract Unix socket
@@ -178,15 +177,8 @@ class Socket:
             self._drain_due = True
             self._loop.soon(self.drain)
 
-    def _check_once(self) -> None:
-        if self._is_unchecked and not self._raw.closed:
-            self._schedule_drain()
-
-    def _take_one(self) -> None:
-        """Read one message, and look for more later. Looking takes as long as a small call."""
-        self._is_unchecked = True
-        self._loop.before_poll.add(self._check_once)
-        self._receive()
+    def _on_readable(self) -> None:
+        self.drain()
 
     def _receive(self) -> None:
         try:
@@ -220,3 +212,16 @@ class Socket:
             self._raw.monitor(None, 0)
             self._monitor.close()
         self._raw.close(int(linger * 1000))
+
+
+class CallSocket(Socket):
+    """Lets a message be acted on before it looks for the next, which takes five system calls."""
+
+    def _on_readable(self) -> None:
+        self._is_unchecked = True
+        self._loop.before_poll.add(self._check)
+        self._receive()
+
+    def _check(self) -> None:
+        if self._is_unchecked and not self._raw.closed:  # a send has often looked already
+            self._schedule_drain()
