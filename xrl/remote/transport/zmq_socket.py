@@ -215,7 +215,7 @@ class Socket:
 
 
 class CallSocket(Socket):
-    """Lets a message be acted on before it looks for the next, which takes five system calls."""
+    """Lets a message be acted on before it looks for the next, which takes system calls."""
 
     def _on_readable(self) -> None:
         self._is_unchecked = True
