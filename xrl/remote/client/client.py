@@ -156,6 +156,8 @@ class Client:
     def introduce(self) -> None:
         """Tell the master all that we know: on connecting, and when what we own has changed."""
         self.runs.on_new_connection()
+        for worker in self._workers.values():
+            worker.forget_stored()
         info = m.ClientInfo(
             socket.gethostname(),
             holder.script(),

@@ -11,7 +11,7 @@ from xrl.remote.protocol.blob_transfer import Download, IncomingBlob, Sender, se
 from xrl.remote.protocol.master_messages import WorkerAddress
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.system.shortage import Shortage
-from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.channel import Channel, Refusal
 from xrl.remote.transport.event_loop import EventLoop
 
 #: Empty until it holds a blob, or why there is none.
@@ -40,6 +40,7 @@ class WorkerLink:
         self.flushing = False
         self._disconnect_warning = ""
         self._stored: set[bytes] = set()
+        self._may_be_dropped = False
         self._uploads: dict[bytes, tuple[Descriptor, list[_UploadCallback]]] = {}
         self._outcomes: dict[bytes, Outcome] = {}
         self._downloads: dict[bytes, Download] = {}
@@ -54,6 +55,14 @@ class WorkerLink:
             if callback not in self._uploads[blob.key][1]:
                 self._uploads[blob.key][1].append(callback)
         return not missing
+
+    def forget_stored(self) -> None:
+        """The cluster may have given this client up, and we may not have seen the channel end.
+
+        So each blob is offered again, which costs one round trip if the worker still has it.
+        """
+        self._stored.clear()
+        self._may_be_dropped = True
 
     def download(self, key: bytes) -> Outcome:
         if key not in self._outcomes:
@@ -144,7 +153,9 @@ class WorkerLink:
         for key in list(self._outcomes):
             self._end_download(key, reason)
         uploads, self._uploads = self._uploads, {}
+        # With no error, they upload again on a new link.
+        error = "" if self._may_be_dropped and isinstance(reason, Refusal) else reason
         for _, waiting in uploads.values():
             for callback in waiting:
-                callback(self._worker, reason)
+                callback(self._worker, error)
         self._report_break()
