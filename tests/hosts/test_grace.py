@@ -118,6 +118,7 @@ def test_past_its_grace_a_client_rebuilds_its_restartable_actors(hosts, route, f
         client = laptop.client
         client("""
             mortal = Probe("mortal")
+            mortal.where().get()  # or the constructor's reply could be what is lost
             kept = xrl.options(Untimed, name="kept", max_restarts=1)("kept")
             kept.add("first").get(), xrl.checkpoint(kept), kept.add("unsaved").get()
             held = mortal.hold("held")
