@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 from benchmarks.frameworks import FRAMEWORKS
@@ -43,18 +42,6 @@ class TorchWorker:
 def expect(value: Any, wanted: Any) -> None:
     if value != wanted:
         raise SystemExit(f"wrong result: {value!r}, not {wanted!r}")
-
-
-def sample(step: Callable[[], object], seconds: float = 0.25, rounds: int = 7) -> list[float]:
-    """Mean seconds per step in each round, after one round of warming up."""
-    means = []
-    for _ in range(rounds + 1):
-        count, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds or count < 2:
-            step()
-            count += 1
-        means.append(elapsed / count)
-    return means[1:]
 
 
 def everyone() -> list[Any]:

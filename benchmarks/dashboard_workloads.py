@@ -16,9 +16,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import xrl
 from benchmarks import scale_peers
-from benchmarks.actor_workloads import Samples, Worker, expect, sample, start_actors
+from benchmarks.actor_workloads import Samples, Worker, expect, start_actors
 from benchmarks.frameworks import Xrl
 from benchmarks.isolation import deliver
+from benchmarks.paired import timed
 from benchmarks.scale_workloads import ADDRESS, peak_memory
 from xrl.remote import actor_host, settings
 from xrl.remote.client.run_log import RunLog, RunSender
@@ -124,7 +125,8 @@ def overhead() -> Samples:
     extra = [cost(actor_host.ActorHost.run) - cost(scope["run"]) for _ in range(7)]
     framework = Xrl()
     echo = framework.method(start_actors(framework, Worker, 1)[0][0], "echo")
-    return {"counting": extra, "call": sample(lambda: expect(framework.get(echo(7)), 7))}
+    call = timed(lambda: expect(framework.get(echo(7)), 7))
+    return {"counting": extra, "call": [call() for _ in extra]}
 
 
 if __name__ == "__main__":

@@ -8,8 +8,7 @@ import numpy as np
 
 from benchmarks.actor_workloads import PAGE, Worker, expect
 from benchmarks.frameworks import Ray, Xrl
-from benchmarks.isolation import deliver
-from benchmarks.paired import timed
+from benchmarks.paired import serve, timed
 
 Steps = dict[str, Callable[[], None]]
 NUMBERS = list(range(1000))
@@ -50,9 +49,7 @@ def main(name: str, *hosts: str) -> None:
         steps = two_hosts(Ray(), resources={hosts[0]: 1})
     else:
         steps = many_hosts(Xrl(), [*hosts]) if hosts[1:] else two_hosts(Xrl(), host=hosts[0])
-    deliver("ready")
-    for line in sys.stdin:
-        deliver(timed(steps[line.strip()])())
+    serve({workload: timed(step) for workload, step in steps.items()})
 
 
 if __name__ == "__main__":
