@@ -96,6 +96,48 @@ def test_handler_that_raises_at_any_moment_costs_no_message_and_no_handler(each_
     assert run(each_box, source)
 
 
+def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box):
+    source = """
+        import subprocess
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # Sends SIGINT a little after each line of input, so that it lands anywhere in a call.
+        sender = subprocess.Popen([sys.executable, "-c", f'''if True:
+            import os, sys, time
+            for line in sys.stdin:
+                time.sleep(0.001 + int(line) * 1e-6)
+                os.kill({os.getpid()}, 2)'''], stdin=subprocess.PIPE, bufsize=0)
+
+        @xrl.remote_class
+        class Counter:
+            def add(self, number):
+                assert number > getattr(self, "last", -1)
+                self.last = number
+                return number
+
+            def open(self, memory):
+                return len
+
+        actor, number = Counter(), 0
+        lane = xrl.lane(actor.open)
+        for turn in range(300):
+            futures = {}
+            try:
+                sender.stdin.write(b"%d\\n" % turn)
+                while True:
+                    number += 2
+                    futures[number] = actor.add.future(number)
+                    assert actor.add(number + 1) == number + 1
+            except KeyboardInterrupt:
+                pass
+            assert xrl.get(futures.values(), timeout=20) == [*futures]
+            if lane:  # it waits for every open call
+                lane.start(b"ab")
+                assert lane.get() == 2
+        report(True)
+    """
+    assert run(each_box, source)
+
+
 def test_script_with_unread_futures_exits_within_two_seconds_with_its_own_code(each_box):
     source = """
         actor = Probe()

@@ -28,11 +28,10 @@ class End(Channel):
         super().__init__()
         self.network, self.host, self.inbox = network, host, deque()
 
-    def _try_send(self, kind, number, body, buffers, blobs):
+    def send(self, kind, number=0, body=b"", buffers=(), blobs=()):
         if not self.closed:
             self.network.uploaded[self.host] += sum(map(len, buffers))
             self.other.inbox.append((kind, number, body, buffers, blobs))
-        return True
 
     def drain(self):
         pass

@@ -16,9 +16,8 @@ class Recorder(Channel):
         super().__init__()
         self.sent = []
 
-    def _try_send(self, kind, number, *rest):
+    def send(self, kind, number=0, *rest):
         self.sent.append((kind, number))
-        return True
 
     def drain(self):
         pass

@@ -18,7 +18,7 @@ class End(Channel):
         super().__init__()
         self._world, self._due, self.is_cut = world, 0, False
 
-    def _try_send(self, kind, number, body, buffers, blobs):
+    def send(self, kind, number=0, body=b"", buffers=(), blobs=()):
         def arrive():
             if not (self.is_cut or self.other.closed):
                 self.other.on_message(*message)
@@ -27,7 +27,6 @@ class End(Channel):
         self._due = max(self._due - self._world.now, self._world.random.expovariate(20))
         self._world.later(self._due, arrive)
         self._due += self._world.now + 1e-6
-        return True
 
     def drain(self):
         pass

@@ -144,7 +144,7 @@ class MasterConnection:
 
     def send(self, message: m.Message) -> None:
         """Send, or drop if the link is down: the introduction on reconnecting makes up for it."""
-        self._sock.send([encode(message)])
+        self._sock.send(encode(message))
 
     @property
     def relay_address(self) -> tuple[str, int]:

@@ -25,7 +25,7 @@ from xrl.remote.protocol.call_messages import (
 from xrl.remote.serialize.blobs import Storage
 from xrl.remote.settings import format_size
 from xrl.remote.system import memory
-from xrl.remote.system.interrupts import hold, release
+from xrl.remote.system.interrupts import has_handlers, hold, release
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -113,36 +113,59 @@ class Calls:
             with self_calls.waiting(self.label, lambda: False, blocks=True):
                 pass  # it raises now, so that a call which cannot be waited for is not made
             return self.submit(kind, name, request, handle).get()
-        held = hold()  # signals, or Ctrl-C could lose a message. One hold serves both steps.
-        try:
-            future = self.submit(kind, name, request, handle)
-            if future._after is None:
-                self._loop.wait(future._is_done)
-        finally:
-            release(held)
+        future = self.submit(kind, name, request, handle)
+        if future._after is None:
+            self._loop.wait(future._is_done)
         return future.get()
 
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
         extras = request.blobs or request.held
         keep = (handle, request.blobs, request.held) if extras else handle
         future: Future[Any] = (StreamCall if kind == kinds.STREAM else Future)(self, name, keep)
-        held = hold()
-        try:
-            with self._loop.lock:
-                if self._dropped:
-                    self._close_dropped()
-                channel = self.channel
-                if self.refusal is not None:
-                    future._fail(self.refusal)
-                elif channel and not (self.unsent or extras) and self._in_flight < self.window:
-                    self.send(channel, future, kind, request)
-                else:
-                    self._queue(future, kind, request)
-        finally:
-            release(held)
+        if extras or request.buffers or not self._send_without_hold(future, kind, request.body):
+            held = hold()  # signals, or Ctrl-C could leave a message half sent
+            try:
+                with self._loop.lock:
+                    if self._dropped:
+                        self._close_dropped()
+                    channel = self.channel
+                    if self.refusal is not None:
+                        future._fail(self.refusal)
+                    elif channel and not (self.unsent or extras) and self._in_flight < self.window:
+                        self.send(channel, future, kind, request)
+                    else:
+                        self._queue(future, kind, request)
+            finally:
+                release(held)
         if len(self.sent) & 63 == 63:  # in a long run of submissions, keep the replies moving
             self._loop.wait(lambda: False, 0)
         return future
+
+    def _send_without_hold(self, future: Future[Any], kind: int, body: Bytes) -> bool:
+        """Spare a small call the system calls of a hold, if it can leave at once and in one step.
+
+        Ctrl-C can then land just before or after that step. Either way nobody gets the future, so
+        it is forgotten. A handler of the program's could also block, and must not under the lock.
+        """
+        channel = self.channel
+        if channel is None or not channel.local or has_handlers():
+            return False
+        cost, is_sent = len(body) + CALL_OVERHEAD, False
+        with self._loop.lock:
+            if self.unsent or self._dropped or self.refusal or self._in_flight >= self.window:
+                return False
+            self._last_number = number = self._last_number + 1
+            self._in_flight += cost
+            self.sent[number] = future
+            try:
+                is_sent = channel.send_atomically(kind, number, body)
+            finally:
+                if is_sent:
+                    future._number, future._cost = number, cost
+                else:
+                    self._in_flight -= cost
+                    del self.sent[number]
+        return is_sent
 
     def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:
         body, buffers, blobs = request.body, request.buffers, request.blobs
@@ -225,7 +248,8 @@ class Calls:
                 self._in_flight, started._cost = self._in_flight - started._cost, 0
                 self.flush()
             return
-        future = self.sent[number]
+        if (future := self.sent.get(number)) is None:  # Ctrl-C landed as its call was sent
+            return
         future._settle(kind, body, buffers, self._link.host_name, stored)
         if self.sent.pop(number, None) is not None:  # a listener may have closed the channel
             self._in_flight -= future._cost

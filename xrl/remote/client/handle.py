@@ -39,7 +39,9 @@ class Method:
         handle, name = self._handle, self._name
         if not handle._xrl_class.wait:
             return self.future(*args, **kwargs)
-        calls = _own_link(handle).calls
+        calls = handle._xrl_link.calls
+        if calls.is_inherited:
+            calls = _own_link(handle).calls
         return calls.call(CALL, name, pack(name, args, kwargs, self._parameters), handle)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> NoReturn:

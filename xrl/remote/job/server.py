@@ -20,7 +20,7 @@ from xrl.remote.protocol.job_stats import BUILT, QUEUE_PEAK, QUEUED
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.serialize import codec
 from xrl.remote.system import gpus, memory, shortage
-from xrl.remote.system.memory import Descriptor
+from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
 
 if TYPE_CHECKING:
@@ -77,9 +77,11 @@ class Server:
             for channel in self._channels:
                 channel.send(kinds.SHADOWED, 0, " ".join(names).encode())
 
-    def _on_message(self, *fields: Any) -> None:
-        call = Call(*fields)
-        if call.kind in _QUEUED:
+    def _on_message(
+        self, caller: Channel, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any
+    ) -> None:
+        call = Call(caller, kind, number, body, buffers, blobs)
+        if kind in _QUEUED:
             self._queue.append(call)
             scheduler, length = self._scheduler, len(self._queue)
             actor_host.page[QUEUED] = length + scheduler.unstarted if scheduler else length
@@ -138,25 +140,26 @@ class Server:
         def has_work() -> object:
             return queue or must_quit()
 
+        page = actor_host.page
         while not must_quit():
             if not queue:
                 loop.wait(has_work)
             with lock:
                 if not queue:
                     continue
-                if queue[0].kind == kinds.STREAM:
+                if (kind := queue[0].kind) == kinds.STREAM:
                     return True
                 call = queue.popleft()
-                actor_host.page[QUEUED] = len(queue)
+                page[QUEUED] = len(queue)
             # The kinds for lanes have the highest numbers, from OPEN_LANE on.
-            if call.kind in _SAVES or call.kind >= kinds.OPEN_LANE:
+            if kind in _SAVES or kind >= kinds.OPEN_LANE:
                 if not self._run_alone(call):
                     break
                 continue
             reply = host.handle(call)
-            self._checkpointer.stale = True
             with lock:
                 call.caller.send(reply.kind, call.number, reply.body, reply.buffers, reply.blobs)
+                self._checkpointer.stale = True
             del call, reply  # an idle actor keeps no large value alive
         return False
 

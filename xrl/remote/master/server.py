@@ -55,7 +55,7 @@ class MasterServer:
         peer, data = bytes(frames[0]).decode("latin-1"), frames[1]
         if data[: len(PREFIX)] != PREFIX:
             if data[: len(MAGIC)] == MAGIC:  # another release: tell it which protocol we speak
-                self._sock.send([frames[0], PREFIX])
+                self._sock.send(PREFIX, frames[:1])
             return
         try:
             event = _decoder.decode(data[len(PREFIX) :])
@@ -77,6 +77,6 @@ class MasterServer:
 
     def _send(self, commands: Commands) -> None:
         for peer, message in commands:
-            sent = self._sock.send([peer.encode("latin-1"), encode(message)])
+            sent = self._sock.send(encode(message), [peer.encode("latin-1")])
             if not sent and peer not in self._local_clients:
                 self._state.handle(peer, Bounced(), monotonic())

@@ -20,6 +20,8 @@ _holding = False
 _arrived: list[tuple[Any, int]] = []
 #: The handlers as last seen. `_held` has a wrapper for each of those that are in Python.
 _known: list[Any] = []
+#: The same, if none of them is the program's own.
+_known_defaults: list[Any] = []
 #: The C library's `struct sigaction`, as 64-bit words with room to spare, and its flags' place.
 _Disposition, _HANDLER, _FLAGS = ctypes.c_uint64 * 32, 0, 17
 _sigaction = ctypes.PyDLL(None).sigaction  # too brief to give up the GIL for
@@ -45,18 +47,25 @@ class _DeferringHandler:
             self.handler(number, frame)
 
 
+def has_handlers() -> bool:
+    """Whether a signal may do more in this thread than raise `KeyboardInterrupt`."""
+    return get_ident() == _main and [*map(_signal.getsignal, _SIGNALS)] != _known_defaults
+
+
 def hold() -> bool:
     """Start holding signals back. Give the result to `release`.
 
     Only the Python handlers change. `signal.signal` also overwrites a handler that C code put over
     one, such as faulthandler's, and clears SA_RESTART, so those are put back at once.
     """
-    global _holding, _known, _held
+    global _holding, _known, _known_defaults, _held
     if _holding or get_ident() != _main:
         return False
     if (handlers := [*map(_signal.getsignal, _SIGNALS)]) != _known:
         pairs = zip(_SIGNALS, handlers, strict=True)
         _known, _held = handlers, [_DeferringHandler(*pair) for pair in pairs if callable(pair[1])]
+        if all(each.handler is _signal.default_int_handler for each in _held):
+            _known_defaults = handlers
     _holding = True  # first, so that no exception comes between a swap and its repair
     try:
         for each in _held:

@@ -8,14 +8,13 @@ A message is a kind, a number, a body, large buffers that travel beside the body
 
 import abc
 import struct
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import msgspec
 
 from xrl.remote.system import shortage
-from xrl.remote.system.memory import Bytes, private_copy
+from xrl.remote.system.memory import Bytes
 from xrl.remote.system.shortage import Shortage
 
 # The kinds of message that channels use themselves. Those from 10 up are for the protocols.
@@ -48,7 +47,7 @@ class ListenSettings(msgspec.Struct, array_like=True):
 
 
 class Channel(abc.ABC):
-    """One end of a connection, and its outbox. Its holder sets `on_message` and `on_break`."""
+    """One end of a connection. Its holder sets `on_message` and `on_break`."""
 
     #: False while a connection is being made. `on_open` is called when that changes.
     opened = True
@@ -60,13 +59,13 @@ class Channel(abc.ABC):
     def __init__(self) -> None:
         self.closed = False
         self._bye_reason = b""
-        self._outbox: deque[tuple[Any, ...]] = deque()
         self.on_open: Callable[[], None] = _ignore
         #: Called if the connection is lost, and the channel hopes to go on over a new one.
         self.on_pause: Callable[[], None] = _ignore
         self.on_message: OnMessage = _ignore
         self.on_break: Callable[[str], None] = _ignore
 
+    @abc.abstractmethod
     def send(
         self,
         kind: int,
@@ -74,23 +73,11 @@ class Channel(abc.ABC):
         body: Bytes = b"",
         buffers: Sequence[Bytes] = (),
         blobs: Sequence[Any] = (),
-    ) -> None:
-        if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
-            try:
-                self._outbox.append((kind, number, body, [*map(private_copy, buffers)], blobs))
-            except (OSError, MemoryError) as error:
-                self._stop_sending(error)
+    ) -> None: ...
 
-    @abc.abstractmethod
-    def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
-        """False if the message cannot leave yet. It then waits in the outbox for `_flush`."""
-
-    def _flush(self) -> None:
-        while self._outbox and self._try_send(*self._outbox[0]):
-            self._outbox.popleft()
-
-    def _stop_sending(self, error: BaseException) -> None:
-        raise error
+    def send_atomically(self, kind: int, number: int, body: Bytes) -> bool:
+        """Send in one step, which no exception can leave half done. False if it takes `send`."""
+        return False
 
     def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
         """Send a small first message, which may be repeated if the connection is tried again."""
@@ -107,7 +94,6 @@ class Channel(abc.ABC):
         if not self.closed:
             self.closed = True
             self.on_message = self.on_break = _ignore
-            self._outbox.clear()
             self._release()
 
     def fail(self, reason: str) -> None:

@@ -49,7 +49,7 @@ class EventLoop:
         self.pending_callbacks = 0
         self.closed = False
         #: Actions that a handler has put off until the next poll, so that its message goes first.
-        self.before_poll: set[Action] = set()
+        self.before_poll: list[Action] = []
         self._poller = Poller(polls)
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()

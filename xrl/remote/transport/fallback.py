@@ -5,6 +5,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from xrl.remote.system.memory import Bytes, private_copy
 from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import Action, EventLoop
@@ -36,6 +37,7 @@ class FallbackChannel(Channel):
         self._loop, self._head_start, self._on_choice = loop, head_start, on_choice
         self._openers, self._untried = openers, [*openers[1:]]
         self._channels: list[Channel] = []
+        self._outbox: list[tuple[Any, ...]] = []
         self._reasons: dict[str, None] = {}
         self._cancel_timer: Action = lambda: None
         self._dialed_at: float | None = monotonic()
@@ -78,29 +80,39 @@ class FallbackChannel(Channel):
         if self.opened:
             return
         self._channels.remove(channel)
+        outbox = self._outbox
         self._release()
         self._channels, self.opened, self.relayed = [channel], True, channel.relayed
-        channel.on_message = lambda *message: self.on_message(*message)
-        channel.on_break = self.fail
+        channel.on_message, channel.on_break = self._on_message, self.fail
         self._on_choice(channel)
-        self._flush()
+        self.send = channel.send  # type: ignore[method-assign]  # nothing is held back any more
+        for message in outbox:
+            channel.send(*message)
         self.on_open()
 
-    def _try_send(self, *message: Any, **named: Any) -> bool:
-        if self.opened:
-            self._channels[0].send(*message, **named)
-        return self.opened
+    def _on_message(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> None:
+        self.on_message(kind, number, body, buffers, blobs)
 
     def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
         if self.opened:
             self.send(kind, number, body)
         else:
-            self._outbox.append((kind, number, body, (), ()))
+            self._outbox.append((kind, number, body))
 
-    def send(self, *message: Any, **named: Any) -> None:
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
         if not self.opened:
             self.redial_if_stalled()
-        super().send(*message, **named)
+        if self.opened:
+            self._channels[0].send(kind, number, body, buffers, blobs)
+        else:
+            self._outbox.append((kind, number, body, [*map(private_copy, buffers)], blobs))
 
     def redial_if_stalled(self) -> None:
         """After a break, a caller redials at once and sends only idempotent messages.
@@ -117,6 +129,7 @@ class FallbackChannel(Channel):
             self._channels[0].drain()
 
     def _release(self) -> None:
+        self._outbox = []
         self._cancel_timer()
         for channel in self._channels:
             channel.close()

@@ -59,18 +59,31 @@ class _Resumable(Channel):
         self._inner = inner
         inner.on_message, inner.on_break = self._on_inner_message, self._on_inner_break
 
-    def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
-        if self.closed:
-            return True
-        if self.opened and self._inner is not None:
-            self._inner.send(kind, number, body, buffers, blobs)
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
+        if self._inner is not None:
+            if self.opened:
+                self._inner.send(kind, number, body, buffers, blobs)
+            else:
+                self._inner.redial_if_stalled()
         try:  # after sending, so that the copy is made while the message travels
             copies = [*map(private_copy, buffers)] if buffers else ()
         except (OSError, MemoryError) as error:
             self.fail(self._reason("a message could not be kept", error))
-        else:
+        if not self.closed:
             self._unconfirmed.append((kind, number, body, copies, blobs))
-        return True
+
+    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        if self.opened:
+            self.send(kind, number, body)
+        elif not self.closed:
+            self._unconfirmed.append((kind, number, body, (), ()))
 
     def _on_inner_message(
         self, kind: int, number: int, body: Bytes, buffers: Sequence[Bytes], blobs: Any
@@ -165,21 +178,6 @@ class ResumingChannel(_Resumable):
         self._attempts += 1
         body = _RESUME_BODY.pack(self._id, self._attempts, self._has_opened, self._grace)
         inner.send_idempotent(_RESUME, self._received, body)
-
-    def send(
-        self,
-        kind: int,
-        number: int = 0,
-        body: Bytes = b"",
-        buffers: Sequence[Bytes] = (),
-        blobs: Sequence[Any] = (),
-    ) -> None:
-        if not self.opened and self._inner is not None:
-            self._inner.redial_if_stalled()
-        self._try_send(kind, number, body, buffers, blobs)
-
-    def send_idempotent(self, kind: int, number: int = 0, body: bytes = b"") -> None:
-        self._try_send(kind, number, body, (), ())
 
     def _confirm(self, count: int) -> None:
         self._has_opened, self._last_break = True, ""

@@ -7,7 +7,7 @@ from time import monotonic
 from xrl.remote.system import files
 from xrl.remote.system.interrupts import release_early
 from xrl.remote.system.processes import context_switches
-from xrl.remote.transport.spin_policy import SpinPolicy
+from xrl.remote.transport.spin_policy import ROUND_POLLS, SpinPolicy
 
 Events = list[tuple[int, int]]
 #: The most events taken at once. Python allocates room for this many on every poll, by default
@@ -15,6 +15,7 @@ Events = list[tuple[int, int]]
 _BATCH = 64
 #: A poll's time is the least of this many.
 _SAMPLES = 8
+_POLLS_OF_A_ROUND = range(ROUND_POLLS)
 
 
 class Poller:
@@ -62,12 +63,13 @@ class Poller:
         stop, slow_round = now + allowed, policy.slow_round
         while now < stop and now < until:
             sched_yield()
-            events = poll(0, _BATCH)
+            for _ in _POLLS_OF_A_ROUND:
+                if events := poll(0, _BATCH):
+                    break
             before, now = now, monotonic()
             if now - before > slow_round:
                 if events and policy.tolerates(now - before):
-                    self._switches = None  # so its cause need not delay the message
-                    return events
+                    return events  # whatever the cause, finding it would delay the message
                 known, self._switches = self._switches, context_switches()
                 if known == self._switches:  # an interrupt, or the whole virtual machine stalled
                     stop += now - before

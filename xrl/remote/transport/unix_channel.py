@@ -6,12 +6,13 @@ import socket
 import struct
 import weakref
 from array import array
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from xrl.remote.system import shortage
-from xrl.remote.system.memory import Bytes, Descriptor
+from xrl.remote.system.memory import Bytes, Descriptor, private_copy
 from xrl.remote.transport import segments
 from xrl.remote.transport.channel import BYE, SMALL_MESSAGE, WAKE, Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -22,6 +23,7 @@ MAX_BLOBS = 64
 # kind, flags, segment slot, number
 _HEADER = struct.Struct("<BBBQ")
 _IN_SEGMENT, _NEW_SEGMENT, _WANTS_WAKE = 1, 2, 4
+_BODY = slice(_HEADER.size, None)
 _PACKET = _HEADER.size + SMALL_MESSAGE
 _ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
 _CLOEXEC, _NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
@@ -63,11 +65,11 @@ def packet(kind: int, body: bytes) -> bytes:
 def receive_blocking(sock: socket.socket) -> tuple[bytes, list[int]] | None:
     """The body and descriptors of one small message, or None at the end. Needs no event loop."""
     data, fds, _, _ = socket.recv_fds(sock, _PACKET, MAX_BLOBS)
-    return (data[_HEADER.size :], fds) if data else None
+    return (data[_BODY], fds) if data else None
 
 
 class UnixChannel(Channel):
-    """Owns a socket and its shared segments. `connect` and `listen` make it."""
+    """Owns a socket, its shared segments and its outbox. `connect` and `listen` make it."""
 
     local = True
 
@@ -78,11 +80,36 @@ class UnixChannel(Channel):
         close_on_fork(sock)
         self._loop, self._sock, self._fd = loop, sock, sock.fileno()
         self._outgoing, self._incoming = segments.Outgoing(), segments.Incoming()
+        self._outbox: deque[tuple[Any, ...]] = deque()
         self._awaits_room = self._trimming = False
         self._single_reads = 0
         loop.watch(self._fd, self._on_ready)
 
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
+        if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
+            try:
+                self._outbox.append((kind, number, body, [*map(private_copy, buffers)], blobs))
+            except (OSError, MemoryError) as error:
+                self._stop_sending(error)
+
+    def send_atomically(self, kind: int, number: int, body: Bytes) -> bool:
+        if self._outbox or len(body) > SMALL_MESSAGE:
+            return False
+        try:
+            self._sock.send(_HEADER.pack(kind, 0, 0, number) + body, _NO_SIGPIPE)
+        except OSError:  # `send` meets it again, and deals with it
+            return False
+        return True
+
     def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
+        """False if the message cannot leave yet. It then waits in the outbox for `_flush`."""
         try:
             if buffers or len(body) > SMALL_MESSAGE:
                 return self._send_large(kind, number, [body, *buffers], blobs)
@@ -148,7 +175,8 @@ class UnixChannel(Channel):
             self._loop.watch_writable(self._fd, wanted)
 
     def _flush(self) -> None:
-        super()._flush()
+        while self._outbox and self._try_send(*self._outbox[0]):
+            self._outbox.popleft()
         if not self._outbox and not self.closed:
             self._await_room(False)
 
@@ -187,7 +215,7 @@ class UnixChannel(Channel):
             if ancillary:
                 files = [Descriptor.adopt(fd) for fd in array("i", ancillary[0][2])]
             if not data or data[0] == BYE:
-                self.on_bye(data[_HEADER.size :])
+                self.on_bye(data[_BODY])
                 return False
             if received_flags & _TRUNCATED:
                 if received_flags & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
@@ -201,14 +229,15 @@ class UnixChannel(Channel):
                     self._wake_peer()
                 self.on_message(kind, number, body, buffers, files[:-1] if new else files)
             elif kind != WAKE:
-                self.on_message(kind, number, data[_HEADER.size :], (), files)
+                self.on_message(kind, number, data[_BODY], (), files)
             elif len(data) > _HEADER.size:
-                self._incoming.on_progress(data[_HEADER.size :])
+                self._incoming.on_progress(data[_BODY])
         except BaseException as error:
             self.reject(error)
         return not self.closed
 
     def _release(self) -> None:
+        self._outbox.clear()
         self._loop.unwatch(self._fd)
         if self._bye_reason:
             _send_bye(self._sock, self._bye_reason)

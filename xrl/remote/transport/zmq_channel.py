@@ -1,6 +1,6 @@
 """Channels between hosts: ZeroMQ over TCP, encrypted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import ceil
 from typing import Any
 
@@ -41,18 +41,23 @@ class _ZmqChannel(Channel):
         self._sock, self._envelope = sock, envelope
         self._decoder = Decoder()
 
-    def _try_send(self, kind: int, number: int, body: Bytes, buffers: Any, blobs: Any) -> bool:
+    def send(
+        self,
+        kind: int,
+        number: int = 0,
+        body: Bytes = b"",
+        buffers: Sequence[Bytes] = (),
+        blobs: Sequence[Any] = (),
+    ) -> None:
         if self.closed:
-            return True
+            return
         if not (buffers or blobs) and len(body) <= SMALL_MESSAGE:
-            self._sock.send([*self._envelope, encode_small(kind, number, body)])
+            self._sock.send(encode_small(kind, number, body), self._envelope)
         else:
-            keys = [blob.key for blob in blobs] if blobs else ()
-            self._send_frames(encode(kind, number, body, buffers, keys))
-        return True
+            self._send_frames(encode(kind, number, body, buffers, [blob.key for blob in blobs]))
 
     def _send_frames(self, messages: list[Frames]) -> bool:
-        return all(self._sock.send([*self._envelope, *frames]) for frames in messages)
+        return all(self._sock.send(last, [*self._envelope, *rest]) for *rest, last in messages)
 
     def drain(self) -> None:
         self._sock.drain(1 << 20)
@@ -61,10 +66,11 @@ class _ZmqChannel(Channel):
         try:
             if (message := self._decoder.add(frames)) is None:
                 return
-            if message[0] == BYE:
-                self.on_bye(message[2])
-            elif message[0] != WAKE:
-                self.on_message(*message)
+            kind, number, body, buffers, keys = message
+            if kind == BYE:
+                self.on_bye(body)
+            elif kind != WAKE:
+                self.on_message(kind, number, body, buffers, keys)
         except BaseException as error:
             self.reject(error)
 
@@ -142,19 +148,19 @@ class Listener:
         self.port = self._sock.bind_port(network.interface, network.ports, network.token)
 
     def _on_frames(self, frames: list[Any]) -> None:
-        peer = bytes(frames[0])
+        peer = frames.pop(0)
         channel = self._peers.get(peer)
         if channel is None:
-            if frames[1][:1] != bytes([HELLO]):
+            if frames[0][:1] != bytes([HELLO]):
                 # A ROUTER cannot hang up on one peer, but the peer does so when it is told.
-                self._sock.send([peer, encode_small(BYE, 0, b"")])
+                self._sock.send(encode_small(BYE, 0, b""), [peer])
                 return
             if len(self._peers) % 64 == 63:
                 self.prune()
-            fd = frames[1].obj.get(zmq.SRCFD)
+            fd = frames[0].obj.get(zmq.SRCFD)
             channel = self._peers[peer] = _AcceptedChannel(self, peer, fd)
             self._accept(channel)
-        channel.deliver(frames[1:])
+        channel.deliver(frames)
 
     def prune(self) -> None:
         """Break the channels of callers that have gone."""

@@ -11,13 +11,15 @@ from contextlib import suppress
 from typing import Any
 
 import zmq
+import zmq.backend
 from zmq.utils import z85
 
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport.event_loop import EventLoop
 
 # Plain integers: arithmetic on pyzmq's enums would cost more than the send.
-_EVENTS, _POLLIN, _NOW, _MORE = zmq.EVENTS, int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)
+_EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
+_NOW, _NOW_WITH_MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 OPENED, REJECTED, REFUSED, LOST = "opened", "rejected", "refused", "lost"
 _CONNECTION_EVENTS = {
@@ -73,8 +75,10 @@ class Socket:
         for name, value in {"linger": 0, "sndhwm": 0, "rcvhwm": 0, **options}.items():
             setattr(self._raw, name, value)
         self._fd = self._raw.fileno()
-        # Bound once, because pyzmq's sockets look attributes up slowly.
-        self._send, self._recv = self._raw.send, self._raw.recv
+        # Bound once, because pyzmq's sockets look attributes up slowly. `zmq.Socket.send` only
+        # adds arguments for the draft socket types to its base class's.
+        self._send, self._recv = zmq.backend.Socket.send.__get__(self._raw), self._raw.recv
+        self._is_router, self._is_closed = kind == zmq.ROUTER, False
         self._monitor: Socket | None = None
         self._drain_due = self._is_unchecked = False
         loop.watch(self._fd, self._on_readable)
@@ -148,15 +152,14 @@ class Socket:
                 if is_still_ours():
                     connection.write(preface)
 
-    def send(self, frames: Sequence[Bytes]) -> bool:
-        """Queue one message. False if the peer is not connected."""
-        if self._raw.closed:
+    def send(self, frame: Bytes, envelope: Sequence[Bytes] = ()) -> bool:
+        """Queue one message: the frames of `envelope`, and then `frame`. False without a peer."""
+        if self._is_closed:
             return False
-        send = self._send
         try:
-            for frame in frames[:-1]:
-                send(frame, _NOW | _MORE)
-            send(frames[-1], _NOW)
+            for part in envelope:
+                self._send(part, _NOW_WITH_MORE)
+            self._send(frame, _NOW)
         except zmq.ZMQError as error:
             if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
                 raise
@@ -192,11 +195,10 @@ class Socket:
         self._on_frames(frames)
 
     def drain(self, limit: int = 256) -> None:
-        raw = self._raw
         self._drain_due = True
         try:
             for _ in range(limit):
-                if raw.closed or not raw.get(_EVENTS) & _POLLIN:
+                if self._is_closed or not self._raw.get(_EVENTS) & _POLLIN:
                     self._drain_due = False
                     return
                 self._receive()
@@ -205,8 +207,9 @@ class Socket:
                 self._loop.soon(self.drain)  # after the other sockets have had a turn
 
     def close(self, linger: float = 0) -> None:
-        if self._raw.closed:
+        if self._is_closed:
             return
+        self._is_closed = True
         self._loop.unwatch(self._fd)
         if self._monitor is not None:
             self._raw.monitor(None, 0)
@@ -219,9 +222,23 @@ class CallSocket(Socket):
 
     def _on_readable(self) -> None:
         self._is_unchecked = True
-        self._loop.before_poll.add(self._check)
+        self._loop.before_poll.append(self._check)
         self._receive()
 
+    def _receive(self) -> None:
+        # Bytes are quicker to receive than a `Frame`, but do not say whether another frame follows.
+        # One follows a ROUTER's id, and otherwise only the empty frame that marks a chunk.
+        try:
+            frames = [self._recv(_NOW)]
+        except zmq.Again:
+            return
+        has_more = self._is_router or (not frames[0] and self._raw.rcvmore)
+        while has_more:
+            frame = self._recv(_NOW, False)
+            frames.append(frame.buffer)
+            has_more = frame.more
+        self._on_frames(frames)
+
     def _check(self) -> None:
-        if self._is_unchecked and not self._raw.closed:  # a send has often looked already
+        if self._is_unchecked and not self._is_closed:  # a send has often looked already
             self._schedule_drain()
