@@ -17,6 +17,10 @@ Bytes = Any
 #: The length of the name that a blob has on other hosts.
 KEY_SIZE = 16
 
+#: Whether other cores see one core's writes in the order in which it made them. Python has no
+#: barrier with which to get that on other processors.
+HAS_ORDERED_WRITES = os.uname().machine == "x86_64"
+
 _ALIGN = 64
 _HUGE = 4 << 20
 _HUGE_PAGE = 2 << 20

@@ -51,6 +51,10 @@ class EventLoop:
         #: Actions that a handler has put off until the next poll, so that its message goes first.
         self.before_poll: list[Action] = []
         self._poller = Poller(polls)
+        #: Whether a waiting thread polls before it sleeps, without which a mailbox is of no use.
+        self.polls = polls > 0
+        #: For handlers only, since the leader must know of it before it sleeps.
+        self.open_mailbox = self._poller.open_mailbox
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
         self._timers: list[list[Any]] = [[inf, 0, None]]

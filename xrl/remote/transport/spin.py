@@ -7,6 +7,7 @@ from time import monotonic
 from xrl.remote.system import files
 from xrl.remote.system.interrupts import release_early
 from xrl.remote.system.processes import context_switches
+from xrl.remote.transport.mailbox import Receiver
 from xrl.remote.transport.spin_policy import ROUND_POLLS, SpinPolicy
 
 Events = list[tuple[int, int]]
@@ -19,7 +20,10 @@ _POLLS_OF_A_ROUND = range(ROUND_POLLS)
 
 
 class Poller:
-    """Owns an epoll, and measures the machine for its policy. For event loops and lanes."""
+    """Owns an epoll, and measures the machine for its policy. For event loops and lanes.
+
+    It also watches one mailbox, whose message it reports as an event of that channel's socket.
+    """
 
     def __init__(self, polls: int) -> None:
         """It polls for at most as long as `polls` polls take, and with 0 it always sleeps."""
@@ -27,6 +31,7 @@ class Poller:
         self._policy = SpinPolicy(polls)
         #: The thread's count of context switches, or None if it may have slept since.
         self._switches: int | None = None
+        self._mailbox: Receiver | None = None
         self._calibrate()
 
     def _calibrate(self) -> None:
@@ -37,13 +42,33 @@ class Poller:
             least = min(least, now - before)
         self._policy.calibrate(least)
 
+    def open_mailbox(self, mailbox: Receiver) -> None:
+        """Watch this one until the next sleep, unless a message waits in the one before."""
+        if self._mailbox is mailbox or self._close_mailbox():
+            self._mailbox = mailbox
+            mailbox.open()
+
+    def _close_mailbox(self) -> bool:
+        if self._mailbox is not None and self._mailbox.close():
+            self._mailbox = None
+        return self._mailbox is None
+
+    def _poll(self) -> Events:
+        # The mailbox is read first and reported last, so it overtakes nothing that came before it.
+        mailbox = self._mailbox
+        if mailbox is not None and mailbox.has_message():
+            return [*self.epoll.poll(0, _BATCH), (mailbox.socket_fd, files.READABLE)]
+        return self.epoll.poll(0, _BATCH)
+
     def block(self, until: float) -> Events:
+        if not self._close_mailbox():
+            return self._poll()
         release_early()
         self._switches = None
         return self.epoll.poll(min(max(until - monotonic(), 0), 3600), _BATCH)
 
     def poll_then_block(self, until: float) -> Events:
-        events = self.epoll.poll(0, _BATCH)
+        events = self._poll()
         if events or (start := monotonic()) >= until:
             return events
         events = self.poll_briefly(until)
@@ -55,7 +80,7 @@ class Poller:
         return events
 
     def poll_briefly(self, until: float = inf) -> Events:
-        policy, poll, now = self._policy, self.epoll.poll, monotonic()
+        policy, poll, now = self._policy, self._poll, monotonic()
         if not (allowed := policy.begin(now)):
             return []
         if self._switches is None:
@@ -64,7 +89,7 @@ class Poller:
         while now < stop and now < until:
             sched_yield()
             for _ in _POLLS_OF_A_ROUND:
-                if events := poll(0, _BATCH):
+                if events := poll():
                     break
             before, now = now, monotonic()
             if now - before > slow_round:

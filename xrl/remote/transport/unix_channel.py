@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from xrl.remote.system import shortage
+from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor, private_copy
-from xrl.remote.transport import segments
-from xrl.remote.transport.channel import BYE, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport import mailbox, segments
+from xrl.remote.transport.channel import BYE, MAILBOX, SMALL_MESSAGE, WAKE, Channel
 from xrl.remote.transport.event_loop import EventLoop
 
 #: The most descriptors that one message may carry, besides its segment.
@@ -29,6 +29,8 @@ _ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
 _CLOEXEC, _NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
 _TRUNCATED = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
 _TRIM_EVERY = 2.0
+#: A channel that has been read this many times is likely to stay busy, and makes a mailbox.
+_MAILBOX_AFTER = 32
 
 _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
@@ -83,6 +85,9 @@ class UnixChannel(Channel):
         self._outbox: deque[tuple[Any, ...]] = deque()
         self._awaits_room = self._trimming = False
         self._single_reads = 0
+        self._mail_out: mailbox.Sender | None = None
+        self._mail_in: mailbox.Receiver | None = None
+        self._reads_to_mailbox = _MAILBOX_AFTER if loop.polls and memory.HAS_ORDERED_WRITES else 0
         loop.watch(self._fd, self._on_ready)
 
     def send(
@@ -93,6 +98,10 @@ class UnixChannel(Channel):
         buffers: Sequence[Bytes] = (),
         blobs: Sequence[Any] = (),
     ) -> None:
+        if not (buffers or blobs) and self.send_atomically(kind, number, body):
+            return
+        if self._mail_out is not None:
+            self._mail_out.sent += 1
         if self._outbox or not self._try_send(kind, number, body, buffers, blobs):
             try:
                 self._outbox.append((kind, number, body, [*map(private_copy, buffers)], blobs))
@@ -102,9 +111,16 @@ class UnixChannel(Channel):
     def send_atomically(self, kind: int, number: int, body: Bytes) -> bool:
         if self._outbox or len(body) > SMALL_MESSAGE:
             return False
+        packet, mail = _HEADER.pack(kind, 0, 0, number) + body, self._mail_out
+        if mail is not None and mail.post(packet):
+            return True
         try:
-            self._sock.send(_HEADER.pack(kind, 0, 0, number) + body, _NO_SIGPIPE)
-        except OSError:  # `send` meets it again, and deals with it
+            self._sock.send(packet, _NO_SIGPIPE)
+        except OSError as error:  # `_try_send` meets it again, and deals with it
+            if error.errno is None:  # a signal handler's TimeoutError
+                raise
+            if mail is not None:
+                mail.sent -= 1
             return False
         return True
 
@@ -113,10 +129,7 @@ class UnixChannel(Channel):
         try:
             if buffers or len(body) > SMALL_MESSAGE:
                 return self._send_large(kind, number, [body, *buffers], blobs)
-            if blobs:
-                self._send_with(_HEADER.pack(kind, 0, 0, number) + body, blobs)
-            else:
-                self._sock.send(_HEADER.pack(kind, 0, 0, number) + body, _NO_SIGPIPE)
+            self._send_with(_HEADER.pack(kind, 0, 0, number) + body, blobs)
         except BlockingIOError:
             self._await_room(True)
             return False
@@ -181,18 +194,49 @@ class UnixChannel(Channel):
             self._await_room(False)
 
     def _on_ready(self) -> None:
-        # Learning that the socket is empty costs as much as a message. So after a fruitless try,
-        # the next few events read one message each.
-        if self._single_reads:
+        if self._mail_in is not None and self._mail_in.has_message():
+            self._receive_posted(self._mail_in)
+        elif self._single_reads:
             self._single_reads -= 1
             self._receive()
         elif self._receive() and not self._receive_many(256):
+            # Learning that the socket is empty costs as much as a message. So after a fruitless
+            # try, the next few events read one message each.
             self._single_reads = 15
+        if self._mail_in is not None:
+            self._loop.open_mailbox(self._mail_in)
         if self._outbox:
             self._flush()
+        if self._reads_to_mailbox:
+            self._reads_to_mailbox -= 1
+            if not (self._reads_to_mailbox or self.closed):
+                self._make_mailbox()
+
+    def _make_mailbox(self) -> None:
+        with suppress(OSError):  # out of descriptors or memory, so the socket carries everything
+            file = mailbox.create(_PACKET)
+            sender = mailbox.Sender(file, self._wake_peer)
+            self.send(MAILBOX, blobs=[file])
+            self._mail_out = sender
+
+    def _adopt_mailbox(self, files: Sequence[Descriptor]) -> None:
+        if files and self._loop.polls and self._mail_in is None:
+            with suppress(OSError):  # the sender is then never asked for a message
+                self._mail_in = mailbox.Receiver(files[0], self._fd)
+
+    def _receive_posted(self, mail: mailbox.Receiver) -> None:
+        try:
+            data = mail.read()
+            mail.next += 1
+            kind, _, _, number = _HEADER.unpack_from(data)
+            self.on_message(kind, number, data[_BODY], (), ())
+        except BaseException as error:
+            self.reject(error)
 
     def drain(self) -> None:
         self._receive_many(1 << 20)
+        if self._mail_in is not None and self._mail_in.has_message():
+            self._receive_posted(self._mail_in)
 
     def _receive_many(self, limit: int) -> int:
         count = 0
@@ -214,14 +258,23 @@ class UnixChannel(Channel):
             files: Sequence[Descriptor] = ()
             if ancillary:
                 files = [Descriptor.adopt(fd) for fd in array("i", ancillary[0][2])]
+            if (mail := self._mail_in) is not None and mail.has_message():  # it was sent first
+                self._receive_posted(mail)
+                if self.closed:
+                    return False
             if not data or data[0] == BYE:
                 self.on_bye(data[_BODY])
                 return False
+            if data[0] == MAILBOX:
+                self._adopt_mailbox(files)
+                return True
             if received_flags & _TRUNCATED:
                 if received_flags & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
                     raise OSError(errno.EMFILE, "a descriptor could not be received")
                 raise ValueError("a message was too long")
             kind, flags, slot, number = _HEADER.unpack_from(data)
+            if mail is not None and kind != WAKE:
+                mail.next += 1
             if flags:
                 new = files[-1] if flags & _NEW_SEGMENT else None
                 body, *buffers = self._incoming.read(slot, new)
@@ -238,6 +291,9 @@ class UnixChannel(Channel):
 
     def _release(self) -> None:
         self._outbox.clear()
+        if self._mail_in is not None:
+            self._mail_in.discard()
+        self._mail_in = self._mail_out = None
         self._loop.unwatch(self._fd)
         if self._bye_reason:
             _send_bye(self._sock, self._bye_reason)

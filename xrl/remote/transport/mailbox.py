@@ -1,0 +1,89 @@
+"""Shared memory for one packet of a local channel, which spares both ends their system calls.
+
+Both ends count the channel's messages, whichever way they travel. While the receiver is awake, it
+may ask for the next one by its count. So the mailbox is used only when the socket holds no earlier
+message, and the receiver keeps the order by looking here before it handles anything from there.
+
+Before it sleeps, the receiver takes its request back and then looks once more. The sender posts,
+and then looks at the request once more. At least one of them sees what the other wrote, so a
+message is either found or followed by a wake-up.
+"""
+
+import threading
+from collections.abc import Callable
+
+from xrl.remote.system import memory
+from xrl.remote.system.memory import Descriptor
+
+# The 64-bit words that come before the packet. Each end writes to a cache line of its own.
+_WANTED = 0  # the count of the message that the receiver asks for, or 0
+_POSTED, _LENGTH = 8, 9
+_HEAD = 80
+
+
+def create(capacity: int) -> Descriptor:
+    return memory.create("xrl-mailbox", _HEAD + capacity)
+
+
+class _End:
+    def __init__(self, file: Descriptor) -> None:
+        view = memory.map_file(file.fd)
+        self._words, self._packet = view[:_HEAD].cast("Q"), view[_HEAD:]
+        # Taking a lock is an atomic instruction, which keeps a read from passing an earlier write.
+        self._barrier = threading.Lock()
+
+
+class Sender(_End):
+    """The end of the `UnixChannel` that made the mailbox."""
+
+    def __init__(self, file: Descriptor, wake_receiver: Callable[[], None]) -> None:
+        super().__init__(file)
+        self._wake_receiver = wake_receiver
+        #: A message is counted before it leaves. If Ctrl-C then stops it, the count stays too high
+        #: and the mailbox goes unused. A count that was too low could lose a message.
+        self.sent = 0
+
+    def post(self, packet: bytes) -> bool:
+        """Count a message, and leave it here if the receiver asks for it."""
+        words = self._words
+        self.sent = count = self.sent + 1
+        if words[_WANTED] != count:
+            return False
+        self._packet[: len(packet)] = packet
+        words[_LENGTH] = len(packet)
+        words[_POSTED] = count
+        with self._barrier:
+            is_open = words[_WANTED]
+        if not is_open:
+            self._wake_receiver()
+        return True
+
+
+class Receiver(_End):
+    """The other end. Its channel counts and reads, and a `Poller` opens, watches and closes it."""
+
+    def __init__(self, file: Descriptor, socket_fd: int) -> None:
+        super().__init__(file)
+        self.socket_fd = socket_fd
+        #: The count of the next message.
+        self.next = 1
+
+    def open(self) -> None:
+        self._words[_WANTED] = self.next
+
+    def close(self) -> bool:
+        """False if a message has come, which must be read before this process sleeps."""
+        self._words[_WANTED] = 0
+        with self._barrier:
+            pass
+        return not self.has_message()
+
+    def has_message(self) -> bool:
+        return self._words[_POSTED] == self.next
+
+    def read(self) -> bytes:
+        return self._packet[: self._words[_LENGTH]].tobytes()
+
+    def discard(self) -> None:
+        """Never have a message again."""
+        self.next = -1
