@@ -19,10 +19,10 @@ from benchmarks.actor_workloads import expect
 from benchmarks.paired import SLICE, Slice, serve, timed
 
 
-def _xrl(task: str, count: int) -> Any:
+def _xrl(task: str, count: int, caller_steps: bool = False) -> Any:
     import xrl
 
-    return xrl.make_vec(task, count)
+    return xrl.make_vec(task, count, caller_steps=caller_steps)
 
 
 def _envpool(task: str, count: int) -> Any:
@@ -162,6 +162,7 @@ MAKERS: dict[str, Callable[[str, int], Any]] = {
     "EnvPool": _envpool,
     "Bare loop": BareLoop,
     "xrl": _xrl,
+    "caller_steps": partial(_xrl, caller_steps=True),
 }
 
 if __name__ == "__main__":

@@ -127,6 +127,36 @@ def interruption(request):
     signal.signal(signal.SIGINT, before)
 
 
+def test_lane_gives_each_call_its_own_result_after_ctrl_c_at_any_moment(box):
+    result = box.script("""
+        import signal
+        import xrl
+
+        @xrl.remote_class
+        class Echo:
+            def open(self, memory):
+                return int
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        actor, number = Echo(), 0
+        for turn in range(400):
+            if not turn % 10:  # a new one, since an interrupt can put a mailbox out of use
+                lane = xrl.lane(actor.open)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0005 + turn * 1e-7)
+                while True:
+                    number += 1
+                    lane.start(b"%d" % number)
+                    assert lane.get() == number
+            except KeyboardInterrupt:
+                lane.get()
+            lane.start(b"-1")
+            assert lane.get() == -1
+        print("done")
+    """)
+    assert result.stdout == "done\n"
+
+
 def test_result_survives_a_signal_and_the_lane_goes_on(box, interruption):
     lane, gate = xrl.lane(Runner().open, 1), box.root / "gate"
     os.mkfifo(gate)

@@ -98,14 +98,7 @@ def test_handler_that_raises_at_any_moment_costs_no_message_and_no_handler(each_
 
 def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box):
     source = """
-        import subprocess
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        # Sends SIGINT a little after each line of input, so that it lands anywhere in a call.
-        sender = subprocess.Popen([sys.executable, "-c", f'''if True:
-            import os, sys, time
-            for line in sys.stdin:
-                time.sleep(0.001 + int(line) * 1e-6)
-                os.kill({os.getpid()}, 2)'''], stdin=subprocess.PIPE, bufsize=0)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
 
         @xrl.remote_class
         class Counter:
@@ -122,7 +115,7 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
         for turn in range(300):
             futures = {}
             try:
-                sender.stdin.write(b"%d\\n" % turn)
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 1e-6)
                 while True:
                     number += 2
                     futures[number] = actor.add.future(number)

@@ -24,6 +24,8 @@ def test_bad_arguments_are_named(cluster):
         (ValueError, "num_actors", (Walker, 2), {"num_actors": 0}),
         (ValueError, "max_restarts", (Walker, 2), {"max_restarts": -2}),
         (ValueError, "step_timeout", (Walker, 2), {"step_timeout": 0}),
+        (TypeError, "caller_steps must be True or False", (Walker, 2), {"caller_steps": "no"}),
+        (ValueError, "Leave out either", (Walker, 2), {"caller_steps": True, "step_timeout": 1}),
         (ValueError, "autoreset_mode", (Walker, 2), {"autoreset_mode": "never"}),
         (TypeError, "wrappers", (Walker, 2), {"wrappers": gym.wrappers.Autoreset}),
         (ValueError, "cannot set max_rest", (Walker, 2), {"actor_options": {"max_restarts": 1}}),

@@ -91,17 +91,15 @@ def test_example_learns_acrobot(box):
     assert int(re.search(r"Mean return over \d+ episodes: (-?\d+)", output)[1]) >= -100
 
 
-def test_vector_env_works_again_after_ctrl_c_at_any_moment(each_box):
-    result = each_box.script("""
+@pytest.mark.parametrize("caller_steps", [False, True])
+def test_vector_env_works_again_after_ctrl_c_at_any_moment(each_box, caller_steps):
+    result = each_box.script(f"""
         import random, signal
         import xrl
 
-        def interrupt(*_):
-            signal.raise_signal(signal.SIGINT)
-
-        signal.signal(signal.SIGALRM, interrupt)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
         rng, actions = random.Random(0), [0, 1, 0, 1]
-        with xrl.make_vec("CartPole-v1", 4, num_actors=2) as envs:
+        with xrl.make_vec("CartPole-v1", 4, num_actors=2, caller_steps={caller_steps}) as envs:
             envs.reset(seed=0)
             expected = envs.step(actions)[0]
             for _ in range(200):

@@ -7,6 +7,7 @@ import types
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
+from operator import setitem
 from time import monotonic
 from typing import Any
 
@@ -52,6 +53,8 @@ _Fetch = Callable[[Any], Descriptor]
 on_progress: ContextVar[Callable[[int | None, float | None], None] | None] = ContextVar(
     "on_progress", default=None
 )
+#: While an inline actor runs, its own statistics. This process may be in a call of its own.
+inline_page: "ContextVar[job_stats.Page | None]" = ContextVar("inline_page", default=None)
 
 
 def progress(step: int | None, timeout: float | None = None) -> None:
@@ -63,14 +66,23 @@ def progress(step: int | None, timeout: float | None = None) -> None:
     """
     if step is not None and step < 0:
         raise ValueError(f"xrl.progress takes a whole number from 0 up, or None, not {step!r}.")
-    if (record := on_progress.get()) is not None:
-        record(step, timeout)
-        return
-    page[PROGRESS] = -1 if step is None else step
+    if (stats := inline_page.get()) is None:
+        if (record := on_progress.get()) is not None:
+            record(step, timeout)
+            return
+        stats = page
+    stats[PROGRESS] = -1 if step is None else step
     if timeout is None:
-        page[DEADLINE] = 0
+        stats[DEADLINE] = 0
     else:
-        page[TIMEOUT], page[DEADLINE] = timeout, monotonic() + timeout
+        stats[TIMEOUT], stats[DEADLINE] = timeout, monotonic() + timeout
+
+
+def progress_setter() -> Callable[[int], None]:
+    """`progress` at a third of its cost, for a loop in the present call that sets no timeout."""
+    if on_progress.get() is not None:
+        return progress
+    return partial(setitem, inline_page.get() or page, PROGRESS)
 
 
 class Call(Struct):
@@ -165,27 +177,29 @@ class ActorHost:
 
     def slot(self, name: str) -> int:
         """This method's place in the statistics."""
-        return self._slots.get(name) or self._slots.setdefault(name, job_stats.add_slot(page, name))
+        if name not in self._slots:
+            self._slots[name] = job_stats.add_slot(inline_page.get() or page, name)
+        return self._slots[name]
 
     def run(self, call: Call) -> Reply:
         """Invoke and encode a decoded call, and count it in the statistics."""
         name = call.target if call.kind == CALL else _NAMES[call.kind]
-        slot = self._slots.get(name) or self.slot(name)
-        page[SINCE] = since = monotonic()
-        page[RUNNING] = slot
+        slot, stats = self._slots.get(name) or self.slot(name), inline_page.get() or page
+        stats[SINCE] = since = monotonic()
+        stats[RUNNING] = slot
         try:
             value = self.invoke(call)
             if type(value) is types.CoroutineType:
                 value = self.complete(value)
-            page[PROGRESS] = -1
+            stats[PROGRESS] = -1.0
             return self.encode(call, value)
         except BaseException as error:
-            page[slot + job_stats.ERRORS] += call.kind != GET  # `hasattr` fails by design
+            stats[slot + job_stats.ERRORS] += call.kind != GET  # `hasattr` fails by design
             return error_reply(error)
         finally:
-            page[DEADLINE] = page[RUNNING] = 0.0
-            page[slot] += 1.0  # its count of calls
-            page[slot + SECONDS] += monotonic() - since
+            stats[DEADLINE] = stats[RUNNING] = 0.0
+            stats[slot] += 1.0  # its count of calls
+            stats[slot + SECONDS] += monotonic() - since
 
     def _complete_on_own_loop(self, coroutine: Any) -> Any:
         """One loop serves every call, so that a lock or a connection works in the next one too."""
@@ -242,6 +256,8 @@ class ActorHost:
         return None
 
     def encode(self, call: Call, value: Any) -> Reply:
+        if value is None:
+            return Reply(RESULT, call_messages.PICKLED_NONE)
         if value is _IS_METHOD:
             return Reply(call_messages.METHOD)
         try:
@@ -275,7 +291,8 @@ def error_reply(error: BaseException, reached: int | None = None) -> Reply:
     if isinstance(error, SystemExit if job else (SystemExit, KeyboardInterrupt)):
         raise error
     if reached is None:
-        reached, page[PROGRESS] = job_stats.progress_on(page), -1
+        stats = inline_page.get() or page
+        reached, stats[PROGRESS] = job_stats.progress_on(stats), -1
     found = missing.find(error, job.context.host, job.root, job.is_restarted) if job else None
     return Reply(ERROR, error_report.pack(error, reached, found))
 

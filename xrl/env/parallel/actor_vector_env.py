@@ -38,7 +38,8 @@ class ActorVectorEnv(VectorEnv):
         mode: AutoresetMode,
         properties: EnvProperties,
     ) -> None:
-        self.num_envs, self.num_actors = proxies[-1].envs.stop, len(proxies)
+        self.num_envs = proxies[-1].envs.stop
+        self.num_actors = sum(not proxy.is_in_caller for proxy in proxies)
         self.autoreset_mode, self.render_mode = mode, properties.render_mode
         self.metadata = {**properties.metadata, "autoreset_mode": mode}
         observation_space, action_space = properties.observation_space, properties.action_space

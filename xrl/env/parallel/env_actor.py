@@ -27,6 +27,7 @@ from xrl.env.parallel.messages import (
 )
 from xrl.env.parallel.shared_memory import StepBuffers
 from xrl.env.parallel.space_codec import SpaceCodec
+from xrl.remote.actor_host import progress_setter
 
 T = TypeVar("T")
 #: One env's observation, reward, terminated, truncated and info. It stays the tuple that the env
@@ -186,17 +187,16 @@ class EnvActor:
 
     def _step(self, indices: Sequence[int], actions: Any) -> list[EnvStep]:
         envs, over, finished = self._envs, self._episode_over, self._finished_steps
-        progress, timeout = xrl.progress, self._config.step_timeout
-        observations = self._observations
+        observations, timeout = self._observations, self._config.step_timeout
+        progress = progress_setter() if timeout is None else self._progress_with_timeout
+        not_stepped = over | finished.keys() if finished else over
         steps: list[EnvStep] = []
         try:
             # strict=True would read past the end of the array, which costs an exception.
             for index, action in zip(indices, actions, strict=False):
-                progress(index, timeout)
-                if finished and index in finished:
-                    step = finished.pop(index)
-                elif index in over:
-                    step = self._step_after_end(index)
+                progress(index)
+                if index in not_stepped:
+                    step = finished.pop(index, None) or self._step_after_end(index)
                 else:
                     if timeout is None:
                         step = envs[index].step(action)
@@ -215,6 +215,9 @@ class EnvActor:
             finished.update(zip(indices, steps, strict=False))
             raise
         return steps
+
+    def _progress_with_timeout(self, index: int) -> None:
+        xrl.progress(index, self._config.step_timeout)
 
     def _end_episode(self, index: int, step: EnvStep) -> EnvStep:
         self._episode_over.add(index)

@@ -78,6 +78,7 @@ class EnvActorProxy:
         self, actor: Any, factory: Any, config: EnvActorConfig, restarts: RestartPolicy
     ) -> None:
         self.actor, self.envs = actor, config.envs
+        self.is_in_caller = config.is_in_caller
         self.rows = slice(config.envs.start, config.envs.stop)
         self.observation_codec: SpaceCodec
         #: What `set_attr` has set, for each env. A rebuilt env gets it again.

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 import xrl
-from xrl._checks import check, integer
+from xrl._checks import check, flag, integer
 from xrl.env.errors import SpaceMismatch, to_env_error
 from xrl.env.factories import make_factories
 from xrl.env.parallel.actor_vector_env import ActorVectorEnv
@@ -33,6 +33,7 @@ def make_vec(
     max_restarts: int = 0,
     step_timeout: float | None = None,
     actor_options: Mapping[str, Any] | None = None,
+    caller_steps: bool = False,
 ) -> ActorVectorEnv:
     """A Gymnasium vector env whose envs run in actors, with `SyncVectorEnv`'s results.
 
@@ -46,12 +47,20 @@ def make_vec(
         max_restarts: How many faults, in all, lead to a rebuilt env, not an error. -1 is any.
         step_timeout: The seconds that one env may take over a step or a reset.
         actor_options: Options of `remote_class` for the actors, such as n_gpu or env_vars.
+        caller_steps: Step a share of the envs in this process, in place of one actor. That is
+            quicker on few cores, but a crash or a hang of those envs is then the program's own.
     """
     for name, value in (("num_envs", num_envs), ("num_actors", num_actors)):
         if value is not None:
             integer(name, value, 1, _MAX_ENVS)
     integer("max_restarts", max_restarts, -1, _MAX_ENVS)
     check("step_timeout", step_timeout, object, _is_positive, "a positive number of seconds")
+    flag("caller_steps", caller_steps)
+    if caller_steps and step_timeout is not None:
+        raise ValueError(
+            "step_timeout cannot end an env that hangs in this process. "
+            "Leave out either it or caller_steps."
+        )
     if not isinstance(wrappers, (list, tuple)) or not all(map(callable, wrappers)):
         raise TypeError(f"wrappers must be a list of functions or classes, not {wrappers!r}.")
     mode = _autoreset_mode(autoreset_mode)
@@ -63,15 +72,21 @@ def make_vec(
             "To rebuild failed envs, write make_vec(..., max_restarts=n)."
         )
     xrl.options(EnvActor, **options)  # refuses what makes no sense, before it is counted with
-    count, n_cpu = _count_actors(len(factories), num_actors, options)
+    count, n_cpu = _count_actors(len(factories), num_actors, caller_steps, options)
     # With wait=False, starting a replacement actor does not block `recv`.
     factory = xrl.options(EnvActor, **{"n_cpu": n_cpu, "wait": False, **options})
-    bounds = pairwise(len(factories) * i // count for i in range(count + 1))
+    makers: list[Any] = [factory] * count
+    if caller_steps:  # last, so that each call has reached the actors before it runs here
+        from xrl.remote.client.in_caller import InlineFactory
+
+        makers.append(InlineFactory(EnvActor))
+    total = len(factories)
+    bounds = pairwise(total * i // len(makers) for i in range(len(makers) + 1))
     configs = [
-        EnvActorConfig(range(a, b), len(factories), factories[a:b], wrappers, mode, step_timeout)
-        for a, b in bounds
+        EnvActorConfig(range(a, b), total, factories[a:b], wrappers, mode, step_timeout, i == count)
+        for i, (a, b) in enumerate(bounds)
     ]
-    actors = xrl.spawn(factory, count)
+    actors = [*xrl.spawn(factory, count), *(make() for make in makers[count:])]
     try:
         properties = _build(actors, configs)
     except BaseException:
@@ -80,8 +95,8 @@ def make_vec(
         raise
     restarts = RestartPolicy(max_restarts)
     proxies = [
-        EnvActorProxy(a, factory, config, restarts)
-        for a, config in zip(actors, configs, strict=True)
+        EnvActorProxy(actor, make, config, restarts)
+        for actor, make, config in zip(actors, makers, configs, strict=True)
     ]
     return ActorVectorEnv(proxies, restarts, mode, properties)
 
@@ -110,12 +125,12 @@ def _build(actors: list[Any], configs: list[EnvActorConfig]) -> EnvProperties:
 
 
 def _count_actors(
-    num_envs: int, num_actors: int | None, options: dict[str, Any]
+    num_envs: int, num_actors: int | None, caller_steps: bool, options: dict[str, Any]
 ) -> tuple[int, float]:
     """How many actors, and the fraction of a core with which all of them fit."""
     cores = how_many_fit({**options, "n_cpu": max(1, options.get("n_cpu", 1))})
-    count = min(num_actors or cores, num_envs)
-    return count, (1000 // math.ceil(count / cores)) / 1000
+    count = min(num_actors or cores - caller_steps, num_envs - caller_steps)
+    return count, (1000 // max(math.ceil(count / cores), 1)) / 1000
 
 
 def _is_positive(value: object) -> bool:

@@ -29,6 +29,7 @@ class EnvActorConfig(NamedTuple):
     wrappers: Sequence[Any]
     mode: AutoresetMode
     step_timeout: float | None
+    is_in_caller: bool  # whether the actor is inline, for `caller_steps`
 
 
 class EnvProperties(NamedTuple):

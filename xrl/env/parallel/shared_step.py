@@ -30,6 +30,15 @@ class _LaneFuture:
         return rewards, terminated, truncated, self.lane.get(), observations
 
 
+def _open_in_caller(proxy: EnvActorProxy, others: list[Any], size: int) -> Any:
+    from xrl.remote.client.in_caller import InlineLane
+
+    for lane in others:  # no actor needs the caller's core, and they finish when it does
+        lane._poll_first()
+    memory = others[0].memory if others else np.zeros(size, np.uint8).data
+    return InlineLane(proxy.actor.open_lane, memory)
+
+
 class SharedStepper:
     """Owns a lane to each actor, and the caller's views of their shared memory.
 
@@ -58,6 +67,9 @@ class SharedStepper:
         lanes: list[Any] = []
         for proxy in proxies:
             first = lanes[0] if lanes else None
+            if proxy.is_in_caller:
+                lanes.append(_open_in_caller(proxy, lanes, buffers.size))
+                continue
             try:
                 lane = xrl.lane(proxy.actor.open_lane, buffers.size, beside=first)
             except xrl.RemoteError:  # the ordinary call that follows fails too, and recovers
@@ -74,10 +86,10 @@ class SharedStepper:
         action_buffer[...] = actions
         self._buffer_index = buffer_index = 1 - self._buffer_index
         self.is_usable = False
-        for lane in self._lanes:
-            lane.start(requests[buffer_index])
         packed = []
         try:
+            for lane in self._lanes:
+                lane.start(requests[buffer_index])
             for lane in self._lanes:
                 packed.append(lane.get())
         except BaseException as error:

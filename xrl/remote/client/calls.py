@@ -1,6 +1,5 @@
 """The calls that one process has open to one actor: sent in order, once each, and all settled."""
 
-import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -273,7 +272,7 @@ class Calls:
         self.sent.pop(future._number, None)
         if future in self.awaiting_cause:
             self.awaiting_cause.remove(future)
-        future._settle(kinds.RESULT, pickle.dumps(None))
+        future._settle(kinds.RESULT, kinds.PICKLED_NONE)
 
     def fail_awaiting(self, explain: Callable[[str | None], Failure]) -> None:
         """Fail the calls that await a cause. `explain` gets the interrupted call's name."""

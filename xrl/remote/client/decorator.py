@@ -172,11 +172,14 @@ class Factory(Generic[T]):
         raise AttributeError(_RAY_HINT.format(f"xrl.options({self._cls.__name__}, ...)"))
 
     def _start(self, count: int, args: Any, kwargs: Any, wait: bool) -> list[T]:
-        client = session.current()  # first, so that a private cluster boots during the import below
+        client = self._client()  # first, so that a private cluster boots during the import below
         from xrl.remote.client.creation import start
 
         plain = getattr(self._cls, "_original", self._cls)
         return start(client, plain, self._options, self._naming, count, args, kwargs, wait)
+
+    def _client(self) -> "session.AnyClient":
+        return session.current()
 
 
 def _factory(cls: Any, function: str) -> Factory[Any]:

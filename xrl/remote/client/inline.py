@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from xrl.remote import job_context
-from xrl.remote.actor_host import END, ActorHost, Call, Iteration, error_reply
+from xrl.remote.actor_host import END, ActorHost, Call, Iteration, error_reply, inline_page
 from xrl.remote.client.calls import Unsent
 from xrl.remote.client.failure import Failure, explain_death
 from xrl.remote.client.future import Future
@@ -22,7 +22,7 @@ from xrl.remote.client.self_calls import waits_for_itself
 from xrl.remote.client.stream import StreamCall
 from xrl.remote.exceptions import RemoteError
 from xrl.remote.protocol import call_messages as kinds
-from xrl.remote.protocol import master_messages
+from xrl.remote.protocol import job_stats, master_messages
 from xrl.remote.protocol.call_messages import Reply, Request
 from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
 from xrl.remote.serialize.blobs import Attachments
@@ -50,6 +50,7 @@ class InlineLink:
         #: Held by the thread whose call the actor is running.
         self.lock = threading.RLock()
         self._context = job_context.context_of(spec, socket.gethostname(), 0)
+        self._page = job_stats.private()
         self._host = ActorHost(
             self._context.host,
             self.shadowed.update,
@@ -117,9 +118,10 @@ class InlineLink:
 
     def _run(self, future: Future[Any], work: Callable[[], Reply | None]) -> None:
         """Do `work` as the actor. It gives the call's outcome, or None while a stream goes on."""
-        self._running_in, reply = threading.get_ident(), None
-        outer = job_context.inline_context.set(self._context)
+        reply, outer, outer_page = None, job_context.inline_context.get(), inline_page.get()
         try:
+            self._running_in = threading.get_ident()
+            self.enter_context()
             reply = None if self.refusal else work()
         except SystemExit as error:
             self.end(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
@@ -130,13 +132,19 @@ class InlineLink:
             reply = error_reply(error)
         finally:
             self._running_in = None
-            job_context.inline_context.reset(outer)
+            job_context.inline_context.set(outer)
+            inline_page.set(outer_page)
         if reply is not None:
             self._streams.pop(future, None)
             buffers = [*map(private_copy, reply.buffers)]
             future._settle(reply.kind, reply.body, buffers, "", reply.blobs)
         elif self.refusal is not None and not future._done:
             future._fail(self.refusal)
+
+    def enter_context(self) -> None:
+        """Have `xrl.context` and `xrl.progress` mean this actor, in the present context."""
+        job_context.inline_context.set(self._context)
+        inline_page.set(self._page)
 
     def request_items(self, call: StreamCall) -> None:
         if not call.has_news():

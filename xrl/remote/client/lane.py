@@ -12,6 +12,7 @@ import socket
 import struct
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from xrl._checks import NONE, check
@@ -19,15 +20,30 @@ from xrl.remote.client.failure import RESTARTING, explain_death
 from xrl.remote.client.future import Future
 from xrl.remote.client.handle import Method
 from xrl.remote.client.link import Link
-from xrl.remote.protocol.call_messages import BARRIER, LANE_RESULT, OPEN_LANE, Request
-from xrl.remote.system import memory
-from xrl.remote.transport import unix_channel
+from xrl.remote.protocol.call_messages import (
+    BARRIER,
+    LANE_CALL,
+    LANE_RESULT,
+    LANE_WAKE,
+    OPEN_LANE,
+    PICKLED_NONE,
+    Request,
+)
+from xrl.remote.system import files, memory
+from xrl.remote.transport import mailbox, unix_channel
 from xrl.remote.transport.channel import SMALL_MESSAGE
+from xrl.remote.transport.spin import Poller
+from xrl.remote.transport.spin_policy import JOB_POLLS
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller checks that the link still has its channel. A death closes the socket
 #: and is seen at once, so this is only for an actor that is stopped or whose worker is lost.
 _RECEIVE_TIMEOUT = struct.pack("ll", 0, 250_000)
+
+
+def _wake(sock: socket.socket) -> None:
+    with suppress(OSError):  # the actor has gone, which `get` finds out
+        sock.send(LANE_WAKE, _NO_SIGPIPE)
 
 
 class Lane:
@@ -51,15 +67,21 @@ class Lane:
         # A list holds the result, a future is the ordinary call that fetches it, and a bool says
         # whether the reply is still to be read. Plain types, since a step's whole cost is a few µs.
         self._outcome: list[Any] | Future[Any] | bool = [None]
-        request = Request(pickle.dumps((self._name, self._key, size)), (), (file, theirs))
+        out, back = mailbox.create(len(LANE_CALL) + SMALL_MESSAGE), mailbox.create(SMALL_MESSAGE)
+        self._wake = partial(_wake, self._sock)
+        self._mail_out = mailbox.Sender(out, self._wake)
+        self._mail_in = mailbox.Receiver(back, self._sock.fileno())
+        opening = pickle.dumps((self._name, self._key, size))
+        request = Request(opening, (), (file, theirs, out, back))
         self._name = link.calls.submit(OPEN_LANE, self._name, request, self._handle).get()
+        self._poller: Poller | None = None
         self._channel, self._incarnation = link.calls.channel, link.view.incarnation
 
     def start(self, data: bytes = b"") -> None:
         """Start the function on `data`, of at most 32 KB, after this process's earlier calls."""
         if type(self._outcome) is bool:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
-        if len(request := b"." + data) > SMALL_MESSAGE + 1:
+        if len(request := LANE_CALL + data) > SMALL_MESSAGE + 1:
             raise ValueError(f"A lane takes {SMALL_MESSAGE} bytes at most. Put more in its memory.")
         calls = self._link.calls
         if calls.sent or calls.unsent:
@@ -69,20 +91,30 @@ class Lane:
             return
         if type(self._outcome) is not list:
             with suppress(OSError):  # discard the reply that an interrupted `get` left, if any
-                self._sock.recv(SMALL_MESSAGE, socket.MSG_DONTWAIT)
-        self._outcome = True
+                while self._sock.recv(SMALL_MESSAGE, socket.MSG_DONTWAIT):
+                    pass
+        self._mail_in.next = self._mail_out.sent + 1
+        self._mail_in.open()
         try:
-            self._sock.send(request, _NO_SIGPIPE)
-        except OSError as error:
-            if error.errno is None:  # a signal handler's TimeoutError
-                raise
-            self._outcome = self._collect(b"")
+            self._outcome = True
+            if not self._mail_out.post(request):
+                self._sock.send(request, _NO_SIGPIPE)
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                self._outcome = self._collect(b"")
+                return
+            # A signal handler raised it, at any point of the sending. No reply may be waited for.
+            self._outcome = False
+            self._wake()
+            raise
 
     def get(self) -> Any:
         """Wait for the latest `start`, and give its result or raise its error."""
         if self._outcome is True:
             self._outcome = False  # stays so if Ctrl-C lands, perhaps after the reply was read
-            if len(reply := self._receive()) > 1:
+            if (reply := self._receive()) == PICKLED_NONE:
+                self._outcome = [None]
+            elif len(reply) > 1:
                 try:  # noqa: SIM105  # `suppress` is three calls, on the path of every reply
                     self._outcome = [pickle.loads(reply)]
                 except Exception:  # collecting it raises the proper error
@@ -94,10 +126,24 @@ class Lane:
             outcome = self._outcome = self._collect(self._key)
         return outcome.get()
 
+    def _poll_first(self) -> None:
+        """Have `get` poll before it sleeps, for a caller that has a core to itself."""
+        self._poller = Poller(JOB_POLLS)
+        self._poller.epoll.register(self._sock, files.READABLE)
+
     def _receive(self) -> bytes:
+        mail, poller = self._mail_in, self._poller
+        if poller is not None and not mail.has_message():
+            poller.open_mailbox(mail)
+            poller.poll_briefly()
+        if mail.has_message() or not mail.close():
+            return mail.read()
         while self._link.calls.channel is self._channel:
             try:
-                return self._sock.recv(SMALL_MESSAGE)
+                if (packet := self._sock.recv(SMALL_MESSAGE)) != LANE_WAKE:
+                    return packet
+                if mail.has_message():
+                    return mail.read()
             except BlockingIOError:
                 continue
             except OSError as error:

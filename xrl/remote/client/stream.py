@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from xrl.remote.client.future import Future, FutureSource
-from xrl.remote.protocol.call_messages import RESULT, size
+from xrl.remote.protocol.call_messages import PICKLED_NONE, RESULT, size
 from xrl.remote.serialize.blobs import Storage
 from xrl.remote.system.memory import Bytes
 
@@ -45,7 +45,7 @@ class StreamCall(Future[None]):
     def _announce(self) -> None:
         if (arrival := self.arrival) is not None:
             self.arrival = None
-            arrival._settle(RESULT, b"N.")  # the pickle of None
+            arrival._settle(RESULT, PICKLED_NONE)
 
     def has_news(self) -> bool:
         return self._done or bool(self.items)

@@ -25,6 +25,10 @@ CONSUMED: Final = 32  # the caller has read so many more items of this stream
 OPEN_LANE: Final = 40
 LANE_RESULT: Final = 41  # asks for the outcome of a lane's latest call
 LANE_READY: Final = 42  # only within a job: a lane has a call waiting
+# What a lane's packet begins with. A reply may instead be a pickle, which is its result.
+LANE_CALL: Final = b"."  # the data follow
+LANE_COLLECT: Final = b"?"  # the outcome must be asked for, by LANE_RESULT
+LANE_WAKE: Final = b"!"  # the packet may be in the mailbox
 
 # From a job to a caller.
 RESULT: Final = 20
@@ -40,6 +44,8 @@ ITEM: Final = 27
 #: A generator pauses once its caller has this many items, or bytes, that are not `CONSUMED`.
 READ_AHEAD_ITEMS: Final = 16
 READ_AHEAD_BYTES: Final = 32 << 20
+
+PICKLED_NONE: Final = b"\x80\x05N."
 
 #: About what a waiting call takes besides its bytes.
 CALL_OVERHEAD: Final = 512

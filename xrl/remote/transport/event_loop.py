@@ -80,6 +80,15 @@ class EventLoop:
         if self._handlers.pop(fd, None) and not self.closed:
             self._poller.epoll.unregister(fd)
 
+    def show_events_to(self, poller: Poller) -> None:
+        """Have another poller report an event whenever this loop has one, after `close_mailbox`."""
+        poller.epoll.register(self._poller.epoll, files.READABLE)
+
+    def close_mailbox(self) -> bool:
+        """Have all messages come by their sockets for now. False if one is in the mailbox."""
+        with self.lock:
+            return self._poller.close_mailbox()
+
     def soon(self, action: Action) -> None:
         """Have the leader run `action`. Takes no lock, so finalizers may call it."""
         if not self.closed:  # late in the interpreter's shutdown, this module's names are gone

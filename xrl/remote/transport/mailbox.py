@@ -1,4 +1,4 @@
-"""Shared memory for one packet of a local channel, which spares both ends their system calls.
+"""Shared memory that carries one packet of a local channel or a lane, with no system call.
 
 Both ends count the channel's messages, whichever way they travel. While the receiver is awake, it
 may ask for the next one by its count. So the mailbox is used only when the socket holds no earlier
@@ -34,9 +34,9 @@ class _End:
 
 
 class Sender(_End):
-    """The end of the `UnixChannel` that made the mailbox."""
+    """The end that posts. Whatever it does not take goes by the socket."""
 
-    def __init__(self, file: Descriptor, wake_receiver: Callable[[], None]) -> None:
+    def __init__(self, file: Descriptor, wake_receiver: Callable[[], object]) -> None:
         super().__init__(file)
         self._wake_receiver = wake_receiver
         #: A message is counted before it leaves. If Ctrl-C then stops it, the count stays too high
@@ -60,7 +60,7 @@ class Sender(_End):
 
 
 class Receiver(_End):
-    """The other end. Its channel counts and reads, and a `Poller` opens, watches and closes it."""
+    """The other end. Its holder counts and reads, and has a `Poller` watch it."""
 
     def __init__(self, file: Descriptor, socket_fd: int) -> None:
         super().__init__(file)
@@ -69,7 +69,8 @@ class Receiver(_End):
         self.next = 1
 
     def open(self) -> None:
-        self._words[_WANTED] = self.next
+        if memory.HAS_ORDERED_WRITES:
+            self._words[_WANTED] = self.next
 
     def close(self) -> bool:
         """False if a message has come, which must be read before this process sleeps."""

@@ -44,14 +44,16 @@ class Poller:
 
     def open_mailbox(self, mailbox: Receiver) -> None:
         """Watch this one until the next sleep, unless a message waits in the one before."""
-        if self._mailbox is mailbox or self._close_mailbox():
+        if self._mailbox is mailbox or self.close_mailbox():
             self._mailbox = mailbox
             mailbox.open()
 
-    def _close_mailbox(self) -> bool:
-        if self._mailbox is not None and self._mailbox.close():
-            self._mailbox = None
-        return self._mailbox is None
+    def close_mailbox(self) -> bool:
+        """False if a message has come, and it is still watched."""
+        if (mailbox := self._mailbox) is not None and not mailbox.close():
+            return False
+        self._mailbox = None
+        return True
 
     def _poll(self) -> Events:
         # The mailbox is read first and reported last, so it overtakes nothing that came before it.
@@ -61,7 +63,7 @@ class Poller:
         return self.epoll.poll(0, _BATCH)
 
     def block(self, until: float) -> Events:
-        if not self._close_mailbox():
+        if not self.close_mailbox():
             return self._poll()
         release_early()
         self._switches = None
@@ -78,6 +80,11 @@ class Poller:
         elif self._policy.misses:
             self._policy.end(0, True)
         return events
+
+    def wait_briefly(self) -> Events:
+        """Wait for as long as it would poll, but asleep while the cores are busy."""
+        until = monotonic() + self._policy.limit
+        return self.poll_briefly(until) or self.block(until)
 
     def poll_briefly(self, until: float = inf) -> Events:
         policy, poll, now = self._policy, self._poll, monotonic()
