@@ -147,7 +147,7 @@ class Calls:
         it is forgotten. A handler of the program's could also block, and must not under the lock.
         """
         channel = self.channel
-        if channel is None or not channel.local or has_handlers():
+        if channel is None or has_handlers():
             return False
         cost, is_sent = len(body) + CALL_OVERHEAD, False
         with self._loop.lock:

@@ -85,7 +85,8 @@ class FallbackChannel(Channel):
         self._channels, self.opened, self.relayed = [channel], True, channel.relayed
         channel.on_message, channel.on_break = self._on_message, self.fail
         self._on_choice(channel)
-        self.send = channel.send  # type: ignore[method-assign]  # nothing is held back any more
+        # Nothing is held back any more, so messages need not pass through here.
+        self.send, self.send_atomically = channel.send, channel.send_atomically  # type: ignore[method-assign]
         for message in outbox:
             channel.send(*message)
         self.on_open()

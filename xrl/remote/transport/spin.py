@@ -8,7 +8,7 @@ from xrl.remote.system import files
 from xrl.remote.system.interrupts import release_early
 from xrl.remote.system.processes import context_switches
 from xrl.remote.transport.mailbox import Receiver
-from xrl.remote.transport.spin_policy import ROUND_POLLS, SpinPolicy
+from xrl.remote.transport.spin_policy import SpinPolicy
 
 Events = list[tuple[int, int]]
 #: The most events taken at once. Python allocates room for this many on every poll, by default
@@ -16,7 +16,6 @@ Events = list[tuple[int, int]]
 _BATCH = 64
 #: A poll's time is the least of this many.
 _SAMPLES = 8
-_POLLS_OF_A_ROUND = range(ROUND_POLLS)
 
 
 class Poller:
@@ -95,9 +94,7 @@ class Poller:
         stop, slow_round = now + allowed, policy.slow_round
         while now < stop and now < until:
             sched_yield()
-            for _ in _POLLS_OF_A_ROUND:
-                if events := poll():
-                    break
+            events = poll()
             before, now = now, monotonic()
             if now - before > slow_round:
                 if events and policy.tolerates(now - before):

@@ -10,10 +10,8 @@ severalfold, so each limit is a multiple of something that `spin.Poller` has mea
 CALLER_POLLS = 1500
 #: The same for a job and its next call, which also covers the caller's work between two steps.
 JOB_POLLS = 4000
-#: A round is one yield and this many polls. A message that comes during the yield has to wait.
-ROUND_POLLS = 4
-#: A round that takes this many polls' time may have let another thread run.
-_SLOW_ROUND = 16
+#: A yield and a poll that take this many polls' time may have let another thread run.
+_SLOW_ROUND = 12
 #: Linux lets a busy thread keep a core for at least this long, whatever the machine
 #: (`base_slice_ns`, formerly `sched_min_granularity_ns`). A peer's turn at a small call is shorter.
 _TIME_SLICE = 0.0007

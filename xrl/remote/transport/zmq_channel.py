@@ -93,8 +93,18 @@ class DialedChannel(_ZmqChannel):
         options = {**_options(liveness), "tcp_maxrt": int(liveness * 500), "reconnect_ivl": 1 << 29}
         sock = zmq_socket.CallSocket(loop, zmq.DEALER, self.deliver, **(options | more_options))
         super().__init__(sock, [])
+        self._loop = loop
         self.address, self.opened = f"{host}:{port}", False
         sock.connect(f"tcp://{self.address}", token, self._on_event, preface)
+
+    def send_atomically(self, kind: int, number: int, body: Bytes) -> bool:
+        if len(body) > SMALL_MESSAGE:
+            return False
+        try:
+            return self._sock.send(encode_small(kind, number, body))
+        except BaseException:  # Ctrl-C, perhaps before the socket had looked for earlier replies
+            self._loop.soon(self._sock.drain)
+            raise
 
     def _on_event(self, event: str) -> None:
         if event == zmq_socket.OPENED:
