@@ -1,7 +1,9 @@
 """A client that is cut off or asleep, for less and for more than its `reconnect_grace`."""
 
 import itertools
+import re
 import signal
+import sys
 import time
 from contextlib import contextmanager
 
@@ -18,6 +20,10 @@ pytestmark = pytest.mark.slow
 AWAY = max(TIMEOUTS.values()) + 2
 SHORT_GRACE = 2
 PAYLOAD = 4 << 20
+FETCH = """
+import sys, urllib.request as web
+print(web.build_opener(web.ProxyHandler({}), web.HTTPCookieProcessor()).open(sys.argv[1]).read())
+"""
 QUICK = {
     ("direct", "cut", "within"),
     ("ssh", "tunnel killed", "within"),
@@ -110,6 +116,22 @@ def test_within_its_grace_a_client_loses_nothing(hosts, route, fault):
         assert client("late.add('first').get()[0]") == 1
         eventually(lambda: "said while away" in client.output())
         assert client.output().count("said while away") == 1
+
+
+def test_status_and_the_dashboard_say_that_a_client_is_cut_off(hosts):
+    def shown():
+        status = hosts.head.xrl("status").stdout
+        port, key = re.search(r":(\d+)/\?key=(\S+)", status).groups()
+        link = f"http://127.0.0.1:{port}/clients?key={key}"
+        page = hosts.head.run(sys.executable, "-c", FETCH, link).stdout
+        return "; its actors end in" in status, ". Its actors end in 1 min" in page
+
+    with Laptop(hosts, "direct") as laptop:
+        laptop.client("Probe('held').where().get()")
+        assert shown() == (False, False)
+        with laptop.away("cut"):
+            eventually(lambda: shown() == (True, True), 30)
+        eventually(lambda: shown() == (False, False), 30)
 
 
 @cells("past")
