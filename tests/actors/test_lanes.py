@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import threading
@@ -92,6 +93,36 @@ def test_misuse_is_refused_and_a_dropped_lane_frees_its_descriptors(box):
     eventually(lambda: actor.descriptors() == before)
 
 
+def test_actor_serves_over_500_lanes(box):
+    # Linux lets a descriptor reach at most that many epolls through another.
+    actor = Runner()
+    first = xrl.lane(actor.open)
+    lanes = [xrl.lane(actor.open, beside=first) for _ in range(520)]
+    assert [call(lane, str(number)) for number, lane in enumerate(lanes)] == [*range(520)]
+
+
+def test_busy_lane_gives_an_async_actors_tasks_their_turns(box):
+    @xrl.remote_class(max_concurrency=2)
+    class Ticker:
+        ticks = 0
+
+        async def begin(self):
+            self.task = asyncio.create_task(self._tick())
+
+        async def _tick(self):
+            while True:
+                self.ticks += 1
+                await asyncio.sleep(0)
+
+        def open(self, memory):
+            return lambda data: self.ticks
+
+    actor = Ticker()
+    actor.begin()
+    lane = xrl.lane(actor.open)
+    assert len({call(lane, "") for _ in range(300)}) > 200
+
+
 def test_death_and_restart_end_a_lane_with_an_error(box):
     actor = xrl.options(Runner, max_restarts=1)()
     lane = xrl.lane(actor.open)
@@ -108,11 +139,13 @@ def test_death_and_restart_end_a_lane_with_an_error(box):
 
 def test_data_that_is_refused_leaves_the_lane_as_it_was(box):
     lane = xrl.lane(Runner().open)
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="bytes-like"):
         lane.start("text")
     with pytest.raises(ValueError, match="32768 bytes at most"):
         lane.start(memoryview(np.zeros(10_000, np.float32)))
     assert call(lane, "5") == 5
+    lane.start(np.array([b"1+", b"22"]))
+    assert lane.get() == 23
 
 
 @pytest.fixture(params=[KeyboardInterrupt, TimeoutError])

@@ -105,6 +105,42 @@ def test_call_does_not_overtake_a_lane_that_started_before_it(box):
     assert log.seen == [entry for number in range(300) for entry in (-1, b"lane", number)]
 
 
+def test_forked_child_cannot_post_in_its_parents_name(box):
+    result = box.script("""
+        import os, time
+        import xrl
+
+        @xrl.remote_class
+        class Echo:
+            def open(self, memory):
+                return bytes
+
+            def echo(self, value, pause=0):
+                time.sleep(pause)
+                return value
+
+        def in_a_child(action):
+            if not (child := os.fork()):
+                try:
+                    action()
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+
+        actor = Echo()
+        lane = xrl.lane(actor.open)
+        for number in range(60):
+            future = actor.echo.future(number, 0.01 * (number > 50))
+            in_a_child(future.cancel)
+            assert future.get(timeout=10) == number
+            lane.start(b"parent")
+            assert lane.get() == b"parent"
+            in_a_child(lambda: lane.start(b"child"))
+        print("done")
+    """)
+    assert result.stdout == "done\n"
+
+
 def test_reply_that_is_unread_when_its_actor_dies_still_arrives(box):
     log = warmed_up(Log())
     future = log.die_after_reply.future()

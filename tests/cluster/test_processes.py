@@ -98,6 +98,8 @@ def test_handler_that_raises_at_any_moment_costs_no_message_and_no_handler(each_
 
 def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box):
     source = """
+        from concurrent.futures import ThreadPoolExecutor
+
         signal.signal(signal.SIGALRM, signal.default_int_handler)
 
         @xrl.remote_class
@@ -107,10 +109,13 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
                 self.last = number
                 return number
 
+            def read(self):
+                return self.last
+
             def open(self, memory):
                 return len
 
-        actor, number = Counter(), 0
+        actor, number, pool = Counter(), 0, ThreadPoolExecutor(1)
         lane = xrl.lane(actor.open)
         for turn in range(300):
             futures = {}
@@ -120,9 +125,11 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
                     number += 2
                     futures[number] = actor.add.future(number)
                     assert actor.add(number + 1) == number + 1
+                    xrl.wait([actor.read.future()])
             except KeyboardInterrupt:
                 pass
             assert xrl.get(futures.values(), timeout=20) == [*futures]
+            assert pool.submit(actor.read).result(20) <= number + 1  # so no lock was left taken
             if lane:  # it waits for every open call
                 lane.start(b"ab")
                 assert lane.get() == 2

@@ -1,8 +1,10 @@
 """`make_vec(caller_steps=True)`: the last share of the envs runs in the caller's own process."""
 
 import os
+import sys
 from functools import partial
 
+import gymnasium as gym
 import pytest
 
 import xrl
@@ -23,8 +25,9 @@ def test_results_are_syncs(cluster, mode):
 
 def test_caller_takes_the_place_of_one_actor_and_the_last_envs(cluster):
     cores = int(xrl.cluster_status()["total_vacant_cpus"])
-    for count, options, actors in [(cores, {}, cores - 1), (6, {"num_actors": 2}, 2), (1, {}, 0)]:
-        with xrl.make_vec(walkers(count), caller_steps=True, **options) as envs:
+    cases = [(cores, None, cores - 1), (6, 2, 2), (1, None, 0), (3, 0, 0)]
+    for count, asked, actors in cases:
+        with xrl.make_vec(walkers(count), num_actors=asked, caller_steps=True) as envs:
             pids = envs.get_attr("pid")
             assert envs.num_actors == actors == len(set(pids)) - 1
             assert pids[-1] == os.getpid() and pids.count(os.getpid()) == count // (actors + 1)
@@ -49,10 +52,62 @@ def test_error_names_the_callers_env_and_a_reset_mends_it(cluster, tmp_path):
         envs.call("arm", [2], "raise")
         with pytest.raises(EnvError, match=r"(?s)Env 2 failed.*contact buffer overflow") as caught:
             envs.step(idle(envs))
+        assert "step of the caller's own EnvActor" in str(caught.value)
         assert caught.value.index == 2 and "_trip" in caught.value.remote_traceback
         assert restarted(envs.reset()[1]) == [2]
         assert envs.step(idle(envs))[0][:, 1].tolist() == [1] * 4
     assert len([*tmp_path.glob("closed-*")]) == 4
+
+
+def test_steps_reach_the_callers_envs_after_all_of_them_were_rebuilt(cluster):
+    class Fragile(gym.Wrapper):
+        fails = False
+
+        def step(self, action):
+            return *self.env.step(action)[:4], {}
+
+        def reset(self, **arguments):
+            if self.fails:
+                xrl.progress(None)  # so that the error names no env
+                raise RuntimeError("no level could be made")
+            return self.env.reset(**arguments)
+
+        def spoil(self):
+            self.fails = True
+
+    options = {"num_actors": 0, "max_restarts": 1, "caller_steps": True}
+    with xrl.make_vec(walkers(2), wrappers=[Fragile], **options) as envs:
+        envs.reset(seed=0)
+        envs.step([0, 0])
+        envs.call("spoil")
+        assert restarted(envs.reset()[1]) == [0, 1]
+        assert [envs.step([0, 0])[0][0, 1] for _ in range(3)] == [1, 2, 3]
+
+
+def test_infos_are_copies_as_an_actors_are(cluster):
+    class History(gym.Wrapper):
+        def step(self, action):
+            vars(self).setdefault("actions", []).append(int(action))
+            return *self.env.step(action)[:4], {"actions": self.actions}
+
+    with xrl.make_vec(walkers(2), num_actors=1, wrappers=[History], caller_steps=True) as envs:
+        envs.reset(seed=0)
+        first, second = (envs.step([action, action])[4]["actions"].tolist() for action in (0, 1))
+        assert (first, second) == ([[0], [0]], [[0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("step", [step_whole, step_by_halves])
+def test_exit_in_the_callers_env_is_the_programs_own(cluster, step):
+    class Exiting(gym.Wrapper):
+        def step(self, action):
+            sys.exit(3)
+
+    options = {"num_actors": 0, "max_restarts": 5, "caller_steps": True}
+    with xrl.make_vec(walkers(2), wrappers=[Exiting], **options) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(SystemExit):
+            step(envs)
+        assert envs.restarts == 0
 
 
 @pytest.mark.parametrize("options", [{}, {"max_concurrency": 2}])

@@ -1,8 +1,13 @@
 """The two ends of a mailbox, in each order in which posting and going to sleep can meet."""
 
+import os
+
 import pytest
 
+from xrl.remote.system.memory import HAS_ORDERED_WRITES
 from xrl.remote.transport import mailbox
+
+pytestmark = pytest.mark.skipif(not HAS_ORDERED_WRITES, reason="this processor has no mailboxes")
 
 
 @pytest.fixture
@@ -37,6 +42,16 @@ def test_close_in_the_middle_of_a_post_is_followed_by_a_wake_up(ends):
     receiver.open()
     assert sender.post(Packet(b"a")) and may_sleep[0]
     assert wakes == [True] and receiver.has_message() and receiver.read() == b"a"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_child_of_a_fork_neither_posts_nor_closes(ends):
+    sender, receiver, _ = ends
+    receiver.open()
+    if not (child := os.fork()):
+        os._exit(sender.post(b"child") or not receiver.close())
+    assert os.waitpid(child, 0)[1] == 0 and not receiver.has_message()
+    assert sender.post(b"parent")
 
 
 def test_message_is_not_posted_while_an_earlier_one_is_unread(ends):

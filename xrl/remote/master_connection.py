@@ -17,6 +17,7 @@ from xrl.remote.exceptions import ClusterConnectionError
 from xrl.remote.protocol import master_messages as m
 from xrl.remote.settings import LIVENESS, is_loopback, is_private, split_address
 from xrl.remote.system import processes
+from xrl.remote.system.interrupts import call_locked
 from xrl.remote.transport import routes, zmq_socket
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import Action, EventLoop
@@ -169,8 +170,7 @@ class MasterConnection:
             wait(lambda: answer)
             return answer[0]
         finally:
-            with self._loop.lock:
-                self._questions.pop(number, None)
+            call_locked(self._loop.lock, self._questions.pop, number, None)
 
     def _resend(self) -> None:
         self._introduce()

@@ -187,6 +187,7 @@ class ActorVectorEnv(VectorEnv):
         """Start a step of the envs in `env_ids`, or of all, and return at once.
 
         `actions` has a row for each of those envs, in that order. `recv` gives the results.
+        With `caller_steps`, the caller's own envs are stepped before it returns.
         """
         self._send("step", actions, env_ids)
 

@@ -50,12 +50,15 @@ def make_vec(
         caller_steps: Step a share of the envs in this process, in place of one actor. That is
             quicker on few cores, but a crash or a hang of those envs is then the program's own.
     """
-    for name, value in (("num_envs", num_envs), ("num_actors", num_actors)):
+    flag("caller_steps", caller_steps)
+    for name, value, least in (
+        ("num_envs", num_envs, 1),
+        ("num_actors", num_actors, 1 - caller_steps),
+    ):
         if value is not None:
-            integer(name, value, 1, _MAX_ENVS)
+            integer(name, value, least, _MAX_ENVS)
     integer("max_restarts", max_restarts, -1, _MAX_ENVS)
     check("step_timeout", step_timeout, object, _is_positive, "a positive number of seconds")
-    flag("caller_steps", caller_steps)
     if caller_steps and step_timeout is not None:
         raise ValueError(
             "step_timeout cannot end an env that hangs in this process. "
@@ -129,7 +132,8 @@ def _count_actors(
 ) -> tuple[int, float]:
     """How many actors, and the fraction of a core with which all of them fit."""
     cores = how_many_fit({**options, "n_cpu": max(1, options.get("n_cpu", 1))})
-    count = min(num_actors or cores - caller_steps, num_envs - caller_steps)
+    wanted = cores - caller_steps if num_actors is None else num_actors
+    count = min(wanted, num_envs - caller_steps)
     return count, (1000 // max(math.ceil(count / cores), 1)) / 1000
 
 

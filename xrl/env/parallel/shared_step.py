@@ -30,15 +30,6 @@ class _LaneFuture:
         return rewards, terminated, truncated, self.lane.get(), observations
 
 
-def _open_in_caller(proxy: EnvActorProxy, others: list[Any], size: int) -> Any:
-    from xrl.remote.client.in_caller import InlineLane
-
-    for lane in others:  # no actor needs the caller's core, and they finish when it does
-        lane._poll_first()
-    memory = others[0].memory if others else np.zeros(size, np.uint8).data
-    return InlineLane(proxy.actor.open_lane, memory)
-
-
 class SharedStepper:
     """Owns a lane to each actor, and the caller's views of their shared memory.
 
@@ -68,7 +59,9 @@ class SharedStepper:
         for proxy in proxies:
             first = lanes[0] if lanes else None
             if proxy.is_in_caller:
-                lanes.append(_open_in_caller(proxy, lanes, buffers.size))
+                from xrl.remote.client.in_caller import InlineLane
+
+                lanes.append(InlineLane(proxy.actor.open_lane, buffers.size, lanes))
                 continue
             try:
                 lane = xrl.lane(proxy.actor.open_lane, buffers.size, beside=first)

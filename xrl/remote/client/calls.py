@@ -24,7 +24,7 @@ from xrl.remote.protocol.call_messages import (
 from xrl.remote.serialize.blobs import Storage
 from xrl.remote.settings import format_size
 from xrl.remote.system import memory
-from xrl.remote.system.interrupts import has_handlers, hold, release
+from xrl.remote.system.interrupts import call_locked, has_handlers, hold, release
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import EventLoop
@@ -121,7 +121,11 @@ class Calls:
         extras = request.blobs or request.held
         keep = (handle, request.blobs, request.held) if extras else handle
         future: Future[Any] = (StreamCall if kind == kinds.STREAM else Future)(self, name, keep)
-        if extras or request.buffers or not self._send_without_hold(future, kind, request.body):
+        # A handler of the program's own could block, and so must not run under the lock.
+        needs_hold = extras or request.buffers or has_handlers()
+        if needs_hold or not call_locked(
+            self._loop.lock, self._send_at_once, future, kind, request
+        ):
             held = hold()  # signals, or Ctrl-C could leave a message half sent
             try:
                 with self._loop.lock:
@@ -140,30 +144,27 @@ class Calls:
             self._loop.wait(lambda: False, 0)
         return future
 
-    def _send_without_hold(self, future: Future[Any], kind: int, body: Bytes) -> bool:
-        """Spare a small call the system calls of a hold, if it can leave at once and in one step.
+    def _send_at_once(self, future: Future[Any], kind: int, request: Request) -> bool:
+        """Spare a small call the system calls of a hold, if it can leave now and in one step.
 
-        Ctrl-C can then land just before or after that step. Either way nobody gets the future, so
-        it is forgotten. A handler of the program's could also block, and must not under the lock.
+        Ctrl-C can land just before or after that step. Either way nobody gets the future, so it is
+        forgotten.
         """
-        channel = self.channel
-        if channel is None or has_handlers():
+        channel, has_room = self.channel, self._in_flight < self.window
+        if channel is None or self.unsent or self._dropped or self.refusal or not has_room:
             return False
-        cost, is_sent = len(body) + CALL_OVERHEAD, False
-        with self._loop.lock:
-            if self.unsent or self._dropped or self.refusal or self._in_flight >= self.window:
-                return False
-            self._last_number = number = self._last_number + 1
-            self._in_flight += cost
-            self.sent[number] = future
-            try:
-                is_sent = channel.send_atomically(kind, number, body)
-            finally:
-                if is_sent:
-                    future._number, future._cost = number, cost
-                else:
-                    self._in_flight -= cost
-                    del self.sent[number]
+        cost, is_sent = len(request.body) + CALL_OVERHEAD, False
+        self._last_number = number = self._last_number + 1
+        self._in_flight += cost
+        self.sent[number] = future
+        try:
+            is_sent = channel.send_atomically(kind, number, request.body)
+        finally:
+            if is_sent:
+                future._number, future._cost = number, cost
+            else:
+                self._in_flight -= cost
+                del self.sent[number]
         return is_sent
 
     def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:

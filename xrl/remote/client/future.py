@@ -14,6 +14,7 @@ from xrl.remote.protocol.call_messages import CANCELLED, ERROR, METHOD, RESULT
 from xrl.remote.serialize import blobs
 from xrl.remote.serialize.blobs import Storage
 from xrl.remote.serialize.pickle_diagnosis import undecodable
+from xrl.remote.system.interrupts import call_locked
 from xrl.remote.system.memory import Bytes
 
 T = TypeVar("T")
@@ -106,13 +107,15 @@ class Future(Generic[T]):
 
     def _unread_copy(self) -> "Future[T] | None":
         """A future whose result stays pickled, to be passed on. None if `get` has unpickled it."""
+        self.done()  # which takes in a reply that has arrived
+        return call_locked(self._source.lock, self._copy_unread)
+
+    def _copy_unread(self) -> "Future[T] | None":
         copy: Future[T] = Future(self._source, self._name, None)
-        if not self.done():
-            with self._source.lock:
-                if not self._done:
-                    copy._after = self._own_call()
-                    self._copy = self._copy or copy
-                    return self._copy
+        if not self._done:
+            copy._after = self._own_call()
+            self._copy = self._copy or copy
+            return self._copy
         copy._done, copy._failure, copy._pickled = True, self._failure, self._pickled
         return copy if copy._failure or copy._pickled else None
 

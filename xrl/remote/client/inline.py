@@ -124,7 +124,7 @@ class InlineLink:
             self.enter_context()
             reply = None if self.refusal else work()
         except SystemExit as error:
-            self.end(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
+            self._on_exit(error)
         except KeyboardInterrupt:
             future._fail(Failure(RemoteError, f"{future._describe()} was interrupted.", quiet=True))
             raise
@@ -140,6 +140,9 @@ class InlineLink:
             future._settle(reply.kind, reply.body, buffers, "", reply.blobs)
         elif self.refusal is not None and not future._done:
             future._fail(self.refusal)
+
+    def _on_exit(self, error: SystemExit) -> None:
+        self.end(f"called sys.exit({error.code!r})", Cause.CALLED_EXIT)
 
     def enter_context(self) -> None:
         """Have `xrl.context` and `xrl.progress` mean this actor, in the present context."""
@@ -217,7 +220,8 @@ class InlineClient:
     session_info = SessionInfo(INLINE, "", INLINE)
     holder = Holder("", "")
 
-    def __init__(self) -> None:
+    def __init__(self, link_class: type[InlineLink] = InlineLink) -> None:
+        self._link_class = link_class
         self.links: dict[str, InlineLink] = {}
         self._count = 0
 
@@ -229,7 +233,7 @@ class InlineClient:
 
     def create(self, spec: ActorSpec, request: Request) -> InlineLink:
         self._count += 1
-        link = InlineLink(self.links, spec, self._count)
+        link = self._link_class(self.links, spec, self._count)
         if spec.name is not None and self.look_up(spec.name, spec.detached):
             death = Death("has a name that is in use", Cause.NAME_IN_USE)
             raise explain_death(link.label, death).error()

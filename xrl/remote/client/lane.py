@@ -34,8 +34,8 @@ from xrl.remote.transport import mailbox, unix_channel
 from xrl.remote.transport.channel import SMALL_MESSAGE
 from xrl.remote.transport.spin import Poller
 from xrl.remote.transport.spin_policy import JOB_POLLS
+from xrl.remote.transport.unix_channel import NO_SIGPIPE
 
-_NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 #: How often a waiting caller checks that the link still has its channel. A death closes the socket
 #: and is seen at once, so this is only for an actor that is stopped or whose worker is lost.
 _RECEIVE_TIMEOUT = struct.pack("ll", 0, 250_000)
@@ -43,7 +43,7 @@ _RECEIVE_TIMEOUT = struct.pack("ll", 0, 250_000)
 
 def _wake(sock: socket.socket) -> None:
     with suppress(OSError):  # the actor has gone, which `get` finds out
-        sock.send(LANE_WAKE, _NO_SIGPIPE)
+        sock.send(LANE_WAKE, NO_SIGPIPE)
 
 
 class Lane:
@@ -81,7 +81,9 @@ class Lane:
         """Start the function on `data`, of at most 32 KB, after this process's earlier calls."""
         if type(self._outcome) is bool:
             raise RuntimeError("A lane carries one call at a time. Call get() before start().")
-        if len(request := LANE_CALL + data) > SMALL_MESSAGE + 1:
+        if type(data) is not bytes:
+            data = memoryview(data).tobytes()
+        if len(data) > SMALL_MESSAGE:
             raise ValueError(f"A lane takes {SMALL_MESSAGE} bytes at most. Put more in its memory.")
         calls = self._link.calls
         if calls.sent or calls.unsent:
@@ -97,8 +99,8 @@ class Lane:
         self._mail_in.open()
         try:
             self._outcome = True
-            if not self._mail_out.post(request):
-                self._sock.send(request, _NO_SIGPIPE)
+            if not self._mail_out.post(request := LANE_CALL + data):
+                self._sock.send(request, NO_SIGPIPE)
         except BaseException as error:
             if isinstance(error, OSError) and error.errno is not None:
                 self._outcome = self._collect(b"")

@@ -13,6 +13,7 @@ from xrl.remote.client.options import check_timeout
 from xrl.remote.client.ref import Ref
 from xrl.remote.client.stream import Stream
 from xrl.remote.exceptions import FutureObjectEmpty
+from xrl.remote.system.interrupts import call_locked
 
 T = TypeVar("T")
 
@@ -103,20 +104,25 @@ def _source_to_wait_on(pending: Iterable[Future[T]], missing: int) -> FutureSour
 def _arrivals(futures: list[Future[T]]) -> Iterator[deque[Future[T]]]:
     arrived: deque[Future[T]] = deque()
     on_done, listened = arrived.append, []
+
+    def listen(future: Future[T]) -> None:
+        future._listen(on_done)
+        listened.append((future._source, future._listeners or []))
+
+    def stop_listening(listeners: list[Any]) -> None:
+        if on_done in listeners:
+            listeners.remove(on_done)
+
     try:
         for future in futures:
             if future._done:
                 on_done(future)
-                continue
-            with future._source.lock:
-                future._listen(on_done)
-                listened.append((future._source, future._listeners or []))
+            else:
+                call_locked(future._source.lock, listen, future)
         yield arrived
     finally:
         for source, listeners in listened:
-            with source.lock:
-                if on_done in listeners:
-                    listeners.remove(on_done)
+            call_locked(source.lock, stop_listening, listeners)
 
 
 def _listed(futures: Any, function: str, timeout: float | None) -> list[Future[Any]]:

@@ -51,8 +51,9 @@ class Server:
         self._has_had_creation = self._has_handed_over = False
         self._checkpointer = Checkpointer(job, self._queue)
         self._host.on_save = self._checkpointer.send_state
-        self._lanes = Lanes(job.loop, self._host, self._queue, lambda: worker.quit)
         how = job.spec.scheduling
+        has_tasks = bool(how and how.max_concurrency and how.has_async_methods)
+        self._lanes = Lanes(job.loop, self._host, self._queue, lambda: worker.quit, has_tasks)
         self._scheduler = self._new_scheduler(how) if how else None
 
     def _new_scheduler(self, how: Scheduling) -> "Scheduler":
@@ -82,24 +83,26 @@ class Server:
     ) -> None:
         call = Call(caller, kind, number, body, buffers, blobs)
         if kind in _QUEUED:
+            if self._lanes.idle:
+                self._lanes.queue_ready()
             self._queue.append(call)
             scheduler, length = self._scheduler, len(self._queue)
             actor_host.page[QUEUED] = length + scheduler.unstarted if scheduler else length
             if length > 1 and self._job.spec.max_memory:
                 self._count_queue(call)
-        elif call.kind == kinds.CANCEL:
-            self._cancel(call.caller, call.number)
-        elif call.kind == kinds.CONSUMED:
+        elif kind == kinds.CANCEL:
+            self._cancel(caller, number)
+        elif kind == kinds.CONSUMED:
             if self._scheduler:
-                self._scheduler.on_consumed(call.caller, call.number, int(bytes(call.body)))
-        elif call.kind == kinds.CALLER:
-            self._channels[call.caller] = bytes(call.body).decode()
-        elif call.kind == kinds.OWNER:  # the owner says which saved state it holds
-            self._checkpointer.on_ack(call.caller, call.number)
+                self._scheduler.on_consumed(caller, number, int(bytes(body)))
+        elif kind == kinds.CALLER:
+            self._channels[caller] = bytes(body).decode()
+        elif kind == kinds.OWNER:  # the owner says which saved state it holds
+            self._checkpointer.on_ack(caller, number)
         elif not self._has_had_creation:  # CREATE is the only kind left
             self._creation, self._has_had_creation = call, True
         else:  # CREATE again, after the owner's channel broke. A BARRIER replies and runs nothing.
-            self._queue.appendleft(Call(call.caller, kinds.BARRIER, call.number))
+            self._queue.appendleft(Call(caller, kinds.BARRIER, number))
 
     def _count_queue(self, newest: Call) -> None:
         """Record the queue's peak size, which the worker leaves out of `max_memory`."""

@@ -11,8 +11,10 @@ import os
 import sys
 import threading
 from _thread import get_ident
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 #: Those whose handlers commonly raise. Each one more is a look-up on the path of every call.
 _SIGNALS = [getattr(_signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "ALRM", "USR1")]
 _main = threading.main_thread().ident
@@ -109,6 +111,21 @@ def release_early() -> None:
     """End this thread's hold early, because it is about to block."""
     if _holding and get_ident() == _main:
         release(True)
+
+
+def call_locked(lock: Any, function: Callable[..., T], *args: Any) -> T:
+    """`with lock: return function(*args)` for an RLock, where no hold keeps Ctrl-C away.
+
+    Python 3.14 runs signal handlers between a `with` and its body, and the lock then stays taken.
+    """
+    try:
+        lock.acquire()
+        return function(*args)
+    finally:
+        try:  # noqa: SIM105  # Ctrl-C could land in `suppress`, before the release
+            lock.release()
+        except RuntimeError:  # Ctrl-C ended the wait for it
+            pass
 
 
 def _deliver() -> None:

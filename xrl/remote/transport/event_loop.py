@@ -20,7 +20,7 @@ from time import monotonic
 from typing import Any
 
 from xrl.remote.system import files
-from xrl.remote.system.interrupts import hold, release, release_early
+from xrl.remote.system.interrupts import call_locked, hold, release, release_early
 from xrl.remote.transport.spin import Poller
 
 Action = Callable[[], object]
@@ -53,7 +53,7 @@ class EventLoop:
         self._poller = Poller(polls)
         #: Whether a waiting thread polls before it sleeps, without which a mailbox is of no use.
         self.polls = polls > 0
-        #: For handlers only, since the leader must know of it before it sleeps.
+        #: Has the leader watch a channel's mailbox until it next sleeps. Only handlers may call it.
         self.open_mailbox = self._poller.open_mailbox
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
@@ -135,9 +135,7 @@ class EventLoop:
         nested = self._leader == me  # a signal handler that calls an actor
         try:
             while not self.closed:
-                with self.lock:
-                    if self._leader is None:
-                        self._leader = me
+                call_locked(self.lock, self._lead_if_vacant, me)
                 if ready():
                     return True
                 read = not background
@@ -160,6 +158,10 @@ class EventLoop:
                 self._leader = None
             if self._followers:
                 self._wake_followers()
+
+    def _lead_if_vacant(self, me: int) -> None:
+        if self._leader is None:
+            self._leader = me
 
     def _lead(self, deadline: float, background: bool) -> None:
         timers, poller = self._timers, self._poller

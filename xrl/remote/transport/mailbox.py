@@ -1,15 +1,18 @@
 """Shared memory that carries one packet of a local channel or a lane, with no system call.
 
-Both ends count the channel's messages, whichever way they travel. While the receiver is awake, it
-may ask for the next one by its count. So the mailbox is used only when the socket holds no earlier
-message, and the receiver keeps the order by looking here before it handles anything from there.
+Both ends count their messages, whichever way those travel. While the receiver is awake, it may
+*open* the mailbox: it asks for the next message by its count. The sender then *posts* that message,
+which is to write it here and not to the socket. So the mailbox is used only when the socket holds
+no earlier message, and the receiver keeps the order by looking here before it handles one of those.
 
-Before it sleeps, the receiver takes its request back and then looks once more. The sender posts,
-and then looks at the request once more. At least one of them sees what the other wrote, so a
-message is either found or followed by a wake-up.
+Before it sleeps, the receiver *closes* the mailbox and then looks in it once more. The sender
+posts, and then looks once more whether it is open. At least one of them sees what the other wrote,
+so a message is either found or followed by a wake-up.
 """
 
+import os
 import threading
+import weakref
 from collections.abc import Callable
 
 from xrl.remote.system import memory
@@ -29,12 +32,28 @@ class _End:
     def __init__(self, file: Descriptor) -> None:
         view = memory.map_file(file.fd)
         self._words, self._packet = view[:_HEAD].cast("Q"), view[_HEAD:]
-        # Taking a lock is an atomic instruction, which keeps a read from passing an earlier write.
-        self._barrier = threading.Lock()
+        _ends.add(self)
+
+
+_ends: "weakref.WeakSet[_End]" = weakref.WeakSet()
+
+
+def _detach_inherited() -> None:
+    # Or a forked child could post in its parent's name, and take its parent's messages.
+    for end in list(_ends):
+        end._words = memoryview(bytearray(_HEAD)).cast("Q")
+
+
+os.register_at_fork(after_in_child=_detach_inherited)
+
+
+def _barrier() -> None:
+    """Keep later reads from passing earlier writes, by the atomic instruction that takes a lock."""
+    threading.Lock().acquire()
 
 
 class Sender(_End):
-    """The end that posts. Whatever it does not take goes by the socket."""
+    """The end that posts. A message that `post` declines must go by the socket."""
 
     def __init__(self, file: Descriptor, wake_receiver: Callable[[], object]) -> None:
         super().__init__(file)
@@ -52,20 +71,19 @@ class Sender(_End):
         self._packet[: len(packet)] = packet
         words[_LENGTH] = len(packet)
         words[_POSTED] = count
-        with self._barrier:
-            is_open = words[_WANTED]
-        if not is_open:
+        _barrier()
+        if not words[_WANTED]:
             self._wake_receiver()
         return True
 
 
 class Receiver(_End):
-    """The other end. Its holder counts and reads, and has a `Poller` watch it."""
+    """The other end, which a `Poller` can watch."""
 
     def __init__(self, file: Descriptor, socket_fd: int) -> None:
         super().__init__(file)
         self.socket_fd = socket_fd
-        #: The count of the next message.
+        #: The count of the next message. Its holder adds 1 for each, also for those by socket.
         self.next = 1
 
     def open(self) -> None:
@@ -75,8 +93,7 @@ class Receiver(_End):
     def close(self) -> bool:
         """False if a message has come, which must be read before this process sleeps."""
         self._words[_WANTED] = 0
-        with self._barrier:
-            pass
+        _barrier()
         return not self.has_message()
 
     def has_message(self) -> bool:

@@ -55,7 +55,7 @@ class Poller:
         return True
 
     def _poll(self) -> Events:
-        # The mailbox is read first and reported last, so it overtakes nothing that came before it.
+        # The mailbox is looked at first and reported last, so that earlier events keep their turn.
         mailbox = self._mailbox
         if mailbox is not None and mailbox.has_message():
             return [*self.epoll.poll(0, _BATCH), (mailbox.socket_fd, files.READABLE)]

@@ -26,7 +26,7 @@ _IN_SEGMENT, _NEW_SEGMENT, _WANTS_WAKE = 1, 2, 4
 _BODY = slice(_HEADER.size, None)
 _PACKET = _HEADER.size + SMALL_MESSAGE
 _ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
-_CLOEXEC, _NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
+_CLOEXEC, NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
 _TRUNCATED = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
 _TRIM_EVERY = 2.0
 #: A channel that has been read this many times is likely to stay busy, and makes a mailbox.
@@ -115,7 +115,7 @@ class UnixChannel(Channel):
         if mail is not None and mail.post(packet):
             return True
         try:
-            self._sock.send(packet, _NO_SIGPIPE)
+            self._sock.send(packet, NO_SIGPIPE)
         except OSError as error:  # `_try_send` meets it again, and deals with it
             if error.errno is None:  # a signal handler's TimeoutError
                 raise
@@ -152,7 +152,7 @@ class UnixChannel(Channel):
 
     def _send_with(self, packet: bytes, files: Sequence[Descriptor]) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [file.fd for file in files]))
-        self._sock.sendmsg([packet], [rights] if files else [], _NO_SIGPIPE)
+        self._sock.sendmsg([packet], [rights] if files else [], NO_SIGPIPE)
 
     def _send_large(self, kind: int, number: int, parts: list[Bytes], blobs: Sequence[Any]) -> bool:
         if self.closed:
@@ -175,7 +175,7 @@ class UnixChannel(Channel):
 
     def _wake_peer(self, progress: bytes = b"") -> None:
         with suppress(OSError):  # if the socket is full, its contents wake the peer
-            self._sock.send(packet(WAKE, progress), _NO_SIGPIPE)
+            self._sock.send(packet(WAKE, progress), NO_SIGPIPE)
 
     def _trim(self) -> None:
         self._trimming = self._outgoing.trim()
@@ -303,7 +303,7 @@ class UnixChannel(Channel):
 
 def _send_bye(sock: socket.socket, reason: bytes) -> None:
     with suppress(OSError):
-        sock.send(packet(BYE, reason), _NO_SIGPIPE)
+        sock.send(packet(BYE, reason), NO_SIGPIPE)
 
 
 def connect(loop: EventLoop, path: str) -> UnixChannel | None:
