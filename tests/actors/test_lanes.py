@@ -162,7 +162,7 @@ def interruption(request):
 
 def test_lane_gives_each_call_its_own_result_after_ctrl_c_at_any_moment(box):
     result = box.script("""
-        import signal
+        import itertools, signal
         import xrl
 
         @xrl.remote_class
@@ -171,16 +171,20 @@ def test_lane_gives_each_call_its_own_result_after_ctrl_c_at_any_moment(box):
                 return int
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        actor, number = Echo(), 0
+        actor = Echo()
+
+        # A function, because Python 3.14 can leave the end of a loop outside a `try` around it.
+        def call_for_ever():
+            for number in itertools.count(turn * 1_000_000):
+                lane.start(b"%d" % number)
+                assert lane.get() == number
+
         for turn in range(400):
             if not turn % 10:  # a new one, since an interrupt can put a mailbox out of use
                 lane = xrl.lane(actor.open)
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.0005 + turn * 1e-7)
-                while True:
-                    number += 1
-                    lane.start(b"%d" % number)
-                    assert lane.get() == number
+                call_for_ever()
             except KeyboardInterrupt:
                 lane.get()
             lane.start(b"-1")
