@@ -70,17 +70,21 @@ def hold() -> bool:
             _known_defaults = handlers
     _holding = True  # first, so that no exception comes between a swap and its repair
     try:
-        for each in _held:
-            _sigaction(each.number, None, each.disposition)
-            words = each.words
-            each.is_custom = words[_HANDLER] != _python_handler or words[_FLAGS] != _python_flags
-            _signal.signal(each.number, each)
-            if each.is_custom:
-                _restore_disposition(each)
+        _swap_handlers()  # a function, since Python 3.14 leaves that loop's end outside a `try`
     except BaseException:  # from a handler that had not been swapped yet
         _holding = False
         raise
     return True
+
+
+def _swap_handlers() -> None:
+    for each in _held:
+        _sigaction(each.number, None, each.disposition)
+        words = each.words
+        each.is_custom = words[_HANDLER] != _python_handler or words[_FLAGS] != _python_flags
+        _signal.signal(each.number, each)
+        if each.is_custom:
+            _restore_disposition(each)
 
 
 def _restore_disposition(each: _DeferringHandler) -> None:
