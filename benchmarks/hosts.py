@@ -24,7 +24,7 @@ RAY, RAY_TLS, XRL, DIRECT, RELAYED = "Ray", "Ray with TLS", "xrl", "Direct", "Th
 # For a row: the peer, and how many times better than it xrl must be, or aims to be.
 MUSTS = {"call": (RAY, 5), "argument": (RAY_TLS, 1)}
 AIMS = {"call": (RAY, 15), "argument": (RAY, 1.5)}
-ROUNDS = 11
+ROUNDS = 21
 MASTER_PORT = 8010
 READERS, LINK_MBIT, PUT_ROUNDS, PUT_MUST, PUT_AIM = 8, 500, 4, 2, 4
 

@@ -177,9 +177,9 @@ class ActorVectorEnv(VectorEnv):
         if self._stepper is not None or actors != self._lane_actors:
             spaces = self.single_observation_space, self.single_action_space
             if all(isinstance(space, ARRAY_SPACES) for space in spaces):
-                self._stepper = SharedStepper.open(
-                    self._proxies, StepBuffers(self.num_envs, *spaces)
-                )
+                buffers = StepBuffers(self.num_envs, *spaces)
+                # A rebuilt env needs its last observation, which a caller may change if it is lent.
+                self._stepper = SharedStepper.open(self._proxies, buffers, not self._restarts.limit)
             self._lane_actors = actors
         return self._stepper
 

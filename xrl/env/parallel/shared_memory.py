@@ -15,6 +15,10 @@ from xrl.env.parallel.messages import Array, PackedStep
 _CACHE_LINE = 64
 #: Actions keep the dtype that they were given in, so their buffer is sized for the widest.
 _WIDEST = np.dtype(np.longdouble)
+#: A smaller batch of observations is about as quick to copy as to lend.
+_LEAST_LENT = 128 << 10
+#: Enough for a loop that holds this step's observations and the last one's.
+_LENDABLE = 3
 
 
 class ResultBuffer(NamedTuple):
@@ -58,11 +62,11 @@ class ResultBuffer(NamedTuple):
 
 
 class StepBuffers:
-    """The offsets of the arrays in the block: the actions, and then two `ResultBuffer`s.
+    """The offsets of the arrays in the block: the actions, and then the `ResultBuffer`s.
 
     It owns no memory. The caller and each actor make their own from the spaces, and so agree.
-    Steps write to the two result buffers in turn, so that the last good observations survive an
-    actor that crashes while it writes.
+    Steps write to the first two result buffers in turn, so that the last good observations survive
+    an actor that crashes while it writes. Any others are for a `Lender`.
     """
 
     def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
@@ -70,8 +74,10 @@ class StepBuffers:
         columns = [((num_envs, *observation_space.shape), observation_space.dtype), *scalars]
         self.action_shape = num_envs, *action_space.shape
         self.size = _padded(self.action_shape, _WIDEST)
-        self._results: list[list[tuple[tuple[int, ...], np.dtype[Any], int]]] = [[], []]
-        for buffer in self._results:
+        self.lendable = range(2, 2 + _LENDABLE * (_padded(*columns[0]) >= _LEAST_LENT))
+        self._results: list[list[tuple[tuple[int, ...], np.dtype[Any], int]]] = []
+        for _ in range(self.lendable.stop):
+            self._results.append(buffer := [])
             for shape, dtype in columns:
                 buffer.append((shape, dtype, self.size))
                 self.size += _padded(shape, dtype)
@@ -80,8 +86,13 @@ class StepBuffers:
         """A view of the actions in `memory`, as that dtype."""
         return np.ndarray(self.action_shape, dtype, memory)
 
+    def observations(self, memory: memoryview, index: int) -> Array:
+        """A view of the observations in that result buffer."""
+        shape, dtype, at = self._results[index][0]
+        return np.ndarray(shape, dtype, memory, at)
+
     def results(self, memory: memoryview) -> list[ResultBuffer]:
-        """Views of the two result buffers in `memory`."""
+        """Views of the result buffers in `memory`."""
         return [
             ResultBuffer(*(np.ndarray(shape, dtype, memory, at) for shape, dtype, at in buffer))
             for buffer in self._results

@@ -12,6 +12,7 @@ import numpy as np
 import xrl
 from xrl.env.parallel import infos
 from xrl.env.parallel.env_actor_proxy import EnvActorProxy, LatestSteps
+from xrl.env.parallel.lending import Lender
 from xrl.env.parallel.messages import Array, BatchedStep, PackedStep
 from xrl.env.parallel.shared_memory import ResultBuffer, StepBuffers
 
@@ -38,10 +39,11 @@ class SharedStepper:
     """
 
     def __init__(
-        self, proxies: list[EnvActorProxy], lanes: list[Any], buffers: StepBuffers
+        self, proxies: list[EnvActorProxy], lanes: list[Any], buffers: StepBuffers, may_lend: bool
     ) -> None:
         self._buffers, self._memory = buffers, lanes[0].memory
         self._results, self._buffer_index = buffers.results(self._memory), 0
+        self._lender = Lender(buffers, self._memory) if may_lend and buffers.lendable else None
         self._futures = [
             _LaneFuture(*pair, self._results) for pair in zip(proxies, lanes, strict=True)
         ]
@@ -53,7 +55,9 @@ class SharedStepper:
         self.is_usable = True
 
     @classmethod
-    def open(cls, proxies: list[EnvActorProxy], buffers: StepBuffers) -> "SharedStepper | None":
+    def open(
+        cls, proxies: list[EnvActorProxy], buffers: StepBuffers, may_lend: bool
+    ) -> "SharedStepper | None":
         """Open a lane to each actor. Gives None unless all of them can be reached that way."""
         lanes: list[Any] = []
         for proxy in proxies:
@@ -70,14 +74,16 @@ class SharedStepper:
             if lane is None:
                 return None
             lanes.append(lane)
-        return cls(proxies, lanes, buffers)
+        return cls(proxies, lanes, buffers, may_lend)
 
     def step(self, actions: Array) -> BatchedStep | None:
         """One step, or None if an actor failed. Every proxy then has a call for its part."""
         dtype = actions.dtype
         action_buffer, requests = self._action_buffers.get(dtype) or self._add_action_buffer(dtype)
         action_buffer[...] = actions
-        self._buffer_index = buffer_index = 1 - self._buffer_index
+        lender = self._lender
+        lent = lender.free_buffer() if lender else None
+        self._buffer_index = buffer_index = int(not self._buffer_index) if lent is None else lent
         self.is_usable = False
         packed = []
         try:
@@ -95,7 +101,7 @@ class SharedStepper:
         self.is_usable = True
         observations, rewards, terminated, truncated = self._results[buffer_index]
         return (
-            observations.copy(),
+            lender.lend(lent) if lender and lent else observations.copy(),
             rewards.copy(),
             terminated.copy(),
             truncated.copy(),
@@ -103,7 +109,7 @@ class SharedStepper:
         )
 
     def _add_action_buffer(self, dtype: np.dtype[Any]) -> tuple[Array, list[bytes]]:
-        requests = [bytes([buffer_index]) + dtype.str.encode() for buffer_index in (0, 1)]
+        requests = [bytes([index]) + dtype.str.encode() for index in range(len(self._results))]
         return self._action_buffers.setdefault(
             dtype, (self._buffers.actions(self._memory, dtype), requests)
         )
