@@ -11,12 +11,10 @@ TASKS = [("CartPole-v1", 64, 1.4), ("HalfCheetah-v5", 16, 1.6), ("ALE/Pong-v5", 
 OURS = ["xrl", "caller_steps"]
 CONTENDERS = ["Sync", "Async", "EnvPool", "Ceiling", "Bare loop", *OURS]
 ADDED = ("bursts", "syscalls", "one_core")
-ROUNDS = 15
 
 
 def time_steps(names: list[str], task: str, count: int, condition: str) -> Results:
-    arguments = task, count, conditions.argument(condition)
-    return alternate("benchmarks.env_workloads", names, *arguments, rounds=ROUNDS)
+    return alternate("benchmarks.env_workloads", names, task, count, conditions.argument(condition))
 
 
 def run() -> list[Table]:

@@ -13,7 +13,7 @@ from functools import partial
 
 from benchmarks.isolation import answer, deliver, launch
 
-SLICE, ROUNDS = 0.15, 9
+SLICE, ROUNDS = 0.15, 15
 #: By workload and then by contender: the seconds that a step took, in each round.
 Results = dict[str, dict[str, list[float]]]
 #: Runs a slice of one workload, and gives the seconds that a step took.

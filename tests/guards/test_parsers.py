@@ -124,7 +124,10 @@ _segments = st.builds(lambda p, edit: bytes(64) + damage(block_of(p), edit), par
 
 @thorough
 @given(
-    _headers | st.binary(min_size=1, max_size=12).filter(lambda data: data[0] != kinds.WAKE),
+    _headers
+    | st.binary(min_size=1, max_size=12).filter(
+        lambda data: data[0] not in (kinds.WAKE, kinds.MAILBOX)
+    ),
     st.sampled_from([0, 10, kinds.SMALL_MESSAGE + 12]),
     st.lists(_segments | st.binary(max_size=80), max_size=2),
 )

@@ -21,7 +21,7 @@ from xrl.remote.system.shortage import Shortage
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
 BYE: Final = 1  # the body, if any, says what the sender ran out of
 WAKE: Final = 2  # the receiver looks at shared memory again; a body is a segment's progress
-MAILBOX: Final = 3  # on one host: its descriptor is shared memory for later messages
+MAILBOX: Final = 3  # on one host: sets up shared memory for later messages
 
 #: Larger bodies travel like buffers.
 SMALL_MESSAGE: Final = 32 << 10

@@ -53,8 +53,9 @@ class EventLoop:
         self._poller = Poller(polls)
         #: Whether a waiting thread polls before it sleeps, without which a mailbox is of no use.
         self.polls = polls > 0
-        #: Has the leader watch a channel's mailbox until it next sleeps. Only handlers may call it.
+        #: For handlers alone, since only the leader may tell the poller what to watch.
         self.open_mailbox = self._poller.open_mailbox
+        self.count_repeats = self._poller.count_repeats
         self._handlers: dict[int, Action] = {}
         self._soon: deque[Action] = deque()
         self._timers: list[list[Any]] = [[inf, 0, None]]
@@ -166,13 +167,15 @@ class EventLoop:
     def _lead(self, deadline: float, background: bool) -> None:
         timers, poller = self._timers, self._poller
         until = min(deadline, timers[0][0])
-        held = hold()  # before polling, so that it costs nothing once the reply is there
+        sleeps = background or poller.is_paused()
+        # Before polling, so that it costs nothing once the reply is there.
+        held = hold() if self.before_poll or not sleeps else False
         try:
             if self.before_poll:
                 with self.lock:
                     while self.before_poll:
                         self.before_poll.pop()()
-            events = poller.block(until) if background else poller.poll_then_block(until)
+            events = poller.block(until) if sleeps else poller.poll_then_block(until)
             held = hold() or held  # blocking ends a hold
             with self.lock:
                 for fd, _ in events:

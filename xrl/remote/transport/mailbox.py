@@ -85,10 +85,12 @@ class Receiver(_End):
         self.socket_fd = socket_fd
         #: The count of the next message. Its holder adds 1 for each, also for those by socket.
         self.next = 1
+        #: The count that was last asked for. Checking it first spares a look at a cold page.
+        self._asked = 0
 
     def open(self) -> None:
         if memory.HAS_ORDERED_WRITES:
-            self._words[_WANTED] = self.next
+            self._words[_WANTED] = self._asked = self.next
 
     def close(self) -> bool:
         """False if a message has come, which must be read before this process sleeps."""
@@ -97,7 +99,7 @@ class Receiver(_End):
         return not self.has_message()
 
     def has_message(self) -> bool:
-        return self._words[_POSTED] == self.next
+        return self._asked == self.next and self._words[_POSTED] == self.next
 
     def read(self) -> bytes:
         return self._packet[: self._words[_LENGTH]].tobytes()

@@ -31,6 +31,8 @@ class Poller:
         #: The thread's count of context switches, or None if it may have slept since.
         self._switches: int | None = None
         self._mailbox: Receiver | None = None
+        #: The descriptor that was read last, unless the thread has slept since; and how often.
+        self._latest_fd, self._repeats = -1, 0
         self._calibrate()
 
     def _calibrate(self) -> None:
@@ -40,6 +42,12 @@ class Poller:
             before, now = now, monotonic()
             least = min(least, now - before)
         self._policy.calibrate(least)
+
+    def count_repeats(self, fd: int) -> int:
+        """Note a read of `fd`. Gives how many came just before it, with no sleep in between."""
+        self._repeats = self._repeats + 1 if fd == self._latest_fd else 0
+        self._latest_fd = fd
+        return self._repeats
 
     def open_mailbox(self, mailbox: Receiver) -> None:
         """Watch this one until the next sleep, unless a message waits in the one before."""
@@ -65,8 +73,13 @@ class Poller:
         if not self.close_mailbox():
             return self._poll()
         release_early()
-        self._switches = None
-        return self.epoll.poll(min(max(until - monotonic(), 0), 3600), _BATCH)
+        self._switches, self._latest_fd = None, -1
+        left = until - monotonic()
+        return self.epoll.poll(0 if left < 0 else left if left < 3600 else 3600, _BATCH)
+
+    def is_paused(self) -> bool:
+        """Whether other work has wanted the core lately, so that a wait should just `block`."""
+        return monotonic() < self._policy.paused_until
 
     def poll_then_block(self, until: float) -> Events:
         events = self._poll()

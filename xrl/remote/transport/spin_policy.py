@@ -41,14 +41,14 @@ class SpinPolicy:
         self.misses = 0
         self._skipped = self._waits = self._switches = 0
         self._last_loss = -_BUSY_WAITS
-        self._paused_until = self._pause_factor = 0.0
+        self.paused_until = self._pause_factor = 0.0
 
     def calibrate(self, poll_time: float) -> None:
         self.limit, self.slow_round = self._polls * poll_time, _SLOW_ROUND * poll_time
 
     def begin(self, now: float) -> float:
         """For how long to poll in the wait that starts now."""
-        if now < self._paused_until:
+        if now < self.paused_until:
             return 0.0
         if self.misses >= _MISS_LIMIT:
             self._skipped += 1
@@ -71,7 +71,7 @@ class SpinPolicy:
         # they stay busy, so a burst of other work costs little.
         is_busy, self._last_loss = self._waits - self._last_loss < _BUSY_WAITS, self._waits
         self._pause_factor = min(4 * self._pause_factor + 1, _MAX_PAUSE) if is_busy else 0
-        self._paused_until = now + self._pause_factor * min(lost, 4 * _TIME_SLICE)
+        self.paused_until = now + self._pause_factor * min(lost, 4 * _TIME_SLICE)
         return False
 
     def end(self, seconds: float, polled: bool) -> None:

@@ -29,8 +29,10 @@ _ANCILLARY = socket.CMSG_SPACE(4 * (MAX_BLOBS + 1))
 _CLOEXEC, NO_SIGPIPE = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
 _TRUNCATED = int(socket.MSG_TRUNC | socket.MSG_CTRUNC)
 _TRIM_EVERY = 2.0
-#: A channel that has been read this many times is likely to stay busy, and makes a mailbox.
+#: A channel that is read this many times in a row, with no sleep, offers its peer a mailbox.
 _MAILBOX_AFTER = 32
+# The numbers of a MAILBOX message. The first has the descriptor. Counting begins after the second.
+_OFFER, _ACCEPT = 0, 1
 
 _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
@@ -87,7 +89,8 @@ class UnixChannel(Channel):
         self._single_reads = 0
         self._mail_out: mailbox.Sender | None = None
         self._mail_in: mailbox.Receiver | None = None
-        self._reads_to_mailbox = _MAILBOX_AFTER if loop.polls and memory.HAS_ORDERED_WRITES else 0
+        self._offered: mailbox.Receiver | None = None
+        self._may_offer = loop.polls and memory.HAS_ORDERED_WRITES
         loop.watch(self._fd, self._on_ready)
 
     def send(
@@ -203,26 +206,33 @@ class UnixChannel(Channel):
             # Learning that the socket is empty costs as much as a message. So after a fruitless
             # try, the next few events read one message each.
             self._single_reads = 15
-        if self._mail_in is not None:
-            self._loop.open_mailbox(self._mail_in)
+        if repeats := self._loop.count_repeats(self._fd):
+            if self._mail_in is not None:
+                self._loop.open_mailbox(self._mail_in)
+            elif repeats >= _MAILBOX_AFTER and self._may_offer and not self.closed:
+                self._offer_mailbox()
         if self._outbox:
             self._flush()
-        if self._reads_to_mailbox:
-            self._reads_to_mailbox -= 1
-            if not (self._reads_to_mailbox or self.closed):
-                self._make_mailbox()
 
-    def _make_mailbox(self) -> None:
+    def _offer_mailbox(self) -> None:
+        self._may_offer = False
         with suppress(OSError):  # out of descriptors or memory, so the socket carries everything
             file = mailbox.create(_PACKET)
-            sender = mailbox.Sender(file, self._wake_peer)
-            self.send(MAILBOX, blobs=[file])
-            self._mail_out = sender
+            self._offered = mailbox.Receiver(file, self._fd)
+            self._send_uncounted(_OFFER, [file])
 
-    def _adopt_mailbox(self, files: Sequence[Descriptor]) -> None:
-        if files and self._loop.polls and self._mail_in is None:
-            with suppress(OSError):  # the sender is then never asked for a message
-                self._mail_in = mailbox.Receiver(files[0], self._fd)
+    def _on_mailbox(self, number: int, files: Sequence[Descriptor]) -> None:
+        if number == _ACCEPT:
+            self._mail_in = self._offered
+        elif files and self._mail_out is None:
+            with suppress(OSError):  # the offer is then never accepted
+                sender = mailbox.Sender(files[0], self._wake_peer)
+                self._send_uncounted(_ACCEPT, [])
+                self._mail_out = sender
+
+    def _send_uncounted(self, number: int, files: Sequence[Descriptor]) -> None:
+        if self._outbox or not self._try_send(MAILBOX, number, b"", (), files):
+            self._outbox.append((MAILBOX, number, b"", (), files))
 
     def _receive_posted(self, mail: mailbox.Receiver) -> None:
         try:
@@ -265,8 +275,8 @@ class UnixChannel(Channel):
             if not data or data[0] == BYE:
                 self.on_bye(data[_BODY])
                 return False
-            if data[0] == MAILBOX:
-                self._adopt_mailbox(files)
+            if data[0] == MAILBOX:  # also if there was no room for its descriptor
+                self._on_mailbox(_HEADER.unpack_from(data)[3], files)
                 return True
             if received_flags & _TRUNCATED:
                 if received_flags & socket.MSG_CTRUNC and len(files) <= MAX_BLOBS:
@@ -293,7 +303,7 @@ class UnixChannel(Channel):
         self._outbox.clear()
         if self._mail_in is not None:
             self._mail_in.discard()
-        self._mail_in = self._mail_out = None
+        self._mail_in = self._mail_out = self._offered = None
         self._loop.unwatch(self._fd)
         if self._bye_reason:
             _send_bye(self._sock, self._bye_reason)
