@@ -123,6 +123,38 @@ def test_arrays_that_an_actor_keeps_are_not_changed_by_later_calls(probe):
     ]
 
 
+def test_large_result_is_private_to_each_side_of_a_fork(box):
+    result = box.script("""
+        import os
+        import numpy as np, xrl
+
+        @xrl.remote_class
+        class Maker:
+            def full(self, value):
+                return np.full(1_000_000, value)
+
+        maker = Maker()
+        for start in range(0, 400, 100):  # more forks than there are segments to lend
+            changed, dropped, (wait, go) = maker.full(start), maker.full(start + 1), os.pipe()
+            changed[0] = -1
+            if not (child := os.fork()):
+                changed[1] = -2
+                os.read(wait, 1)
+                is_whole = (dropped == start + 1).all() and [*changed[:3]] == [-1, -2, start]
+                del changed, dropped
+                os._exit(not is_whole)
+            changed[2] = -3
+            del dropped
+            assert [maker.full(7).sum() for _ in range(5)] == [7_000_000] * 5
+            os.write(go, b".")
+            assert os.waitpid(child, 0)[1] == 0
+            assert [maker.full(8).sum() for _ in range(5)] == [8_000_000] * 5
+            print(*(changed[:4] - [0, start, 0, start]))
+            del changed
+    """)
+    assert result.stdout == "-1 0 -3 0\n" * 4
+
+
 @pytest.mark.parametrize("size", SIZES)
 def test_result_is_not_changed_by_the_next_call(cluster, size):
     actor = Probe(np.zeros(size))

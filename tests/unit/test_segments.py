@@ -1,10 +1,11 @@
-"""A receiver starts to copy a long part while the sender is still writing it."""
+"""A receiver lends a long buffer, or starts to copy it while the sender is still writing it."""
 
 import random
 
+import numpy as np
 import pytest
 
-from xrl.remote.transport.segments import Incoming, Outgoing
+from xrl.remote.transport.segments import SLOTS, Incoming, Outgoing
 
 MB = 1 << 20
 
@@ -20,7 +21,7 @@ def ends():
 
 
 def parts_of(rng):
-    return [rng.randbytes(size) for size in (100, 9 * MB + 1, 0, 4 * MB + 5, MB)]
+    return [rng.randbytes(size) for size in (9 * MB + 1, 100, 0, 4 * MB + 5, 9 * MB, MB)]
 
 
 @pytest.mark.parametrize("share_reported", [0, 0.5, 1])
@@ -36,7 +37,7 @@ def test_parts_arrive_whole_whichever_reports_are_lost(ends, share_reported):
     for _ in range(3):
         parts = parts_of(rng)
         received = incoming.read(*outgoing.write(parts, report))
-        assert [bytes(got) == sent for got, sent in zip(received, parts, strict=True)] == [True] * 5
+        assert [bytes(got) == sent for got, sent in zip(received, parts, strict=True)] == [True] * 6
     assert reports
 
 
@@ -57,3 +58,40 @@ def test_a_huge_message_makes_few_reports():
     outgoing.not_sent(slot)  # frees the segment
     outgoing.write([part], reports.append)
     assert 2 <= len(reports) <= 17
+
+
+def pass_on(ends, *buffers):
+    """The slot that a message took, and its buffers as arrays."""
+    outgoing, incoming = ends
+    slot, new = outgoing.write([b"body", *buffers], incoming.on_progress)
+    outgoing.sent(slot)
+    return slot, *(np.frombuffer(part, np.uint8) for part in incoming.read(slot, new)[1:])
+
+
+def test_segment_is_written_again_only_once_the_last_view_of_its_array_has_gone(ends):
+    slot, array = pass_on(ends, b"a" * 9 * MB)
+    address, view = array.ctypes.data, array[-3:]
+    del array
+    assert pass_on(ends, b"b" * 9 * MB)[0] != slot
+    assert bytes(view) == b"aaa"
+    del view
+    assert pass_on(ends, b"c" * 9 * MB)[1].ctypes.data == address
+
+
+def test_small_buffer_does_not_hold_the_segment_of_a_large_one(ends):
+    slot, large, small = pass_on(ends, b"a" * 9 * MB, b"b" * MB)
+    del large
+    assert pass_on(ends, b"c" * 20 * MB)[0] == slot
+    assert set(small.tolist()) == {ord("b")}
+
+
+def test_kept_arrays_never_fill_the_slots_and_outlast_trimming_and_both_ends():
+    ends = Outgoing(), Incoming()
+    kept = []
+    for number in range(1, 3 * SLOTS):
+        kept.append(pass_on(ends, bytes([number]) * MB)[1])
+        assert not ends[0].full()
+    for _ in range(3):
+        ends[0].trim()
+    del ends
+    assert [(x.min(), x.max()) for x in kept] == [(n, n) for n in range(1, 3 * SLOTS)]

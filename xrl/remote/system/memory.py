@@ -4,8 +4,10 @@ import ctypes
 import mmap
 import os
 import struct
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from xrl.remote.system import files
@@ -24,12 +26,13 @@ HAS_ORDERED_WRITES = os.uname().machine == "x86_64"
 _ALIGN = 64
 _HUGE = 4 << 20
 _HUGE_PAGE = 2 << 20
-_MAP_FIXED = 0x10
+_MAP_FIXED, _MREMAP_TO_ADDRESS = 0x10, 3
 _MADV_REMOVE, _MADV_HUGEPAGE, _MADV_POPULATE_READ, _MADV_COLLAPSE = 9, 14, 22, 25
 
 # Python's own mmap keeps a descriptor open for each mapping, and descriptors are scarce.
-libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.restype = libc.mremap.restype = ctypes.c_ssize_t
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+libc.mremap.argtypes = [ctypes.c_void_p, *[ctypes.c_size_t] * 2, ctypes.c_int, ctypes.c_void_p]
 libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -51,8 +54,29 @@ def map_file(fd: int, flags: int = mmap.MAP_SHARED) -> memoryview:
     return memoryview(block).cast("B")[:size]
 
 
+def _address(view: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(view))
+
+
+def private_switch(view: memoryview, fd: int) -> Callable[[], None]:
+    """A function that turns `view`, a shared mapping of all of `fd`, into a copy-on-write one.
+
+    It needs no descriptor and loses no other thread's writes: it moves a spare mapping into place.
+    """
+    size = len(view)
+    spare = _map(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE, fd)
+
+    def switch() -> None:
+        if unmap_spare.detach():
+            checked(libc.mremap(spare, size, size, _MREMAP_TO_ADDRESS, _address(view)))
+
+    unmap_spare = weakref.finalize(switch, libc.munmap, spare, size)
+    unmap_spare.atexit = False
+    return switch
+
+
 def _advise(view: memoryview, advice: int) -> None:
-    libc.madvise(ctypes.addressof(view.obj), len(view), advice)  # type: ignore[arg-type]
+    libc.madvise(_address(view), len(view), advice)
 
 
 def free_pages(view: memoryview) -> None:
@@ -61,7 +85,7 @@ def free_pages(view: memoryview) -> None:
 
 
 def use_huge_pages(view: memoryview) -> None:
-    """Back the start of a mapped file with huge pages, where the kernel can (Linux 6.1).
+    """Back a mapped file, or a part that starts on a huge page, with huge pages (Linux 6.1).
 
     Filling, mapping and freeing them is several times faster.
     """
@@ -77,7 +101,7 @@ def allocate(size: int) -> Bytes:
         return bytearray(size)
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     # Huge pages save 511 of every 512 page faults. A kernel without them declines, harmlessly.
-    libc.madvise(ctypes.addressof(ctypes.c_char.from_buffer(block)), size, _MADV_HUGEPAGE)
+    _advise(memoryview(block), _MADV_HUGEPAGE)
     return block
 
 
@@ -158,11 +182,47 @@ def write(file: Descriptor, offset: int, data: Bytes) -> None:
 def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
     """Write `parts` to a blob: shared memory that nobody can change again."""
     placed, size = lay_out(parts)
-    blob = create_blob(size, key)
-    for offset, part in placed:
-        write(blob, offset, part)
+    blob = create("xrl-blob", size, key)
+    view = map_file(blob.fd, mmap.MAP_PRIVATE)
+    unwritten = _by_range(placed)
+    starts = iter([*unwritten])
+
+    def fill(start: int) -> None:
+        use_huge_pages(view[start : start + _HUGE])
+        for offset, piece in unwritten[start]:
+            write(blob, offset, piece)
+        del unwritten[start]
+
+    def assist() -> None:
+        with suppress(OSError):  # the caller tries that range again, and raises
+            for start in starts:
+                fill(start)
+
+    # The kernel zeroes new pages, which takes as long as the copy. Two threads overlap the two.
+    helper = threading.Thread(target=assist, name="xrl-seal", daemon=True)
+    if size >= 2 * _HUGE:
+        with suppress(RuntimeError):  # no thread can be started
+            helper.start()
+    for start in starts:
+        fill(start)
+    if helper.is_alive():
+        helper.join()
+    for start in [*unwritten]:
+        fill(start)
     files.forbid_changes(blob.fd)
     return blob
+
+
+def _by_range(placed: list[tuple[int, Bytes]]) -> dict[int, list[tuple[int, Bytes]]]:
+    """The same parts, cut at each multiple of `_HUGE`, and listed under the one before them."""
+    ranges: dict[int, list[tuple[int, Bytes]]] = {}
+    for offset, part in placed:
+        end = offset + len(part)
+        for start in range(offset - offset % _HUGE, end, _HUGE):
+            first = max(start, offset)
+            piece = memoryview(part)[first - offset : start + _HUGE - offset]
+            ranges.setdefault(start, []).append((first, piece))
+    return ranges
 
 
 def open_blob(blob: Descriptor) -> list[memoryview]:

@@ -1,19 +1,32 @@
 """The shared memory that carries one local channel's large messages.
 
 Fresh pages cost ten times more than the copy itself, so segments are reused. The sender marks a
-segment busy in its first byte; the receiver copies the parts out and clears the mark.
+segment busy in its first byte, and leaves it alone until the receiver changes the mark.
 
-While it writes a long part, the sender reports its progress, so that the two copies overlap. Any
-report may be left out, and none delivers anything: only the message itself does.
+The receiver *lends* a long buffer: the array that is made of it stays where the sender wrote it,
+and the segment stays busy until the last such array has gone. Other parts are copied out.
+
+While it writes a long part that will be copied, the sender reports its progress, so that the two
+copies overlap. Any report may be left out, and none delivers anything: only the message does.
 """
 
+import operator
+import os
 import struct
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
 
 SLOTS = 4
+#: Only the first slots lend, so that arrays which are kept for good cannot stop the channel.
+_LENDING_SLOTS = 2
+#: A lent buffer is at least this share of its segment, all of which it keeps in memory.
+_LEAST_LENT = 1 / 8
+#: The marks. A lower one means free. A segment that is given up must never be written again.
+_BUSY, _GIVEN_UP = 2, 3
 _HEAD = 64
 _SMALLEST = 1 << 20  # untouched pages cost nothing
 #: A long part is written in steps of at least this size. A message has few steps, because reports
@@ -26,6 +39,11 @@ _HEAD_FIELDS = struct.Struct("<BQ")
 _PROGRESS = struct.Struct("<BQIQQQ")
 
 
+def _is_lent(slot: int, segment: memoryview, index: int, part: Bytes) -> bool:
+    """Part 0 is the message's body, and the rest are its buffers."""
+    return slot < _LENDING_SLOTS and index > 0 and len(part) >= _LEAST_LENT * len(segment)
+
+
 class Outgoing:
     def __init__(self) -> None:
         self._views: list[memoryview] = []
@@ -35,7 +53,7 @@ class Outgoing:
         self._writes = 0
 
     def full(self) -> bool:
-        return len(self._views) == SLOTS and all(view[0] for view in self._views)
+        return len(self._views) == SLOTS and all(view[0] == _BUSY for view in self._views)
 
     def write(
         self, parts: Sequence[Bytes], report: Callable[[bytes], object]
@@ -45,25 +63,26 @@ class Outgoing:
         What `report` is given is for the peer's `Incoming.on_progress`.
         """
         placed, size = memory.lay_out(parts)
-        slot = next((i for i, view in enumerate(self._views) if not view[0]), len(self._views))
-        if slot == len(self._views) or len(self._views[slot]) < _HEAD + size:
+        views = self._views
+        slot = next((i for i, view in enumerate(views) if view[0] != _BUSY), len(views))
+        if slot == len(views) or views[slot][0] == _GIVEN_UP or len(views[slot]) < _HEAD + size:
             file = memory.create("xrl-segment", max(_SMALLEST, 1 << (_HEAD + size).bit_length()))
-            self._views[slot : slot + 1] = [memory.map_file(file.fd)]
+            views[slot : slot + 1] = [memory.map_file(file.fd)]
             self._unannounced[slot] = file
-        view, new = self._views[slot], self._unannounced.get(slot)
+        view, new = views[slot], self._unannounced.get(slot)
         memory.use_huge_pages(view[: _HEAD + size])
         self._writes += 1
         step = max(_LEAST_STEP, size // _STEPS)
         for index, (offset, part) in enumerate(placed, -1):  # the table of sizes comes first
             target = view[_HEAD + offset : _HEAD + offset + len(part)]
-            if new or len(part) <= step:
+            if new or len(part) <= step or _is_lent(slot, view, index, part):
                 target[:] = part
                 continue
             for start in range(0, len(part), step):
                 end = min(start + step, len(part))
                 target[start:end] = memoryview(part)[start:end]
                 report(_PROGRESS.pack(slot, self._writes, index, offset, len(part), end))
-        _HEAD_FIELDS.pack_into(view, 0, 1, self._writes)
+        _HEAD_FIELDS.pack_into(view, 0, _BUSY, self._writes)
         self._used.add(slot)
         return slot, new
 
@@ -76,7 +95,7 @@ class Outgoing:
     def trim(self) -> bool:
         """Free the pages of segments unused since the last trim. True if any pages remain."""
         for slot in self._resident - self._used:
-            if not self._views[slot][0]:
+            if self._views[slot][0] < _BUSY:
                 memory.free_pages(self._views[slot])
                 self._resident.remove(slot)
         self._resident |= self._used
@@ -84,9 +103,48 @@ class Outgoing:
         return bool(self._resident)
 
 
+class _Segment:
+    """The receiver's mapping of one segment. It lasts for as long as any array that it has lent."""
+
+    def __init__(self, file: Descriptor) -> None:
+        self.view = memory.map_file(file.fd)
+        self._make_private = memory.private_switch(self.view, file.fd)
+        self._loan: Callable[[], object] | None = None
+        _segments.add(weakref.ref(self, _segments.discard))
+
+    def lend(self) -> memoryview:
+        """Another view of the segment. The mark is cleared once nothing uses that."""
+        block = type(self.view.obj).from_buffer(self.view.obj)  # type: ignore[attr-defined]
+        block.segment = self
+        # The callback writes True. It runs no Python code, in which a Ctrl-C would be swallowed.
+        self._loan = weakref.ref(block, partial(operator.setitem, self.view.cast("?"), 0))
+        return memoryview(block).cast("B")[: len(self.view)]
+
+    def give_up(self) -> None:
+        """Make what is on loan ordinary private memory, which a fork does not share."""
+        if self._loan is not None and (_keep_alive := self._loan()) is not None:
+            self._loan = None
+            self.view[0] = _GIVEN_UP
+            self._make_private()
+
+
+#: Not a WeakSet, which cannot be listed while another thread adds to it.
+_segments: set[weakref.ref[_Segment]] = set()
+
+
+def _give_up_all() -> None:
+    for reference in _segments.copy():
+        if (segment := reference()) is not None:
+            segment.give_up()
+
+
+# In the child too, since another thread may lend between the first hook and the fork.
+os.register_at_fork(before=_give_up_all, after_in_child=_give_up_all)
+
+
 class Incoming:
     def __init__(self) -> None:
-        self._views: dict[int, memoryview] = {}
+        self._segments: dict[int, _Segment] = {}
         #: The write that was last reported, and by their indices, the copies of its parts so far.
         self._write = 0
         self._begun: dict[int, tuple[Bytes, int]] = {}
@@ -95,7 +153,7 @@ class Incoming:
         slot, write, index, offset, size, written = _PROGRESS.unpack(report)
         if write != self._write:
             self._write, self._begun = write, {}
-        part = self._views[slot][_HEAD + offset :][:size]
+        part = self._segments[slot].view[_HEAD + offset :][:size]
         self._begun[index] = self._copy(index, part, written), written
 
     def _copy(self, index: int, part: memoryview, end: int) -> Bytes:
@@ -106,15 +164,23 @@ class Incoming:
 
     def read(self, slot: int, file: Descriptor | None) -> list[Bytes]:
         if file is not None:
-            self._views[slot] = memory.map_file(file.fd)
-        view = self._views[slot]
+            self._segments[slot] = _Segment(file)
+        view = (segment := self._segments[slot]).view
         if self._begun and _HEAD_FIELDS.unpack_from(view)[1] != self._write:
             self._begun.clear()
-        parts = [
-            self._copy(index, part, len(part))
-            if index in self._begun
-            else memory.private_copy(part)
-            for index, part in enumerate(memory.split(view[_HEAD:]))
-        ]
-        view[0] = 0
+        parts: list[Bytes] = memory.split(view[_HEAD:])
+        lent = []
+        for index, part in enumerate(parts):
+            if _is_lent(slot, view, index, part):
+                lent.append(index)
+            elif index in self._begun:
+                parts[index] = self._copy(index, part, len(part))
+            else:
+                parts[index] = memory.private_copy(part)
+        if not lent:
+            view[0] = 0
+            return parts
+        on_loan = memory.split(segment.lend()[_HEAD:])
+        for index in lent:
+            parts[index] = on_loan[index]
         return parts
