@@ -139,6 +139,7 @@ def test_large_result_is_private_to_each_side_of_a_fork(box):
             changed[0] = -1
             if not (child := os.fork()):
                 changed[1] = -2
+                os.close(go)
                 os.read(wait, 1)
                 is_whole = (dropped == start + 1).all() and [*changed[:3]] == [-1, -2, start]
                 del changed, dropped
