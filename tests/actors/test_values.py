@@ -1,6 +1,7 @@
 """Arguments and results are copies, taken at the call."""
 
 import collections
+import pickle
 import threading
 
 import numpy as np
@@ -85,6 +86,17 @@ def test_large_bytes_and_thousands_of_arrays_make_the_round_trip(probe):
     assert np.array_equal(probe.echo(many), many)
     for sent in (b"x" * 5_000_000, bytearray(100_000), "é" * 100_000, list(range(100_000))):
         assert probe.echo(sent) == sent
+
+
+@pytest.mark.parametrize("size", [0, *SIZES])
+def test_class_can_read_the_whole_object_behind_its_buffer(probe, size):
+    class Whole(bytearray):
+        def __reduce_ex__(self, protocol):
+            return (lambda buffer: Whole(memoryview(buffer).obj)), (pickle.PickleBuffer(self),)
+
+    sent = Whole(np.arange(size).tobytes())
+    assert probe.echo(sent) == sent
+    assert probe.echo(xrl.put(sent)) == sent
 
 
 def test_shared_and_cyclic_references_survive(probe):

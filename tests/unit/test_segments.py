@@ -1,6 +1,8 @@
 """A receiver lends a long buffer, or starts to copy it while the sender is still writing it."""
 
+import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ def ends():
 
 
 def parts_of(rng):
-    return [rng.randbytes(size) for size in (9 * MB + 1, 100, 0, 4 * MB + 5, 9 * MB, MB)]
+    return [rng.randbytes(size) for size in (9 * MB + 1, 100, 0, 4 * MB + 5, 17 * MB, MB)]
 
 
 @pytest.mark.parametrize("share_reported", [0, 0.5, 1])
@@ -69,20 +71,20 @@ def pass_on(ends, *buffers):
 
 
 def test_segment_is_written_again_only_once_the_last_view_of_its_array_has_gone(ends):
-    slot, array = pass_on(ends, b"a" * 9 * MB)
+    slot, array = pass_on(ends, b"a" * 17 * MB)
     address, view = array.ctypes.data, array[-3:]
     del array
-    assert pass_on(ends, b"b" * 9 * MB)[0] != slot
+    assert pass_on(ends, b"b" * 17 * MB)[0] != slot
     assert bytes(view) == b"aaa"
     del view
-    assert pass_on(ends, b"c" * 9 * MB)[1].ctypes.data == address
+    assert pass_on(ends, b"c" * 17 * MB)[1].ctypes.data == address
 
 
 def test_small_buffer_does_not_hold_the_segment_of_a_large_one(ends):
-    slot, large, small = pass_on(ends, b"a" * 9 * MB, b"b" * MB)
+    slot, large, small = pass_on(ends, b"a" * 17 * MB, b"b" * 15 * MB)
     del large
     assert pass_on(ends, b"c" * 20 * MB)[0] == slot
-    assert set(small.tolist()) == {ord("b")}
+    assert (small == ord("b")).all()
 
 
 def test_kept_arrays_never_fill_the_slots_and_outlast_trimming_and_both_ends():
@@ -95,3 +97,21 @@ def test_kept_arrays_never_fill_the_slots_and_outlast_trimming_and_both_ends():
         ends[0].trim()
     del ends
     assert [(x.min(), x.max()) for x in kept] == [(n, n) for n in range(1, 3 * SLOTS)]
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_segment_that_was_lent_at_a_fork_goes_with_its_array():
+    def mapped():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return {line.split()[4] for line in lines if "xrl-segment" in line}
+
+    before, ends = mapped(), (Outgoing(), Incoming())
+    _, array = pass_on(ends, b"a" * MB)
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert [ends[0].trim(), ends[0].trim()] == [True, False]
+    assert (array == ord("a")).all() and mapped() - before
+    del array
+    assert not mapped() - before
+    assert (pass_on(ends, b"b" * MB)[1] == ord("b")).all()

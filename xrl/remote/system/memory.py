@@ -1,6 +1,7 @@
 """Shared memory. It is all `memfd`, which needs no /dev/shm and vanishes with its last holder."""
 
 import ctypes
+import functools
 import mmap
 import os
 import struct
@@ -26,7 +27,7 @@ HAS_ORDERED_WRITES = os.uname().machine == "x86_64"
 _ALIGN = 64
 _HUGE = 4 << 20
 _HUGE_PAGE = 2 << 20
-_MAP_FIXED, _MREMAP_TO_ADDRESS = 0x10, 3
+_MAP_FIXED, _MREMAP_MAYMOVE, _MREMAP_FIXED = 0x10, 1, 2
 _MADV_REMOVE, _MADV_HUGEPAGE, _MADV_POPULATE_READ, _MADV_COLLAPSE = 9, 14, 22, 25
 
 # Python's own mmap keeps a descriptor open for each mapping, and descriptors are scarce.
@@ -54,6 +55,19 @@ def map_file(fd: int, flags: int = mmap.MAP_SHARED) -> memoryview:
     return memoryview(block).cast("B")[:size]
 
 
+def own_view(view: memoryview) -> memoryview:
+    """The same bytes, in a view whose `obj` is new and has no others.
+
+    A class that is unpickled from a buffer may read all of its `obj`, as PEP 574's example does.
+    """
+    return memoryview(_array_type(len(view)).from_buffer(view)).cast("B") if view else view
+
+
+@functools.lru_cache(maxsize=256)
+def _array_type(length: int) -> Any:
+    return ctypes.c_char * length
+
+
 def _address(view: memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(view))
 
@@ -61,14 +75,16 @@ def _address(view: memoryview) -> int:
 def private_switch(view: memoryview, fd: int) -> Callable[[], None]:
     """A function that turns `view`, a shared mapping of all of `fd`, into a copy-on-write one.
 
-    It needs no descriptor and loses no other thread's writes: it moves a spare mapping into place.
+    It moves a private mapping, made now, to the view's address. So it needs no descriptor later,
+    and loses no other thread's writes.
     """
     size = len(view)
     spare = _map(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE, fd)
 
     def switch() -> None:
         if unmap_spare.detach():
-            checked(libc.mremap(spare, size, size, _MREMAP_TO_ADDRESS, _address(view)))
+            flags = _MREMAP_MAYMOVE | _MREMAP_FIXED
+            checked(libc.mremap(spare, size, size, flags, _address(view)))
 
     unmap_spare = weakref.finalize(switch, libc.munmap, spare, size)
     unmap_spare.atexit = False
@@ -214,7 +230,7 @@ def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
 
 
 def _by_range(placed: list[tuple[int, Bytes]]) -> dict[int, list[tuple[int, Bytes]]]:
-    """The same parts, cut at each multiple of `_HUGE`, and listed under the one before them."""
+    """The same parts, cut at each multiple of `_HUGE`, and keyed by where their range starts."""
     ranges: dict[int, list[tuple[int, Bytes]]] = {}
     for offset, part in placed:
         end = offset + len(part)
@@ -229,4 +245,4 @@ def open_blob(blob: Descriptor) -> list[memoryview]:
     """A copy-on-write view of a blob's parts."""
     view = map_file(blob.fd, mmap.MAP_PRIVATE)
     _advise(view, _MADV_POPULATE_READ)  # one system call in place of a fault for every few pages
-    return split(view)
+    return [*map(own_view, split(view))]

@@ -24,8 +24,9 @@ SLOTS = 4
 #: Only the first slots lend, so that arrays which are kept for good cannot stop the channel.
 _LENDING_SLOTS = 2
 #: A lent buffer is at least this share of its segment, all of which it keeps in memory.
-_LEAST_LENT = 1 / 8
-#: The marks. A lower one means free. A segment that is given up must never be written again.
+_LEAST_LENT = 1 / 4
+#: Values of a segment's first byte, in which 0 and 1 mean free. The sender replaces one that the
+#: receiver has given up, and never writes to it again.
 _BUSY, _GIVEN_UP = 2, 3
 _HEAD = 64
 _SMALLEST = 1 << 20  # untouched pages cost nothing
@@ -95,9 +96,13 @@ class Outgoing:
     def trim(self) -> bool:
         """Free the pages of segments unused since the last trim. True if any pages remain."""
         for slot in self._resident - self._used:
-            if self._views[slot][0] < _BUSY:
+            if (mark := self._views[slot][0]) == _GIVEN_UP:
+                self._views[slot] = memoryview(bytes([mark]))
+            elif mark == _BUSY:
+                continue
+            else:
                 memory.free_pages(self._views[slot])
-                self._resident.remove(slot)
+            self._resident.remove(slot)
         self._resident |= self._used
         self._used.clear()
         return bool(self._resident)
@@ -109,23 +114,24 @@ class _Segment:
     def __init__(self, file: Descriptor) -> None:
         self.view = memory.map_file(file.fd)
         self._make_private = memory.private_switch(self.view, file.fd)
-        self._loan: Callable[[], object] | None = None
+        self._loan: Callable[[], object] = lambda: None
         _segments.add(weakref.ref(self, _segments.discard))
 
     def lend(self) -> memoryview:
         """Another view of the segment. The mark is cleared once nothing uses that."""
-        block = type(self.view.obj).from_buffer(self.view.obj)  # type: ignore[attr-defined]
-        block.segment = self
-        # The callback writes True. It runs no Python code, in which a Ctrl-C would be swallowed.
-        self._loan = weakref.ref(block, partial(operator.setitem, self.view.cast("?"), 0))
-        return memoryview(block).cast("B")[: len(self.view)]
+        view = memory.own_view(self.view)
+        view.obj.segment = self  # type: ignore[attr-defined]
+        # The callback sets the mark to 1. Python code there could swallow a Ctrl-C, so it has none.
+        self._loan = weakref.ref(view.obj, partial(operator.setitem, self.view.cast("?"), 0))
+        return view
 
     def give_up(self) -> None:
-        """Make what is on loan ordinary private memory, which a fork does not share."""
-        if self._loan is not None and (_keep_alive := self._loan()) is not None:
-            self._loan = None
-            self.view[0] = _GIVEN_UP
+        """If anything is on loan, make it private memory that lasts only as long as its arrays."""
+        if (_keep_alive := self._loan()) is not None and (view := self.view):
+            view[0] = _GIVEN_UP
             self._make_private()
+            self.view, self._loan = memoryview(b""), lambda: None
+            self._make_private = lambda: None
 
 
 #: Not a WeakSet, which cannot be listed while another thread adds to it.
@@ -182,5 +188,5 @@ class Incoming:
             return parts
         on_loan = memory.split(segment.lend()[_HEAD:])
         for index in lent:
-            parts[index] = on_loan[index]
+            parts[index] = memory.own_view(on_loan[index])
         return parts
