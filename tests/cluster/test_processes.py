@@ -117,10 +117,10 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
 
         actor, number, pool = Counter(), 0, ThreadPoolExecutor(1)
         lane = xrl.lane(actor.open)
-        for turn in range(300):
+        for turn in range(1000):
             futures = {}
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 1e-6)
+                signal.setitimer(signal.ITIMER_REAL, 0.0003 + turn * 1e-6)
                 while True:
                     number += 2
                     futures[number] = actor.add.future(number)

@@ -153,19 +153,18 @@ class Calls:
         channel, has_room = self.channel, self._in_flight < self.window
         if channel is None or self.unsent or self._dropped or self.refusal or not has_room:
             return False
-        cost, is_sent = len(request.body) + CALL_OVERHEAD, False
+        cost = len(request.body) + CALL_OVERHEAD
         self._last_number = number = self._last_number + 1
         self._in_flight += cost
         self.sent[number] = future
         try:
-            is_sent = channel.send_atomically(kind, number, request.body)
-        finally:
-            if is_sent:
+            if channel.send_atomically(kind, number, request.body):
                 future._number, future._cost = number, cost
-            else:
-                self._in_flight -= cost
-                del self.sent[number]
-        return is_sent
+                number = cost = 0  # so that nothing is taken back
+        finally:  # with no `if`, at which Python 3.10 would let Ctrl-C land
+            self._in_flight -= cost
+            self.sent.pop(number, None)
+        return not number
 
     def send(self, channel: Channel, future: Future[Any], kind: int, request: Request) -> None:
         body, buffers, blobs = request.body, request.buffers, request.blobs

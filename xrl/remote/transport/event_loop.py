@@ -60,7 +60,8 @@ class EventLoop:
         self._soon: deque[Action] = deque()
         self._timers: list[list[Any]] = [[inf, 0, None]]
         self._order = itertools.count(1)
-        self._leader: int | None = None
+        #: The leader, if any. A set, so that one call can end the lead of a given thread alone.
+        self._leading: set[int | None] = set()
         # Not SimpleQueues: up to Python 3.12, their `get` can block for ever as its time runs out.
         self._followers: dict[int, tuple[Action, LockType]] = {}
         self._waits = 0
@@ -105,7 +106,7 @@ class EventLoop:
         """Run `action` after `delay` seconds. Returns a function that cancels it."""
         timer = [monotonic() + delay, next(self._order), action]
         heapq.heappush(self._timers, timer)
-        if self._timers[0] is timer and self._leader != get_ident():
+        if self._timers[0] is timer and get_ident() not in self._leading:
             self._wake()
         return lambda: timer.__setitem__(2, None)
 
@@ -124,7 +125,7 @@ class EventLoop:
             with self.lock:
                 yield
         finally:
-            if self._leader is not None:
+            if self._leading:
                 self._wake()
             release(held)
 
@@ -133,14 +134,15 @@ class EventLoop:
         deadline = inf if timeout is None else monotonic() + timeout
         me = get_ident()
         read = False
-        nested = self._leader == me  # a signal handler that calls an actor
+        nested = me in self._leading  # a signal handler that calls an actor
+        resigning = None if nested else me
         try:
             while not self.closed:
                 call_locked(self.lock, self._lead_if_vacant, me)
                 if ready():
                     return True
                 read = not background
-                if self._leader == me:
+                if me in self._leading:
                     self._lead(deadline, background)
                 else:
                     self._follow(me, ready, deadline)
@@ -151,18 +153,17 @@ class EventLoop:
                 release_early()  # other calls' replies could keep us from ever blocking
             return bool(ready())
         finally:
-            # Give up the lead before any function call, because Ctrl-C can land in one.
+            # First, because Ctrl-C can land after any call, and on Python 3.10 at any `if`.
+            self._leading.discard(resigning)
             self._waits += read
             if nested:
                 self._wake()
-            elif self._leader == me:
-                self._leader = None
             if self._followers:
                 self._wake_followers()
 
     def _lead_if_vacant(self, me: int) -> None:
-        if self._leader is None:
-            self._leader = me
+        if not self._leading:
+            self._leading.add(me)
 
     def _lead(self, deadline: float, background: bool) -> None:
         timers, poller = self._timers, self._poller
@@ -196,14 +197,14 @@ class EventLoop:
         waiter = _acquired_lock()
         try:
             self._followers[me] = (ready, waiter)
-            if self._leader is not None and not ready():
+            if self._leading and not ready():
                 # The cap covers a leader that Ctrl-C stopped from waking us.
                 waiter.acquire(timeout=min(max(deadline - monotonic(), 0), 2))
         finally:
             self._followers.pop(me, None)
 
     def _wake_followers(self) -> None:
-        vacant = self._leader is None
+        vacant = not self._leading
         for ready, waiter in list(self._followers.values()):
             if vacant or self.closed or ready():
                 _release(waiter)
