@@ -65,7 +65,7 @@ test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
 		$$python --version; \
 		$$python -m pytest -q $(CONDA_EXAMPLES) $(ARGS) & examples=$$!; \
-		$$python -m pytest -q -n 3 --dist loadfile -m "not slow" -k "not tcp" $(CONDA_TESTS) $(ARGS); \
+		$$python -m pytest -q -n 3 --dist loadfile -m "not slow" $(CONDA_TESTS) $(ARGS); \
 		rest=$$?; wait $$examples && [ $$rest = 0 ] || exit 1; \
 	done
 

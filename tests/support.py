@@ -17,7 +17,7 @@ import pytest
 import xrl
 
 ROOT = Path(__file__).resolve().parent.parent
-TRANSPORTS = ["auto", "tcp"]
+TRANSPORTS = ["auto", pytest.param("tcp", marks=pytest.mark.slow)]
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")  # where the training tests put their learners
 
 

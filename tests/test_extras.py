@@ -49,6 +49,7 @@ def test_training_without_torch_names_all_that_training_needs(box):
     assert advised(result.stderr) == requirements("train")
 
 
+@pytest.mark.slow
 def test_yaml_without_its_parser_names_all_that_training_needs(box):
     result = box.script("""
         import sys

@@ -58,6 +58,7 @@ def test_names_and_signatures(box):
     assert box.python("-c", WITHOUT_TORCH, cwd=ROOT).stdout.strip() == ""
 
 
+@pytest.mark.slow
 def test_names_signatures_and_settings_that_need_torch(box):
     """In another process, because torch in this one would be loaded by every later cluster."""
     need(importlib.util.find_spec("torch"), "torch")
