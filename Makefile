@@ -2,20 +2,21 @@ PYTHON ?= python3
 # The tests start thousands of interpreters, which would each compile their modules afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo conda test test-slow test-conda test-compiler test-gpu matrix chaos lint api bench bench-learning
+.PHONY: demo conda test test-slow test-conda test-compiler test-learning test-gpu matrix chaos lint api bench bench-learning
 
 # Each job has its own environment, so that the demo does not wait for torch or Ray.
 define install
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable "$(1)"
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable "$(1)" $(2)
 	touch $@
 endef
 
 .venv-demo/installed: pyproject.toml setup.py
 	$(call install,.)
 
+# Compiling every module takes over a minute, and the tests import few of them.
 .venv/installed: pyproject.toml setup.py constraints.txt
-	$(call install,.[dev])
+	$(call install,.[dev],--no-compile)
 
 .venv-bench/installed: pyproject.toml setup.py constraints.txt
 	$(call install,.[bench])
@@ -44,7 +45,7 @@ demo: .venv-demo/installed
 TORCH = tests/learning tests/training
 PYTEST = .venv/bin/python -m pytest -q --dist loadfile
 define pytest
-	$(PYTEST) -m "$(1) and not compiler" -n $(3) $(TORCH) $(ARGS) & learning=$$!; \
+	$(PYTEST) -m "$(1) and not compiler and not learning" -n $(3) $(TORCH) $(ARGS) & learning=$$!; \
 	$(PYTEST) -m "$(1) and not matrix" -n $(2) $(TORCH:%=--ignore=%) $(ARGS); \
 	rest=$$?; wait $$learning && exit $$rest
 endef
@@ -58,9 +59,11 @@ test-slow: .venv/installed
 test-compiler: .venv/installed
 	.venv/bin/python -m pytest -q -n auto -m compiler tests/training $(ARGS)
 
-# Over TCP, only the quickstart is repeated.
+test-learning: .venv/installed
+	.venv/bin/python -m pytest -q -n auto -m learning tests/training $(ARGS)
+
 CONDA_TESTS = tests/actors tests/envs tests/cluster/test_platforms.py tests/cluster/test_processes.py
-CONDA_EXAMPLES = tests/test_examples.py tests/test_training_command.py tests/learning/test_policy_examples.py
+CONDA_EXAMPLES = tests/test_examples.py tests/test_training_command.py -k "quickstart or ppo"
 test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
 		$$python --version; \

@@ -161,7 +161,7 @@ def test_built_in_recipes_use_only_what_is_public():
                 assert not re.match("_(?!_|replace$)", node.attr), path
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.timeout(500)
 def test_crossq_learns_pendulum_with_workers_and_resumes_after_a_kill(box):
     example = box.write("crossq.py", (ROOT / "examples/crossq.py").read_text())

@@ -184,7 +184,7 @@ def test_what_a_team_cannot_do_is_refused(make, algo, env, config, message):
         make(algo, env, config)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_pilot_that_trained_against_a_rival_survives_a_dead_rotor(shared_box):
     """Plain DDPG gets 21 to 25 of 40, as `benchmarks/evidence/teams.py` shows."""
     from examples import rival
