@@ -16,6 +16,12 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.fixture
+def box(box):
+    box.env["CXX"] = "none"  # these runs end before a compiler would have finished
+    return box
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p)], ids=lambda page: page.name)
 def test_samples_run(box, page):

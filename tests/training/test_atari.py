@@ -104,6 +104,7 @@ def stacked_catch():
     return gym.wrappers.FrameStackObservation(Catch(), 4)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("algo", "config", "steps"),
     [
