@@ -42,12 +42,13 @@ def opened(browser, link):
         page, trouble, base = context.new_page(), [], link.partition("/?")[0]
 
         def on_console(line):
-            # Pages report a failed request themselves, and some tests cause one.
-            is_poll = (
-                line.text.startswith("Failed to load") and "/static/" not in line.location["url"]
-            )
-            if line.type == "error" and not (is_poll and page.expects_failures):
-                trouble.append(line.text)
+            # Some tests end the server. Pages report a failed poll themselves, and the browser
+            # fetches the icon whenever it likes.
+            url = line.location["url"]
+            may_be_late = "/static/" not in url or url.endswith("/icon.svg")
+            is_excused = line.text.startswith("Failed to load") and may_be_late
+            if line.type == "error" and not (is_excused and page.expects_failures):
+                trouble.append((line.text, url))
 
         page.expects_failures = False
         page.on("console", on_console)
@@ -56,7 +57,7 @@ def opened(browser, link):
         page.on("request", lambda r: r.url.startswith(base) or trouble.append(r.url))
         page.goto(link)
         yield page
-        assert not trouble
+        assert not trouble, trouble
 
 
 def wait_for(page, script, argument=None):
