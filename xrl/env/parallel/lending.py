@@ -4,9 +4,9 @@ The copy is work that no actor can share, and it grows with the number of envs. 
 again only once its array, and every view of that, has gone. So the array stays the caller's own.
 """
 
-import os
 import weakref
 
+from xrl._forks import AtFork
 from xrl.env.parallel.messages import Array
 from xrl.env.parallel.shared_memory import StepBuffers
 
@@ -18,7 +18,7 @@ class Lender:
         self._buffers, self._memory = buffers, memory
         self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._inherited: dict[int, Array] = {}
-        _lenders.add(self)
+        _at_fork.add(self)
 
     def free_buffer(self) -> int | None:
         """The index of a buffer to write to and then `lend`, or None if the caller holds all."""
@@ -32,14 +32,11 @@ class Lender:
         self._lent[index] = array = self._buffers.observations(self._memory, index)
         return array
 
-
-_lenders: "weakref.WeakSet[Lender]" = weakref.WeakSet()
-
-
-def _keep_for_child() -> None:
-    # The child of a fork shares this memory, and nothing shows when it has finished with an array.
-    for lender in list(_lenders):
-        lender._inherited.update(lender._lent)
+    def keep_for_child(self) -> None:
+        """The child of a fork shares this memory, and nothing shows when it drops an array."""
+        for index in self._buffers.lendable:
+            if (array := self._lent.get(index)) is not None:
+                self._inherited[index] = array
 
 
-os.register_at_fork(before=_keep_for_child)
+_at_fork = AtFork(before=Lender.keep_for_child)

@@ -10,11 +10,10 @@ posts, and then looks once more whether it is open. At least one of them sees wh
 so a message is either found or followed by a wake-up.
 """
 
-import os
 import threading
-import weakref
 from collections.abc import Callable
 
+from xrl._forks import AtFork
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Descriptor
 
@@ -32,19 +31,14 @@ class _End:
     def __init__(self, file: Descriptor) -> None:
         view = memory.map_file(file.fd)
         self._words, self._packet = view[:_HEAD].cast("Q"), view[_HEAD:]
-        _ends.add(self)
+        _at_fork.add(self)
+
+    def detach(self) -> None:
+        self._words = memoryview(bytearray(_HEAD)).cast("Q")
 
 
-_ends: "weakref.WeakSet[_End]" = weakref.WeakSet()
-
-
-def _detach_inherited() -> None:
-    # Or a forked child could post in its parent's name, and take its parent's messages.
-    for end in list(_ends):
-        end._words = memoryview(bytearray(_HEAD)).cast("Q")
-
-
-os.register_at_fork(after_in_child=_detach_inherited)
+# Or a forked child could post in its parent's name, and take its parent's messages.
+_at_fork = AtFork(in_child=_End.detach)
 
 
 def _barrier() -> None:

@@ -4,13 +4,13 @@ import errno
 import os
 import socket
 import struct
-import weakref
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from xrl._forks import AtFork
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor, private_copy
 from xrl.remote.transport import mailbox, segments
@@ -34,21 +34,8 @@ _MAILBOX_AFTER = 32
 # The numbers of a MAILBOX message. The first has the descriptor. Counting begins after the second.
 _OFFER, _ACCEPT = 0, 1
 
-_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
-
-
-def _close_inherited() -> None:
-    # A forked child that kept these open would hide our death from our peers.
-    for sock in list(_sockets):
-        sock.close()
-
-
-os.register_at_fork(after_in_child=_close_inherited)
-
-
-def close_on_fork(sock: socket.socket) -> socket.socket:
-    _sockets.add(sock)
-    return sock
+#: A forked child that kept a socket open would hide our death from our peers.
+close_on_fork = AtFork[socket.socket](in_child=socket.socket.close).add
 
 
 def _packet_socket() -> socket.socket:
