@@ -25,16 +25,16 @@ Frames = Sequence[Bytes]
 Message = tuple[int, int, Bytes, Sequence[Bytes], Sequence[bytes]]
 
 
-def encode_small(kind: int, number: int, body: Bytes) -> bytes:
-    """The one frame that `encode` makes of a short body with nothing beside it."""
-    return b"".join((_HEADER.pack(kind, number, 0, 0), body))
+def encode_small(kind: int, number: int, body: Bytes, keys: Sequence[bytes] = ()) -> bytes:
+    """The one frame of a message with a short body and no buffers."""
+    return b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))
 
 
 def encode(
     kind: int, number: int, body: Bytes, buffers: Sequence[Bytes] = (), keys: Sequence[bytes] = ()
 ) -> list[Frames]:
     if not buffers and len(body) <= SMALL_MESSAGE:
-        return [[b"".join((_HEADER.pack(kind, number, len(keys), 0), *keys, body))]]
+        return [[encode_small(kind, number, body, keys)]]
     parts = [memoryview(part) for part in (body, *buffers)]
     sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
     head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
