@@ -1,7 +1,8 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from xrl.remote.system.memory import Descriptor, seal
+from xrl.remote.system.blob_memory import seal
+from xrl.remote.system.memory import Descriptor
 
 
 def test_ref_that_arrives_as_its_last_copy_is_being_closed_stays_open():

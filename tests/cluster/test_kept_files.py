@@ -16,7 +16,7 @@ from tests.cluster.disks import fill, small_disk
 from tests.cluster.probes import all_gone, begin, run, write
 from tests.support import eventually, need
 from xrl.remote.protocol import snapshot
-from xrl.remote.system import memory
+from xrl.remote.system import blob_memory
 from xrl.remote.worker import kept_files, logs, reaper
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def job(box):
     )
     shipped = [(b"/home/project/model.py", False, b"shipped")]
     blob = snapshot.pack(snapshot.Snapshot([], shipped))
-    root = snapshot.unpack(memory.open_blob(blob), str(folder), "/home/project")
+    root = snapshot.unpack(blob_memory.parts_of(blob), str(folder), "/home/project")
     return folder, Path(root, "home/project")
 
 

@@ -10,7 +10,7 @@ import pytest
 from xrl.remote.protocol import blob_transfer
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import WorkerAddress
-from xrl.remote.system import memory
+from xrl.remote.system import blob_memory
 from xrl.remote.transport.channel import Channel
 from xrl.remote.worker.blob_copies import BlobCopies
 
@@ -44,7 +44,7 @@ class Network:
     def __init__(self, seed, hosts, pieces):
         self.random, self.ends, self.uploaded = random.Random(seed), [], Counter()
         self.workers = {name: BlobCopies(partial(self.dial, name)) for name in hosts}
-        self.blob = memory.seal([self.random.randbytes(pieces * PIECE - 71)], KEY)
+        self.blob = blob_memory.seal([self.random.randbytes(pieces * PIECE - 71)], KEY)
         self.content, self.frozen, self.stored = self.read(self.blob), set(), set()
 
     def read(self, blob):

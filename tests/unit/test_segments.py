@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from xrl.remote.system import memory
 from xrl.remote.transport.segments import SLOTS, Incoming, Outgoing
 
 MB = 1 << 20
@@ -78,6 +79,22 @@ def test_segment_is_written_again_only_once_the_last_view_of_its_array_has_gone(
     assert bytes(view) == b"aaa"
     del view
     assert pass_on(ends, b"c" * 17 * MB)[1].ctypes.data == address
+
+
+def test_segment_whose_write_was_cut_short_is_never_used_again(ends, monkeypatch):
+    targets = []
+
+    def fail(target, source):
+        targets.append(target)
+        raise TimeoutError
+
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(memory, "copy", fail)
+        pass_on(ends, b"a" * 17 * MB)
+    outgoing, incoming = ends
+    slot, new = outgoing.write([b"body", b"b" * 17 * MB], pytest.fail)
+    targets[0][:] = b"\xff" * len(targets[0])  # as a second thread might, late
+    assert bytes(incoming.read(slot, new)[1]).count(b"b") == 17 * MB
 
 
 def test_small_buffer_does_not_hold_the_segment_of_a_large_one(ends):

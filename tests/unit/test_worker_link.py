@@ -7,14 +7,14 @@ from unittest.mock import Mock
 from xrl.remote.client.worker_link import WorkerLink
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.blob_transfer import Sender
-from xrl.remote.system import memory
+from xrl.remote.system import blob_memory, memory
 from xrl.remote.transport.channel import Refusal
 
 
 def test_blob_is_offered_again_and_a_dropped_channel_fails_no_call():
     channel, errors = Mock(), []
     link = WorkerLink(Mock(), channel, SimpleNamespace(id="a"), Mock(), Sender(), Mock())
-    blob = memory.seal([b"code"], os.urandom(memory.KEY_SIZE))
+    blob = blob_memory.seal([b"code"], os.urandom(memory.KEY_SIZE))
 
     def has():
         return link.has([blob], lambda worker, error: errors.append(error))

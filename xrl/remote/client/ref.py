@@ -9,7 +9,7 @@ from xrl.remote.client import descriptors
 from xrl.remote.serialize import blobs, codec
 from xrl.remote.serialize.blobs import RemoteBlob, Storage
 from xrl.remote.serialize.pickle_diagnosis import explain
-from xrl.remote.system import files, memory
+from xrl.remote.system import blob_memory, files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import SMALL_MESSAGE
 
@@ -54,14 +54,14 @@ def _store(parts: Sequence[Bytes]) -> Storage:
     # A small value travels with each call. So does a large one if descriptors are scarce.
     if sum(map(len, parts)) < SMALL_MESSAGE or not _has_spare_descriptor():
         return [*map(bytes, parts)]
-    _blobs.add(blob := memory.seal(parts, os.urandom(memory.KEY_SIZE)))
+    _blobs.add(blob := blob_memory.seal(parts, os.urandom(memory.KEY_SIZE)))
     return blob
 
 
 def adopt(blob: Descriptor) -> Storage:
     """Take over a blob that came with a result."""
     if blob not in _blobs and not _has_spare_descriptor():
-        return [*map(bytes, memory.open_blob(blob))]
+        return [*map(bytes, blob_memory.parts_of(blob))]
     blob.key = blob.key or os.urandom(memory.KEY_SIZE)
     _blobs.add(blob)
     return blob

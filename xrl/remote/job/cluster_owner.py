@@ -23,7 +23,7 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.call_messages import Request
 from xrl.remote.protocol.worker_messages import Quitting
 from xrl.remote.serialize.blobs import Attachments
-from xrl.remote.system import memory
+from xrl.remote.system import blob_memory, memory
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport.unix_channel import MAX_BLOBS
 
@@ -63,7 +63,7 @@ class Owner:
     ) -> None:
         assert job_context.job is not None
         client, job = _client(), job_context.job
-        body, *buffers = memory.open_blob(creation) if creation else [b""]
+        body, *buffers = blob_memory.parts_of(creation) if creation else [b""]
         itself, self._job = _link_to_self(client, job), job
         client.loop.wait(lambda: itself.view.host or itself.is_finished)
         demand = replace(spec.demand, apart_from=_worker_of(itself.view))

@@ -19,7 +19,7 @@ from xrl.remote.protocol import snapshot
 from xrl.remote.protocol.job_stats import BUILT, QUEUE_PEAK, QUEUED
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.serialize import codec
-from xrl.remote.system import gpus, memory, shortage
+from xrl.remote.system import blob_memory, gpus, memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
 
@@ -214,7 +214,9 @@ class Server:
         needs_owner = job.spec.detached and job.spec.max_restarts
         try:
             if needs_owner:  # copied now, because the instance may change the arrays that it gets
-                job.creation = memory.seal([call.body, *call.buffers], os.urandom(memory.KEY_SIZE))
+                job.creation = blob_memory.seal(
+                    [call.body, *call.buffers], os.urandom(memory.KEY_SIZE)
+                )
                 job.creation_blobs = [*map(self._blob, call.blobs)]
             self._checkpointer.program, call.body = codec.loads(call.body)
             self._apply_program(codec.loads(self._checkpointer.program), call)
@@ -240,7 +242,7 @@ class Server:
         job = self._job
         if program.shipped:
             job.snapshot = blob = self._blob(call.blobs[-1])
-            blob.key = snapshot.key_of(parts := memory.open_blob(blob))
+            blob.key = snapshot.key_of(parts := blob_memory.parts_of(blob))
             try:
                 job.root = snapshot.unpack(parts, job.setup.folder, program.cwd)
             except OSError as error:

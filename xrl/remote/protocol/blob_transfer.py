@@ -14,7 +14,7 @@ from time import monotonic
 
 from xrl.remote.protocol import worker_messages as m
 from xrl.remote.protocol.master_messages import WorkerAddress
-from xrl.remote.system import files, memory
+from xrl.remote.system import blob_memory, files
 from xrl.remote.system.memory import Bytes, Descriptor
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.framing import CHUNK
@@ -40,7 +40,7 @@ class IncomingBlob:
     """A blob that is filled from its start on. Making one raises OSError if there is no room."""
 
     def __init__(self, offer: m.Offer) -> None:
-        self.blob = memory.create_blob(offer.size, offer.key)
+        self.blob = blob_memory.create(offer.size, offer.key)
         self.size, self.filled = offer.size, 0
 
     @property
@@ -50,7 +50,7 @@ class IncomingBlob:
     def add(self, start: int, data: Bytes) -> None:
         """Two sources may send the same piece, so any but the next one is ignored."""
         if start == self.filled and start + len(data) <= self.size and not self.is_whole:
-            memory.write(self.blob, start, data)
+            blob_memory.write(self.blob, start, data)
             self.filled += len(data)
             if self.is_whole:
                 files.forbid_changes(self.blob.fd)

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import msgspec
 
 from xrl.remote.protocol.master_messages import Record
-from xrl.remote.system.memory import KEY_SIZE, Bytes, Descriptor, seal
+from xrl.remote.system.blob_memory import seal
+from xrl.remote.system.memory import KEY_SIZE, Bytes, Descriptor
 
 CWD_LINK = "cwd"
 

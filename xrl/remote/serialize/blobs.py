@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from xrl.remote.exceptions import RemoteError
-from xrl.remote.system import memory
+from xrl.remote.system import blob_memory
 from xrl.remote.system.memory import Bytes, Descriptor
 
 
@@ -60,7 +60,7 @@ def parts_of(storage: Storage) -> Sequence[Bytes]:
     if isinstance(storage, RemoteBlob):
         storage = storage.download()
     if isinstance(storage, Descriptor):
-        return memory.open_blob(storage)
+        return blob_memory.parts_of(storage)
     return [*map(bytearray, storage)]
 
 
@@ -87,7 +87,7 @@ class Attachments:
             if len(self.blobs) < self._room and (blob := self._attach(storage)) is not None:
                 self.blobs.append(blob)
                 return Reduced(_attached, (len(self.blobs) - 1,))
-            return [*map(pickle.PickleBuffer, memory.open_blob(storage))]
+            return [*map(pickle.PickleBuffer, blob_memory.parts_of(storage))]
         return storage
 
     def _attach(self, blob: Descriptor) -> object:

@@ -5,13 +5,11 @@ import functools
 import mmap
 import os
 import struct
-import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
-from xrl.remote.system import files
+from xrl.remote.system import files, two_threads
 from xrl.remote.system.libc import checked, libc
 
 #: Anything with the buffer protocol whose `len` counts bytes.
@@ -24,8 +22,10 @@ KEY_SIZE = 16
 #: barrier with which to get that on other processors.
 HAS_ORDERED_WRITES = os.uname().machine == "x86_64"
 
+#: From this size on, a block is worth the system calls that give it huge pages.
+HUGE = 4 << 20
+
 _ALIGN = 64
-_HUGE = 4 << 20
 _HUGE_PAGE = 2 << 20
 _MAP_FIXED, _MREMAP_MAYMOVE, _MREMAP_FIXED = 0x10, 1, 2
 _MADV_REMOVE, _MADV_HUGEPAGE, _MADV_POPULATE_READ, _MADV_COLLAPSE = 9, 14, 22, 25
@@ -100,12 +100,17 @@ def free_pages(view: memoryview) -> None:
     _advise(view, _MADV_REMOVE)
 
 
+def populate(view: memoryview) -> None:
+    """Map every page for reading, by one system call in place of a fault for every few."""
+    _advise(view, _MADV_POPULATE_READ)
+
+
 def use_huge_pages(view: memoryview) -> None:
     """Back a mapped file, or a part that starts on a huge page, with huge pages (Linux 6.1).
 
     Filling, mapping and freeing them is several times faster.
     """
-    if len(view) >= _HUGE:
+    if len(view) >= HUGE:
         whole = view[: len(view) - len(view) % _HUGE_PAGE]
         whole[::_HUGE_PAGE].tobytes()  # each range needs one page to start from
         _advise(whole, _MADV_COLLAPSE)
@@ -113,7 +118,7 @@ def use_huge_pages(view: memoryview) -> None:
 
 def allocate(size: int) -> Bytes:
     """Private, aligned, writable memory."""
-    if size < _HUGE:
+    if size < HUGE:
         return bytearray(size)
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     # Huge pages save 511 of every 512 page faults. A kernel without them declines, harmlessly.
@@ -121,11 +126,30 @@ def allocate(size: int) -> Bytes:
     return block
 
 
+def copy(target: memoryview, source: Bytes) -> None:
+    """`target[:] = source`, perhaps by two threads. If it raises, one may still be writing."""
+    size = len(target)
+    # ctypes, which copies without the GIL, gives no address for memory that is read-only.
+    if not two_threads.is_worthwhile(size) or (source := memoryview(source)).readonly:
+        target[:] = source
+        return
+
+    def copy_range(start: int, end: int) -> None:
+        ctypes.memmove(_address(target) + start, _address(source) + start, min(end, size) - start)
+
+    # The C library copies a very long range faster, past the cache, so most is left in one piece.
+    # The rest is in short ones, so that this thread can take them over if no other core is free.
+    most = size * 2 // 3
+    starts = range(most, size, _HUGE_PAGE)
+    others = [functools.partial(copy_range, start, start + _HUGE_PAGE) for start in starts]
+    two_threads.run(functools.partial(copy_range, 0, most), others)
+
+
 def private_copy(view: Bytes) -> Bytes:
-    if len(view) < _HUGE:
+    if len(view) < HUGE:
         return bytearray(view)
     block = allocate(len(view))
-    block[:] = view
+    copy(memoryview(block), view)
     return block
 
 
@@ -180,69 +204,3 @@ def create(name: str, size: int, key: bytes = b"") -> Descriptor:
     file = Descriptor(files.in_memory(name), key)
     os.ftruncate(file.fd, size)
     return file
-
-
-def create_blob(size: int, key: bytes) -> Descriptor:
-    """Shared memory to `write` to, until `files.forbid_changes` makes a blob of it."""
-    blob = create("xrl-blob", size, key)
-    use_huge_pages(map_file(blob.fd, mmap.MAP_PRIVATE))
-    return blob
-
-
-def write(file: Descriptor, offset: int, data: Bytes) -> None:
-    view, done = memoryview(data), 0
-    while done < len(view):
-        done += os.pwrite(file.fd, view[done:], offset + done)
-
-
-def seal(parts: Sequence[Bytes], key: bytes) -> Descriptor:
-    """Write `parts` to a blob: shared memory that nobody can change again."""
-    placed, size = lay_out(parts)
-    blob = create("xrl-blob", size, key)
-    view = map_file(blob.fd, mmap.MAP_PRIVATE)
-    unwritten = _by_range(placed)
-    starts = iter([*unwritten])
-
-    def fill(start: int) -> None:
-        use_huge_pages(view[start : start + _HUGE])
-        for offset, piece in unwritten[start]:
-            write(blob, offset, piece)
-        del unwritten[start]
-
-    def assist() -> None:
-        with suppress(OSError):  # the caller tries that range again, and raises
-            for start in starts:
-                fill(start)
-
-    # The kernel zeroes new pages, which takes as long as the copy. Two threads overlap the two.
-    helper = threading.Thread(target=assist, name="xrl-seal", daemon=True)
-    if size >= 2 * _HUGE:
-        with suppress(RuntimeError):  # no thread can be started
-            helper.start()
-    for start in starts:
-        fill(start)
-    if helper.is_alive():
-        helper.join()
-    for start in [*unwritten]:
-        fill(start)
-    files.forbid_changes(blob.fd)
-    return blob
-
-
-def _by_range(placed: list[tuple[int, Bytes]]) -> dict[int, list[tuple[int, Bytes]]]:
-    """The same parts, cut at each multiple of `_HUGE`, and keyed by where their range starts."""
-    ranges: dict[int, list[tuple[int, Bytes]]] = {}
-    for offset, part in placed:
-        end = offset + len(part)
-        for start in range(offset - offset % _HUGE, end, _HUGE):
-            first = max(start, offset)
-            piece = memoryview(part)[first - offset : start + _HUGE - offset]
-            ranges.setdefault(start, []).append((first, piece))
-    return ranges
-
-
-def open_blob(blob: Descriptor) -> list[memoryview]:
-    """A copy-on-write view of a blob's parts."""
-    view = map_file(blob.fd, mmap.MAP_PRIVATE)
-    _advise(view, _MADV_POPULATE_READ)  # one system call in place of a fault for every few pages
-    return [*map(own_view, split(view))]

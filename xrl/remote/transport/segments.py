@@ -11,12 +11,12 @@ copies overlap. Any report may be left out, and none delivers anything: only the
 """
 
 import operator
-import os
 import struct
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from xrl._forks import AtFork
 from xrl.remote.system import memory
 from xrl.remote.system.memory import Bytes, Descriptor
 
@@ -73,11 +73,12 @@ class Outgoing:
         view, new = views[slot], self._unannounced.get(slot)
         memory.use_huge_pages(view[: _HEAD + size])
         self._writes += 1
+        view[0] = _GIVEN_UP  # stays so if an exception leaves a thread of `memory.copy` writing
         step = max(_LEAST_STEP, size // _STEPS)
         for index, (offset, part) in enumerate(placed, -1):  # the table of sizes comes first
             target = view[_HEAD + offset : _HEAD + offset + len(part)]
             if new or len(part) <= step or _is_lent(slot, view, index, part):
-                target[:] = part
+                memory.copy(target, part)
                 continue
             for start in range(0, len(part), step):
                 end = min(start + step, len(part))
@@ -115,7 +116,7 @@ class _Segment:
         self.view = memory.map_file(file.fd)
         self._make_private = memory.private_switch(self.view, file.fd)
         self._loan: Callable[[], object] = lambda: None
-        _segments.add(weakref.ref(self, _segments.discard))
+        _at_fork.add(self)
 
     def lend(self) -> memoryview:
         """Another view of the segment. The mark is cleared once nothing uses that."""
@@ -134,18 +135,8 @@ class _Segment:
             self._make_private = lambda: None
 
 
-#: Not a WeakSet, which cannot be listed while another thread adds to it.
-_segments: set[weakref.ref[_Segment]] = set()
-
-
-def _give_up_all() -> None:
-    for reference in _segments.copy():
-        if (segment := reference()) is not None:
-            segment.give_up()
-
-
 # In the child too, since another thread may lend between the first hook and the fork.
-os.register_at_fork(before=_give_up_all, after_in_child=_give_up_all)
+_at_fork = AtFork(before=_Segment.give_up, in_child=_Segment.give_up)
 
 
 class Incoming:
