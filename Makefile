@@ -63,7 +63,7 @@ test-learning: .venv/installed
 	.venv/bin/python -m pytest -q -n auto -m learning tests/training $(ARGS)
 
 CONDA_TESTS = tests/actors tests/envs tests/cluster/test_platforms.py tests/cluster/test_processes.py
-CONDA_EXAMPLES = tests/test_examples.py tests/test_training_command.py -k "quickstart or ppo"
+CONDA_EXAMPLES = tests/test_quickstart.py tests/test_training_command.py
 test-conda: conda
 	for python in $(CONDA_PYTHONS:%=.venv-conda-%/bin/python); do \
 		$$python --version; \
