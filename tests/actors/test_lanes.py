@@ -44,6 +44,7 @@ def test_there_is_no_lane_to_another_host_or_inline(each_box):
 
 def test_lane_shares_memory_and_carries_results_and_errors_of_any_size(box):
     lane = xrl.lane(Runner().open, 10)
+    assert lane.get() is None
     lane.memory[:2] = b"hi"
     assert call(lane, "bytes(memory[:2]), len(memory)") == (b"hi", 10)
     assert call(lane, "np.ones(100_000)").sum() == lane.get().sum() == 100_000
