@@ -138,6 +138,39 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
     assert run(each_box, source)
 
 
+@pytest.mark.parametrize(
+    ("inline", "work"), [(True, "actor.read()"), (False, "xrl.report(1, x=1)")]
+)
+def test_ctrl_c_in_an_inline_call_or_a_report_leaves_no_lock_taken(box, inline, work):
+    source = f"""
+        import threading
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        @xrl.remote_class
+        class Reader:
+            def read(self):
+                return 1
+
+        xrl.connect(inline={inline})
+        actor = Reader()
+        {work}
+        for turn in range(3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001 + turn * 1e-8)
+                for _ in range(10_000):  # not for ever, since Python drops one that hits `__del__`
+                    {work}
+            except KeyboardInterrupt:
+                pass
+        other = threading.Thread(target=lambda: {work}, daemon=True)
+        other.start()
+        other.join(20)
+        report(not other.is_alive())
+        os._exit(0)  # a lock that is still taken would hang the usual exit
+    """
+    assert run(box, source)
+
+
 def test_script_with_unread_futures_exits_within_two_seconds_with_its_own_code(each_box):
     source = """
         actor = Probe()

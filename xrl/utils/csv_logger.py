@@ -33,7 +33,7 @@ class CSVLogger:
         self._file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
         self._writer = csv.writer(self._file)
         self._columns: list[Any] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def log_dict(self, result: Mapping[Any, Any]) -> None:
         """Write one row. It needs the same keys as the first row, in any order."""

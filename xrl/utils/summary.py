@@ -12,7 +12,7 @@ from xrl.utils._event_file import EventFile, load_tensorboard
 
 __all__ = ["add_histogram", "add_scalar", "close", "flush"]
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _writer: EventFile | None = None
 _owner: object = None  # the process and folder that the writer is for
 

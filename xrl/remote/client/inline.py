@@ -28,6 +28,7 @@ from xrl.remote.protocol.master_messages import ActorSpec, Cause, Death
 from xrl.remote.serialize.blobs import Attachments
 from xrl.remote.session_info import SessionInfo
 from xrl.remote.settings import INLINE
+from xrl.remote.system.interrupts import locked
 from xrl.remote.system.memory import private_copy
 
 
@@ -66,35 +67,35 @@ class InlineLink:
     def is_self(self) -> bool:
         return self._running_in == threading.get_ident()
 
+    @locked
     def submit(self, kind: int, name: str, request: Request, handle: object) -> Future[Any]:
         future: Future[Any] = (StreamCall if kind == kinds.STREAM else Future)(self, name, handle)
         buffers = [*map(private_copy, request.buffers)]
         copy = Request(request.body, buffers, request.blobs, request.held)
-        with self.lock:
-            self._queue.append(Unsent(future, kind, copy))
-            for argument in awaited(request):
-                argument._source.call_back(argument, lambda _: self._run_queued())
-            self._run_queued()
+        self._queue.append(Unsent(future, kind, copy))
+        for argument in awaited(request):
+            argument._source.call_back(argument, lambda _: self._run_queued())
+        self._run_queued()
         return future
 
     def call(self, kind: int, name: str, request: Request, handle: object) -> Any:
         self._refuse_to_wait_for_self()
         return self.submit(kind, name, request, handle).get()
 
+    @locked
     def _run_queued(self) -> None:
-        with self.lock:
-            while self._dropped and not self.is_self:
-                stream = self._dropped.popleft()
-                self._run(stream, partial(self._step, stream, closes=True))
-            while self._queue and not self.is_self:
-                if (request := with_results(self._queue[0].request)) is None:
-                    return
-                future, kind, _ = self._queue.popleft()
-                if isinstance(request, Failure):
-                    future._fail(request)
-                else:
-                    call = Call(None, kind, 0, request.body, request.buffers, request.blobs)
-                    self._run(future, partial(self._start, future, call))
+        while self._dropped and not self.is_self:
+            stream = self._dropped.popleft()
+            self._run(stream, partial(self._step, stream, closes=True))
+        while self._queue and not self.is_self:
+            if (request := with_results(self._queue[0].request)) is None:
+                return
+            future, kind, _ = self._queue.popleft()
+            if isinstance(request, Failure):
+                future._fail(request)
+            else:
+                call = Call(None, kind, 0, request.body, request.buffers, request.blobs)
+                self._run(future, partial(self._start, future, call))
 
     def _start(self, future: Future[Any], call: Call) -> Reply | None:
         if call.kind != kinds.STREAM:
@@ -152,9 +153,12 @@ class InlineLink:
     def request_items(self, call: StreamCall) -> None:
         if not call.has_news():
             self._refuse_to_wait_for_self()
-            with self.lock:
-                self._run(call, partial(self._step, call))
-                self._run_queued()
+            self._run_step(call)
+
+    @locked
+    def _run_step(self, call: StreamCall) -> None:
+        self._run(call, partial(self._step, call))
+        self._run_queued()
 
     def drop_stream(self, call: StreamCall) -> None:
         self._dropped.append(call)
@@ -180,17 +184,17 @@ class InlineLink:
         if self.is_self:
             raise waits_for_itself(self.label)
 
+    @locked
     def cancel(self, future: Future[Any]) -> None:
-        with self.lock:
-            if any(call.future is future for call in self._queue):
-                self._queue = deque(call for call in self._queue if call.future is not future)
-                future._settle(kinds.CANCELLED)
+        if any(call.future is future for call in self._queue):
+            self._queue = deque(call for call in self._queue if call.future is not future)
+            future._settle(kinds.CANCELLED)
 
+    @locked
     def call_back(
         self, future: Future[Any], callback: Callable[[Any], object], at_once: bool = True
     ) -> None:
-        with self.lock:
-            future._listen(lambda done: run_logged(lambda: callback(done)))
+        future._listen(lambda done: run_logged(lambda: callback(done)))
 
     def await_name(self) -> None:
         pass
@@ -201,9 +205,9 @@ class InlineLink:
         self._host.drop_instance()
         self._alive.pop(self.id, None)
 
+    @locked
     def close(self) -> None:
-        with self.lock:
-            self.end("was closed")
+        self.end("was closed")
 
     def kill(self) -> None:
         self.end("was killed by xrl.kill")

@@ -103,7 +103,7 @@ class Project:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._files: dict[str, tuple[bool, bytes]] = {}
         self._folders: set[str] = set()
         self._modules: dict[str, str] = {}

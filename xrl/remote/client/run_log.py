@@ -16,6 +16,7 @@ from xrl.remote.protocol import master_messages as m
 from xrl.remote.protocol.master_messages import MAX_METRICS, MAX_NAME, MAX_RUNS, RunState
 from xrl.remote.protocol.series import Series
 from xrl.remote.settings import printable
+from xrl.remote.system.interrupts import locked
 
 if TYPE_CHECKING:
     from xrl.remote.master_connection import MasterConnection
@@ -47,7 +48,7 @@ class RunLog:
         self.fraction: float | None = None
         self.phases: dict[str, float] = {}
         self._info = m.RunInfo(_short(name), actor=actor)
-        self._lock = threading.RLock()  # a signal handler may report too
+        self.lock = threading.RLock()  # a signal handler may report too
         self._series: dict[str, Series] = {}
         self._changed: set[str] = set()
         self._metric = self._note = ""
@@ -65,22 +66,22 @@ class RunLog:
         finally:
             active_run.reset(token)
 
+    @locked
     def describe(self, name: str, algorithm: str, env: str, settings: Mapping[str, object]) -> None:
         listed = [*settings.items()][: m.MAX_SETTINGS]
         texts = {_short(key): _short(value) for key, value in listed}
-        with self._lock:
-            self._info = m.RunInfo(_short(name), _short(algorithm), _short(env), settings=texts)
-            self.mark_unsent()
+        self._info = m.RunInfo(_short(name), _short(algorithm), _short(env), settings=texts)
+        self.mark_unsent()
 
+    @locked
     def add(self, step: float, names: Iterable[str], values: Iterable[float]) -> None:
-        with self._lock:
-            self._step, self._is_changed = step, True
-            self._seconds = seconds = monotonic() - self._began
-            self._first = self._first or (step, seconds)
-            for name, value in zip(names, values, strict=True):
-                if series := self._series.get(name) or self._new_series(name):
-                    series.add(step, seconds, value)
-                    self._changed.add(name)
+        self._step, self._is_changed = step, True
+        self._seconds = seconds = monotonic() - self._began
+        self._first = self._first or (step, seconds)
+        for name, value in zip(names, values, strict=True):
+            if series := self._series.get(name) or self._new_series(name):
+                series.add(step, seconds, value)
+                self._changed.add(name)
 
     def _new_series(self, name: str) -> Series | None:
         if len(self._series) >= MAX_METRICS or len(name) > MAX_NAME or name != printable(name):
@@ -96,9 +97,9 @@ class RunLog:
             self._metric = name
         return self._series.setdefault(name, Series())
 
+    @locked
     def set_state(self, state: RunState, note: str = "") -> None:
-        with self._lock:
-            self.state, self._note, self._is_changed = state, _short(note, m.MAX_NOTE), True
+        self.state, self._note, self._is_changed = state, _short(note, m.MAX_NOTE), True
 
     def end(self, error: BaseException | None = None) -> None:
         """If it is running, it has finished, or with `error` it was stopped or has failed."""
@@ -113,20 +114,20 @@ class RunLog:
     def mark_unsent(self) -> None:
         self._whole_at, self._is_changed = -inf, True
 
+    @locked
     def take_update(self, user: str, program: str) -> m.RunUpdate | None:
-        with self._lock:
-            if not self._is_changed:
-                return None
-            if whole := monotonic() - self._whole_at > _SEND_WHOLE_EVERY:
-                self._whole_at, self._info.user, self._info.program = monotonic(), user, program
-            names = [name for name in self._series if whole or name in self._changed]
-            metrics = {name: self._series[name].take(whole) for name in names}
-            self._changed, self._is_changed = set(), False
-            progress = m.RunProgress(
-                *(self.state, self._note, self._step, self._seconds, self._speed()),
-                *(self.fraction, dict(self.phases), self._metric),
-            )
-            return m.RunUpdate(self.id, progress, metrics, self._info if whole else None)
+        if not self._is_changed:
+            return None
+        if whole := monotonic() - self._whole_at > _SEND_WHOLE_EVERY:
+            self._whole_at, self._info.user, self._info.program = monotonic(), user, program
+        names = [name for name in self._series if whole or name in self._changed]
+        metrics = {name: self._series[name].take(whole) for name in names}
+        self._changed, self._is_changed = set(), False
+        progress = m.RunProgress(
+            *(self.state, self._note, self._step, self._seconds, self._speed()),
+            *(self.fraction, dict(self.phases), self._metric),
+        )
+        return m.RunUpdate(self.id, progress, metrics, self._info if whole else None)
 
     def _speed(self) -> float | None:
         """Steps a second: lately, or for a run that is over, since its first report."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, Protocol, TypeVar
 from xrl.remote.client.future import Future, FutureSource
 from xrl.remote.protocol.call_messages import PICKLED_NONE, RESULT, size
 from xrl.remote.serialize.blobs import Storage
+from xrl.remote.system.interrupts import call_locked
 from xrl.remote.system.memory import Bytes
 
 T = TypeVar("T")
@@ -24,15 +25,14 @@ class StreamSource(FutureSource, Protocol):
 class StreamCall(Future[None]):
     """The future of a generator's end, with the items that arrived before that."""
 
-    __slots__ = ("arrival", "items", "read")
+    __slots__ = ("_arrival", "items", "read")
 
     def __init__(self, source: StreamSource, name: str, keep: object) -> None:
         super().__init__(source, name, keep)
         self.items: deque[Future[Any]] = deque()
         #: The sizes of the items that have been read since the job was last told.
         self.read: list[int] = []
-        #: What `async for` awaits.
-        self.arrival: Future[None] | None = None
+        self._arrival: Future[None] | None = None
         self._listen(StreamCall._announce)  # type: ignore[arg-type]
 
     def add(self, body: Bytes, buffers: Sequence[Bytes], stored: Sequence[Storage]) -> None:
@@ -42,9 +42,17 @@ class StreamCall(Future[None]):
         self.items.append(item)
         self._announce()
 
+    def next_arrival(self) -> Future[None]:
+        """What `async for` awaits. It is done as soon as there is news."""
+        arrival = self._arrival = self._arrival or Future(self._source, self._name, None)
+        arrival._after = self._after
+        if self.has_news():
+            self._announce()
+        return arrival
+
     def _announce(self) -> None:
-        if (arrival := self.arrival) is not None:
-            self.arrival = None
+        if (arrival := self._arrival) is not None:
+            self._arrival = None
             arrival._settle(RESULT, PICKLED_NONE)
 
     def has_news(self) -> bool:
@@ -82,12 +90,7 @@ class Stream(Generic[T]):
         while not self._is_closed:
             self._source.request_items(call)
             if not call.has_news():
-                with self._source.lock:
-                    arrival = call.arrival = call.arrival or Future(self._source, call._name, None)
-                    arrival._after = call._after
-                    if call.has_news():
-                        call._announce()
-                await arrival
+                await call_locked(self._source.lock, call.next_arrival)
             if item := self._take():
                 return item.get()
         raise StopAsyncIteration

@@ -7,14 +7,16 @@ between `hold` and `release`. A hold may span a brief poll, but never a blocking
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 10 times the cost
 import ctypes
+import functools
 import os
 import sys
 import threading
 from _thread import get_ident
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 #: Those whose handlers commonly raise. Each one more is a look-up on the path of every call.
 _SIGNALS = [getattr(_signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "ALRM", "USR1")]
 _main = threading.main_thread().ident
@@ -130,6 +132,17 @@ def call_locked(lock: Any, function: Callable[..., T], *args: Any) -> T:
             lock.release()
         except RuntimeError:  # Ctrl-C ended the wait for it
             pass
+
+
+def locked(method: F) -> F:
+    """Has a method run by `call_locked`, with its object's `lock`."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function = functools.partial(method, **kwargs) if kwargs else method
+        return call_locked(self.lock, function, self, *args)
+
+    return cast(F, wrapper)
 
 
 def _deliver() -> None:

@@ -13,7 +13,7 @@ from xrl.train.run.groups import TRAINING_RETURN, Group, estimate, interquartile
 from xrl.train.run.results import Result
 from xrl.utils._atomic_write import atomic_write
 
-_drawing = threading.Lock()  # matplotlib's fonts are shared by all threads
+_drawing = threading.RLock()  # matplotlib's fonts are shared by all threads
 
 
 def title_of(about: dict[str, Any]) -> str:
