@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import ROOT
-from tests.test_examples import final_return
+from tests.test_quickstart import final_return
 
 pytestmark = pytest.mark.slow
 
