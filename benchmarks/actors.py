@@ -24,7 +24,7 @@ ROWS = {
     "torch_memory": ("Memory per torch actor", "MB", 5, 10),
 }
 STARTS = {"first_result": 5, "many": 3, "many_torch": 3}
-FRAMEWORKS, FLOORS = ("ray", "xrl"), ("spinning", "blocking")
+RAYS, FLOORS = ("ray", "ray_freeing"), ("spinning", "blocking")
 _WORKLOADS = "benchmarks.actor_workloads"
 
 
@@ -33,21 +33,26 @@ def time_starts() -> Results:
     results: Results = {}
     for group, runs in STARTS.items():
         print(_WORKLOADS, group, file=sys.stderr)
-        for name in FRAMEWORKS * runs:
+        for name in ("ray", "xrl") * runs:
             for row, values in measure(_WORKLOADS, name, group).items():
                 results.setdefault(row, {}).setdefault(name, []).extend(values)
     return results
 
 
 def time_calls(condition: str) -> Results:
-    return alternate(_WORKLOADS, (*FRAMEWORKS, *FLOORS), conditions.argument(condition))
+    rays = RAYS if condition == "quiet" else RAYS[:1]  # only the quiet one moves large arrays
+    return alternate(_WORKLOADS, (*rays, "xrl", *FLOORS), conditions.argument(condition))
+
+
+def best_ray(times: dict[str, list[float]]) -> list[float]:
+    return min((times[name] for name in RAYS if name in times), key=median)
 
 
 def quiet_table(results: Results) -> Table:
     table = Table("Actors on one host", ["Workload", "Ray", "xrl", "Ratio", "Must", "Aim"])
     table.samples = results
     for row, (label, unit, must, aim) in ROWS.items():
-        ray, ours = results[row]["ray"], results[row]["xrl"]
+        ray, ours = best_ray(results[row]), results[row]["xrl"]
         ratio = Ratio(ray, ours)
         verdict = table.verdict(label, f"{must}x", ratio.median >= must)
         table.rows.append(
@@ -68,7 +73,8 @@ def conditions_table(results: dict[str, Results]) -> Table:
         label, call = conditions.LABELS[condition], rows["call"]
         floor = min(FLOORS[: 1 if condition == "quiet" else 2], key=lambda name: median(call[name]))
         over_floor = Ratio(call["xrl"], call[floor])
-        ratios = [Ratio(rows[row]["ray"], rows[row]["xrl"]) for row in ("call", "batch", "fan_out")]
+        shown = call, rows["batch"], rows["fan_out"]
+        ratios = [Ratio(best_ray(row), row["xrl"]) for row in shown]
         if condition == "quiet":
             verdict = table.verdict(label, "4x the pair, aim 2x", over_floor.median <= 4)
         else:

@@ -1,6 +1,7 @@
 """xrl and Ray behind the same few verbs, so that each workload is written once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
@@ -24,10 +25,10 @@ class Xrl:
 
 
 class Ray:
-    def __init__(self) -> None:
+    def __init__(self, **settings: Any) -> None:
         import ray
 
-        ray.init(include_dashboard=False, log_to_driver=False)
+        ray.init(include_dashboard=False, log_to_driver=False, **settings)
         self._ray = ray
         self.get: Callable[..., Any] = ray.get
         self.put: Callable[..., Any] = ray.put
@@ -44,4 +45,10 @@ class Ray:
         return lambda argument: self.get(method(argument))
 
 
-FRAMEWORKS: dict[str, Callable[[], Xrl | Ray]] = {"xrl": Xrl, "ray": Ray}
+FRAMEWORKS: dict[str, Callable[[], Xrl | Ray]] = {
+    "xrl": Xrl,
+    "ray": Ray,
+    # By default Ray frees objects once a second. Until then each new one takes fresh pages, which
+    # makes a large argument up to ten times slower. Freeing at once slows a small object a little.
+    "ray_freeing": partial(Ray, _system_config={"free_objects_period_milliseconds": 0}),
+}
