@@ -104,8 +104,10 @@ def test_ctrl_c_at_any_moment_costs_no_other_call_and_leaves_none_open(each_box)
 
         @xrl.remote_class
         class Counter:
+            last = -1  # the first interrupt may come before any `add`
+
             def add(self, number):
-                assert number > getattr(self, "last", -1)
+                assert number > self.last
                 self.last = number
                 return number
 
