@@ -101,8 +101,9 @@ def test_an_early_reset_and_close_let_it_clean_up(tmp_path):
 def test_a_fault_is_an_error_and_a_reset_mends_it(fault, cause):
     with ExternalEnv(partial(faulty, fault), SPACE, SPACE) as env:
         pid = env.reset()[1]["pid"]
-        with pytest.raises(EnvError, match=cause):
+        with pytest.raises(EnvError, match=cause) as info:
             env.step(1)
+        assert "max_restarts" not in str(info.value)  # which it does not take
         assert env.reset()[1]["pid"] != pid != os.getpid()
         assert env.step(0)[0] == 0
 

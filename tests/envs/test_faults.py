@@ -31,7 +31,7 @@ def test_one_failing_env_in_64_is_named_with_its_cause(cluster, mode, use):
                     envs.recv(64)
                 else:
                     envs.step(idle(envs)) if use == "step" else envs.reset()
-            assert info.value.index == 37
+            assert info.value.index == 37 and str(info.value).count("set max_restarts") == 1
             assert fault == "exit" or "in _trip" in str(info.value)
             with pytest.raises(Exception, match=r"Call reset\(\)"):
                 envs.step(idle(envs))

@@ -1,5 +1,6 @@
 """The error that names an env."""
 
+from xrl.remote.client.failure import without_restart_advice
 from xrl.remote.exceptions import ActorDiedError, RemoteError
 
 
@@ -43,6 +44,6 @@ def to_env_error(error: RemoteError, envs: range, advice: str = "") -> EnvError:
 def as_env_error(what: str, error: RemoteError, advice: str = "") -> EnvError:
     """An `EnvError` that says `what` happened, with the cause and the stack of an actor's error."""
     kind = f"{type(error.cause).__name__}: " if error.cause is not None else ""
-    env_error = EnvError(f"{what}. {kind}{error}\n{advice}".strip())
+    env_error = EnvError(f"{what}. {kind}{without_restart_advice(error)}\n{advice}".strip())
     env_error.cause, env_error.remote_traceback = error.cause, error.remote_traceback
     return env_error

@@ -13,19 +13,20 @@ from xrl.remote.settings import format_size
 from xrl.remote.system.memory import Bytes
 
 RESTARTING = "It is being restarted, and later calls wait for that."
-_ADVICE = {
+#: How to get an actor back. It is the end of the message, after any other advice.
+_RESTART_ADVICE = {
     Cause.CRASHED: "To recover automatically, set max_restarts.",
+    Cause.WORKER_LOST: "With max_restarts it starts elsewhere.",
+    Cause.WORKER_STOPPED: "With max_restarts, an actor moves to another worker instead.",
+    Cause.ENDED: "Create a new actor to go on.",
+}
+_ADVICE = {
     Cause.CALLED_EXIT: "Raise an exception instead, and the actor lives on.",
     Cause.OVER_MAX_MEMORY: "Raise max_memory, or have the actor hold less.",
     Cause.HOST_OUT_OF_MEMORY: "Run fewer actors on that host, or have them hold less.",
-    Cause.SHORTAGE: "",
     Cause.NO_PROGRESS: "The stack above shows where it was stuck.",
-    Cause.WORKER_LOST: "Check that host, and `xrl status`. With max_restarts it starts elsewhere.",
-    Cause.WORKER_STOPPED: "With max_restarts, an actor moves to another worker instead.",
-    Cause.MOVED: "",
-    Cause.ENDED: "Create a new actor to go on.",
+    Cause.WORKER_LOST: "Check that host, and `xrl status`.",
     Cause.UNREACHABLE: "Check the network between the hosts. The next call tries again.",
-    Cause.UNPLACED: "",
     Cause.NAME_IN_USE: "Close that actor, or use get_actor or get_if_exists=True.",
     Cause.OWNER_LOST: "The job that held its checkpoints was lost too, so create it again.",
 }
@@ -110,10 +111,20 @@ def explain_death(label: str, death: Death, during: str | None = None, cure: str
 
 
 def _advice(death: Death) -> str:
+    own = f"{_ADVICE.get(death.cause, '')} {_RESTART_ADVICE.get(death.cause, '')}".strip()
     if not death.restarts_used:
-        return _ADVICE[death.cause]
-    own = "" if death.cause in (Cause.CRASHED, Cause.WORKER_LOST) else _ADVICE[death.cause]
+        return own
+    if death.cause in (Cause.CRASHED, Cause.WORKER_LOST):
+        own = ""
     return (
         f"Its restarts have run out (max_restarts={death.restarts_used}). "
         f"Raise max_restarts, or set it to -1 for always. {own}"
     ).rstrip()
+
+
+def without_restart_advice(error: Exception) -> str:
+    """The error's message, for a user of something that replaces its own actors."""
+    message = str(error)
+    for sentence in _RESTART_ADVICE.values():
+        message = message.removesuffix(sentence)
+    return message.rstrip()
