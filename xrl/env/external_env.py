@@ -13,6 +13,7 @@ import gymnasium as gym
 
 import xrl
 from xrl._checks import check, seconds
+from xrl._forks import AtFork
 from xrl.env.errors import EnvError, as_env_error
 from xrl.remote.exceptions import FutureObjectEmpty, RemoteError
 
@@ -166,6 +167,7 @@ class ExternalEnv(gym.Env[Any, Any]):
             self._stop()
         if self._actor is None:
             self._actor = self._factory(self._simulator)
+            _at_fork.add(self)
         self._is_playing = True
         obs, *_, info = self._wait(self._actor.reset.future(seed))
         return obs, info
@@ -204,6 +206,13 @@ class ExternalEnv(gym.Env[Any, Any]):
             self._kill()
 
     def _kill(self) -> None:
-        actor, self._actor, self._is_playing = self._actor, None, False
-        if actor is not None:
+        if (actor := self._forget_actor()) is not None:
             xrl.kill(actor)
+
+    def _forget_actor(self) -> Any:
+        actor, self._actor, self._is_playing = self._actor, None, False
+        return actor
+
+
+# The child of a fork leaves its parent's simulator alone, and its `reset` starts another.
+_at_fork = AtFork(in_child=ExternalEnv._forget_actor)

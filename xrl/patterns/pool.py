@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import xrl
 from xrl._checks import check, integer
+from xrl._forks import AtFork
 from xrl.patterns.capacity import how_many_fit
 
 P = ParamSpec("P")
@@ -82,6 +83,15 @@ class _Dispatcher:
         for thread in self._threads:
             thread.start()
         atexit.register(self.finish)  # runs before xrl disconnects, which was registered earlier
+        _at_fork.add(self)
+
+    def leave_to_parent(self) -> None:
+        """The child of a fork has none of the threads, and one of them may have held the lock."""
+        self._changed, self._tasks, self._unfinished = threading.Condition(), deque(), 0
+        self._processes, self._threads = [], []
+        self._refusal = lambda: RuntimeError(
+            "This process is a fork, and that Pool is its parent's. Make a new one here."
+        )
 
     def add(self, tasks: list[_Task]) -> None:
         with self._changed:
@@ -215,6 +225,9 @@ class _Dispatcher:
         for task in tasks:
             if task.has_started or task.future.set_running_or_notify_cancel():
                 task.future.set_exception(futures.BrokenExecutor(message))
+
+
+_at_fork = AtFork(in_child=_Dispatcher.leave_to_parent)
 
 
 def _answers(process: Any) -> bool:

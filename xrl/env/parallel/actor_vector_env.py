@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 import xrl
+from xrl._forks import AtFork
 from xrl.env.parallel import infos
 from xrl.env.parallel.env_actor_proxy import EnvActorProxy, EnvCall, discard
 from xrl.env.parallel.messages import Array, BatchedStep, EnvProperties, unpack_steps
@@ -60,6 +61,9 @@ class ActorVectorEnv(VectorEnv):
         self._resets = 0
         #: Why a step is refused, or "". It is set during each step, so an interrupt leaves it set.
         self._needs_reset = "Call reset() before the first step."
+        self._owns_actors, self._is_used_by_parent = True, False
+        if self.num_actors and xrl.connect().address != "inline":  # else a child has its own envs
+            _at_fork.add(self)
 
     @property
     def restarts(self) -> int:
@@ -69,6 +73,14 @@ class ActorVectorEnv(VectorEnv):
     def _check_open(self) -> None:
         if self.closed:
             raise ClosedEnvironmentError(f"{self} is closed. Make another with xrl.make_vec.")
+        if self._is_used_by_parent:
+            raise RuntimeError(_USED_BY_PARENT)
+
+    def _leave_to_parent(self) -> None:
+        """The child of a fork would reach the same actors, and change its parent's episodes."""
+        self._owns_actors = False
+        if self._resets:
+            self._is_used_by_parent, self._needs_reset = True, _USED_BY_PARENT
 
     def _check_ready(self) -> None:
         self._check_open()
@@ -319,6 +331,8 @@ class ActorVectorEnv(VectorEnv):
     def close_extras(self, timeout: float = 3.0, **ignored: Any) -> None:
         """What `close(timeout=...)` does: give the envs that many seconds, then end the actors."""
         self._needs_reset, self._stepper = "closed", None
+        if not self._owns_actors:
+            return
         closing = [proxy.actor.close_envs.future() for proxy in self._proxies]
         try:
             xrl.wait(closing, len(closing), timeout)
@@ -338,7 +352,9 @@ class ActorVectorEnv(VectorEnv):
         """Dropping the handles ends the actors. Nothing may wait in a finalizer."""
 
 
+_at_fork = AtFork(in_child=ActorVectorEnv._leave_to_parent)
 _OUT_OF_STEP = "The last step failed or was interrupted, so the envs are out of step. Call reset()."
+_USED_BY_PARENT = "This process is a fork, and its parent uses these envs. Call xrl.make_vec here."
 
 
 def _call(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
