@@ -1,4 +1,4 @@
-"""Nothing that a forked child does with an env or a pool changes its parent's, or hangs."""
+"""A forked child leaves alone the envs and pools that its parent is using, and does not hang."""
 
 from textwrap import dedent
 

@@ -7,6 +7,8 @@ from xrl._forks import AtFork
 
 
 class Item:
+    __hash__ = None  # as in a user's subclass that defines `__eq__`
+
     def __init__(self):
         self.events = []
 
