@@ -110,8 +110,8 @@ def reporting() -> Samples:
 def overhead() -> Samples:
     """A job's handling of a call, with and without the lines that count it."""
     source = textwrap.dedent(inspect.getsource(actor_host.ActorHost.run))
-    counting = r"(?m)^( +)(slot = |page\[SINCE\]|page\[RUNNING\] = slot|page\[slot).*"
-    bare, removed = re.subn(counting, r"\1pass", source)
+    counting = r"self\._slots.*slot\(name\)|stats\[(SINCE|RUNNING\] = slot|slot).*"
+    bare, removed = re.subn(counting, "None", source)
     expect(removed, 6)
     scope = dict(vars(actor_host))
     exec(bare, scope)
