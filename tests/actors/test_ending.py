@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -135,6 +136,40 @@ def test_borrower_can_end_an_actor_and_its_own_end_changes_nothing(probe):
         probe.echo(3)
 
 
+@contextmanager
+def master_paused():
+    master = xrl.cluster_status()["workers"][0]["pid"]  # one process is both
+    os.kill(master, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(master, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("end", [xrl.close, xrl.kill])
+def test_borrower_that_is_still_connecting_waits_until_the_actor_is_gone(probe, end):
+    pid, borrower = probe.pid(), Probe()
+    with master_paused():
+        ending = borrower.run.future(end, probe)
+        with pytest.raises(xrl.FutureObjectEmpty):
+            ending.get(timeout=0.3)
+    ending.get()
+    assert not is_alive(pid)
+
+
+def test_close_through_a_new_copy_of_the_handle_waits_for_the_owners_calls(probe, gate):
+    borrower = Probe()
+    borrower.run(xrl.cluster_status)  # it is connected, but has not heard of `probe`
+    futures = [probe.run.future(gate), probe.record.future(1)]
+    eventually(gate.entered)
+    closing = borrower.run.future(xrl.close, probe)
+    with pytest.raises(xrl.FutureObjectEmpty):
+        closing.get(timeout=0.3)
+    gate.open()
+    closing.get()
+    assert [future.get() for future in futures] == ["through", 1]
+
+
 def test_nested_actor_ends_with_the_actor_that_made_it(probe):
     child = probe.run(Probe, "child")
     pid = child.pid()
@@ -145,12 +180,9 @@ def test_nested_actor_ends_with_the_actor_that_made_it(probe):
 
 
 def test_actor_can_close_itself_before_the_master_has_told_it_its_routes(probe):
-    master = probe.run(xrl.cluster_status)["workers"][0]["pid"]  # one process is both
-    os.kill(master, signal.SIGSTOP)
-    try:
+    probe.run(xrl.cluster_status)
+    with master_paused():
         assert probe.run.future(lambda me: xrl.close(me) or "bye", probe).get(timeout=3) == "bye"
-    finally:
-        os.kill(master, signal.SIGCONT)
     eventually(lambda: not living())
 
 

@@ -148,6 +148,11 @@ class MasterConnection:
         self._sock.send(encode(message))
 
     @property
+    def is_unreachable(self) -> bool:
+        """Whether connecting has failed. `connected` is also false while that is still tried."""
+        return self.closed or (not self.connected and bool(self._failures))
+
+    @property
     def relay_address(self) -> tuple[str, int]:
         return self._relay.address
 

@@ -380,7 +380,7 @@ class Client:
         def all_ended() -> bool:
             while owned and owned[-1].id not in self._links:
                 owned.pop()
-            return not owned or not self.master.connected
+            return not owned or self.master.is_unreachable
 
         self.loop.wait(all_ended, _EXIT_GRACE + 0.4)
         with self.loop.changing():

@@ -315,6 +315,9 @@ class Link:
 
     def close(self) -> None:
         calls = self.calls
+        if not (self.is_owner or calls.is_self):
+            # The barrier also waits for others' calls, and a new borrower has no routes for it yet.
+            self._await_master(lambda: self.view.number or self.is_finished)
         is_busy = calls.channel or any(call.kind != kinds.CREATE for call in calls.unsent)
         # An actor's link to itself may not have its routes yet, and it must not await its own end.
         if calls.refusal is None and (is_busy or self.view.routes or calls.is_self):
@@ -332,7 +335,8 @@ class Link:
         self._await_death()
 
     def _await_death(self) -> None:
+        self._await_master(lambda: self.state is LinkState.DEAD)
+
+    def _await_master(self, has_answered: Callable[[], object]) -> None:
         master = self.client.master
-        self.loop.wait(
-            lambda: self.state is LinkState.DEAD or not master.connected, master.liveness
-        )
+        self.loop.wait(lambda: has_answered() or master.is_unreachable, master.liveness)

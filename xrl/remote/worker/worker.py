@@ -315,7 +315,7 @@ class Worker:
         self._master.send(m.Leaving())
 
         def is_done() -> bool:
-            return not (self._jobs or self._endpoint.job_folders) or not self._master.connected
+            return not (self._jobs or self._endpoint.job_folders) or self._master.is_unreachable
 
         self._loop.wait(is_done, settings.LEAVING, True)
 
