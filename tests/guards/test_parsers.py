@@ -19,7 +19,7 @@ from xrl.remote.transport.event_loop import EventLoop
 REFUSALS = (ValueError, struct.error)
 thorough = settings(max_examples=150)
 
-_sizes = st.sampled_from([0, 1, 63, 64, 1000, kinds.SMALL_MESSAGE + 1, framing.CHUNK + 1])
+_sizes = st.sampled_from([0, 1, 63, 64, 1000, framing.SMALL_MESSAGE + 1, framing.CHUNK + 1])
 parts = st.lists(
     st.builds(lambda size, byte: bytes([byte]) * size, _sizes, st.integers(0, 255)),
     min_size=1,
@@ -128,7 +128,7 @@ _segments = st.builds(lambda p, edit: bytes(64) + damage(block_of(p), edit), par
     | st.binary(min_size=1, max_size=12).filter(
         lambda data: data[0] not in (kinds.WAKE, kinds.MAILBOX)
     ),
-    st.sampled_from([0, 10, kinds.SMALL_MESSAGE + 12]),
+    st.sampled_from([0, 10, framing.SMALL_MESSAGE + 12]),
     st.lists(_segments | st.binary(max_size=80), max_size=2),
 )
 def test_any_local_packet_is_delivered_or_breaks_its_channel(header, length, contents):
@@ -147,4 +147,4 @@ def test_any_local_packet_is_delivered_or_breaks_its_channel(header, length, con
         socket.send_fds(theirs, [header + bytes(length)], [file.fd for file in files])
         channel.drain()
         assert outcomes == ["broke" if channel.closed else "delivered"]
-        assert channel.closed or length <= kinds.SMALL_MESSAGE
+        assert channel.closed or length <= framing.SMALL_MESSAGE

@@ -72,24 +72,31 @@ def test_direct_route_is_taken_while_there_is_one_and_again_once_it_is_back(host
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("route", ["relay", "ssh"])
-def test_transfers_that_fill_a_slow_link_cost_no_call_and_no_new_actor(lab, route):
+@pytest.mark.parametrize(("route", "send_buffer"), [("relay", 0), ("ssh", 0), ("ssh", 4 << 20)])
+def test_transfers_that_fill_a_slow_link_cost_no_call_and_no_new_actor(lab, route, send_buffer):
     hosts = Cluster(lab, liveness=10)
     hosts.leave_one_port()
+    if send_buffer:  # the kernel sometimes grows it this far by itself
+        for host in (hosts.laptop, hosts.head):
+            sizes = f"4096 {send_buffer} {send_buffer}"
+            host.run("sh", "-c", f"echo {sizes} > /proc/sys/net/ipv4/tcp_wmem")
     ssh = tunnel.Tunnel(hosts) if route == "ssh" else None
-    # With no grace, a lost heartbeat would end the actors. In ssh's one queue, it can be late.
+    # With no grace, a lost heartbeat would end the actors. In ssh's one queue, it can be late,
+    # and behind a large send buffer so late that the connections break during the transfers.
     client = Console(hosts.laptop, tunnel.ADDRESS) if ssh else hosts.client(reconnect_grace=0)
     client("probes = xrl.spawn(Probe, 4, 'probe')")
     for host in (hosts.laptop, hosts.head):
         lab.throttle(host, "8mbit")
     client(f"""
-        began = time.monotonic()
-        down = [probe.apply(os.urandom, {LARGE // 2}) for probe in probes]
-        up = [probe.apply(len, os.urandom({LARGE // 2})) for probe in probes]
+        import random
+        began, value = time.monotonic(), random.Random(0).randbytes({LARGE // 2})
+        down = [probe.apply(random.Random(0).randbytes, len(value)) for probe in probes]
+        up = [probe.apply(zlib.crc32, value) for probe in probes]
         time.sleep(3)
         late = Probe("late").where()
     """)
-    assert client("[*map(len, xrl.get(down)), *xrl.get(up)]", 120) == [LARGE // 2] * 8
+    checksums = client("[*map(zlib.crc32, xrl.get(down)), *xrl.get(up)]", 120)
+    assert checksums == [client("zlib.crc32(value)")] * 8
     assert client("late.get()[2], time.monotonic() - began > 15") == [0, True]
     client.close()
     if ssh:

@@ -3,30 +3,40 @@
 import heapq
 import itertools
 import random
+from functools import partial
 
 import pytest
 
 from xrl.remote.protocol.call_messages import CALL
 from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.framing import CHUNK, Decoder, encode
 from xrl.remote.transport.resumable import ResumingChannel, Resumptions
 
 LIVENESS, GRACE = 10, 60
+BYTES_PER_SECOND = 2 * CHUNK
 
 
 class End(Channel):
     def __init__(self, world):
         super().__init__()
         self._world, self._due, self.is_cut = world, 0, False
+        self._decoder = Decoder()
 
     def send(self, kind, number=0, body=b"", buffers=(), blobs=()):
-        def arrive():
-            if not (self.is_cut or self.other.closed):
-                self.other.on_message(*message)
+        world = self._world
+        for frames in encode(kind, number, body, buffers):
+            delay = max(self._due - world.now, world.random.expovariate(20))
+            delay += len(frames[-1]) / BYTES_PER_SECOND
+            world.later(delay, partial(self._arrive, [*map(bytes, frames)]))
+            self._due = world.now + delay + 1e-6
 
-        message = kind, number, body, [*map(bytes, buffers)], blobs
-        self._due = max(self._due - self._world.now, self._world.random.expovariate(20))
-        self._world.later(self._due, arrive)
-        self._due += self._world.now + 1e-6
+    def _arrive(self, frames):
+        other = self.other
+        if not (self.is_cut or other.closed) and (message := other._decoder.add(frames)):
+            other.on_message(*message)
+
+    def unfinished(self):
+        return self._decoder if self._decoder.chunk_count else None
 
     def drain(self):
         pass
@@ -53,7 +63,7 @@ class World:
             LIVENESS,
             GRACE,
         )
-        self.caller.on_message = lambda _, n, body, parts, blobs: self.answered.append((n, parts))
+        self.caller.on_message = lambda _, n, body, parts, keys: self.answered.append((n, [*parts]))
         self.caller.on_break = self.breaks.append
 
     def later(self, delay, action):
@@ -102,6 +112,22 @@ def test_every_message_arrives_once_in_order_and_as_it_was_sent(seed):
         world.run(world.random.choice([0, 0, 0.01, 0.3]))
     world.run(10)
     assert (world.served, world.answered) == (list(range(400)), sent)
+    assert not world.breaks and not world.ended
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_message_that_takes_longer_than_any_connection_lasts_arrives_whole(seed):
+    world = World(seed)
+    world.may_wait = lambda: True
+    sizes = [12 * CHUNK + 1, 0, CHUNK, 5, world.random.randrange(3 * CHUNK)]
+    sent = [(n, [*map(world.random.randbytes, world.random.sample(sizes, 5))]) for n in range(2)]
+    for number, parts in sent:
+        world.caller.send(CALL, number, b"body", parts)
+    for _ in range(40):
+        world.run(world.random.uniform(1, 3))
+        world.cut()
+        world.run(2)
+    assert (world.served, world.answered) == ([0, 1], sent)
     assert not world.breaks and not world.ended
 
 

@@ -11,7 +11,7 @@ from xrl.remote.serialize.blobs import RemoteBlob, Storage
 from xrl.remote.serialize.pickle_diagnosis import explain
 from xrl.remote.system import blob_memory, files, memory
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport.channel import SMALL_MESSAGE
+from xrl.remote.transport.framing import SMALL_MESSAGE
 
 T = TypeVar("T")
 

@@ -25,8 +25,8 @@ from xrl.remote.serialize import error_report
 from xrl.remote.system import files, memory
 from xrl.remote.system.memory import Descriptor
 from xrl.remote.transport import mailbox, unix_channel
-from xrl.remote.transport.channel import SMALL_MESSAGE
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.framing import SMALL_MESSAGE
 from xrl.remote.transport.spin import Poller
 from xrl.remote.transport.spin_policy import JOB_POLLS
 from xrl.remote.transport.unix_channel import NO_SIGPIPE

@@ -18,7 +18,8 @@ from xrl.remote.protocol.call_messages import Reply
 from xrl.remote.protocol.job_stats import QUEUED
 from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.settings import LIVENESS
-from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.framing import SMALL_MESSAGE
 
 #: The kind of an entry in the queue that is no call. Its `function` is called at its turn.
 TURN = -1

@@ -21,7 +21,8 @@ from xrl.remote.protocol.master_messages import Scheduling
 from xrl.remote.serialize import codec
 from xrl.remote.system import blob_memory, gpus, memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor
-from xrl.remote.transport.channel import SMALL_MESSAGE, Channel
+from xrl.remote.transport.channel import Channel
+from xrl.remote.transport.framing import SMALL_MESSAGE
 
 if TYPE_CHECKING:
     from xrl.remote.job.scheduler import Scheduler

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 #: Raise this with any change to a message or to a channel's framing.
-PROTOCOL = 4
+PROTOCOL = 5
 #: CPUs, GPUs and users' resources are counted in thousandths, so that fractions add up exactly.
 UNIT = 1000
 

@@ -16,15 +16,13 @@ import msgspec
 from xrl.remote.system import shortage
 from xrl.remote.system.memory import Bytes
 from xrl.remote.system.shortage import Shortage
+from xrl.remote.transport.framing import Decoder
 
 # The kinds of message that channels use themselves. Those from 10 up are for the protocols.
 HELLO: Final = 0  # opens a channel; the body names whom the caller expects to find
 BYE: Final = 1  # the body, if any, says what the sender ran out of
 WAKE: Final = 2  # the receiver looks at shared memory again; a body is a segment's progress
 MAILBOX: Final = 3  # on one host: sets up shared memory for later messages
-
-#: Larger bodies travel like buffers.
-SMALL_MESSAGE: Final = 32 << 10
 
 OnMessage = Callable[[int, int, Bytes, Sequence[Bytes], Sequence[Any]], None]
 
@@ -101,6 +99,10 @@ class Channel(abc.ABC):
         on_break = self.on_break
         self.close()
         on_break(reason)
+
+    def unfinished(self) -> Decoder | None:
+        """The decoder, if it holds some but not all chunks of a message from another host."""
+        return None
 
     def redial_if_stalled(self) -> None:  # noqa: B027
         """A message now waits for this channel to open."""

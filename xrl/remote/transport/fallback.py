@@ -9,6 +9,7 @@ from xrl.remote.system.memory import Bytes, private_copy
 from xrl.remote.system.shortage import Shortage
 from xrl.remote.transport.channel import Channel
 from xrl.remote.transport.event_loop import Action, EventLoop
+from xrl.remote.transport.framing import Decoder
 
 #: Begins to open a channel. It gives None if the route leads nowhere from this host.
 Opener = Callable[[], Channel | None]
@@ -128,6 +129,9 @@ class FallbackChannel(Channel):
     def drain(self) -> None:
         if self.opened:
             self._channels[0].drain()
+
+    def unfinished(self) -> Decoder | None:
+        return self._channels[0].unfinished() if self.opened else None
 
     def _release(self) -> None:
         self._outbox = []

@@ -7,12 +7,13 @@ earlier ones are encrypted, sent, decrypted and put in their place.
 
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xrl.remote.system import memory
 from xrl.remote.system.memory import KEY_SIZE, Bytes
-from xrl.remote.transport.channel import SMALL_MESSAGE
 
+#: Larger bodies travel like buffers, on one host too.
+SMALL_MESSAGE = 32 << 10
 #: Small enough to stay in a core's cache, and never to stall the heartbeats of other sockets.
 CHUNK = 256 << 10
 
@@ -38,9 +39,14 @@ def encode(
     parts = [memoryview(part) for part in (body, *buffers)]
     sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
     head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
-    chunks = (part[i : i + CHUNK] for part in parts for i in range(0, len(part), CHUNK))
     # The empty frame keeps a user's bytes from ever being read as a header.
-    return [[head], *([b"", chunk] for chunk in chunks)]
+    return [[head], *([b"", chunk] for chunk in chunks(parts))]
+
+
+def chunks(parts: Sequence[Bytes]) -> Iterator[memoryview]:
+    """The chunks of a large message, whose `parts` are its body and its buffers."""
+    views = (memoryview(part) for part in parts)
+    return (view[i : i + CHUNK] for view in views for i in range(0, len(view), CHUNK))
 
 
 class Decoder:
@@ -52,6 +58,8 @@ class Decoder:
         #: The sizes of the parts that are not whole yet, last first, and how much the next has.
         self._sizes: list[int] = []
         self._filled = 0
+        #: How many chunks have arrived of a message that is not whole yet.
+        self.chunk_count = 0
 
     def add(self, frames: Frames) -> Message | None:
         """Take in one ZeroMQ message. Returns the channel's message, if that completes it."""
@@ -77,7 +85,8 @@ class Decoder:
             self._filled = 0
         if self._sizes:
             return None
-        (kind, number, keys), (body, *buffers), self._parts = self._head, self._parts, []
+        (kind, number, keys), (body, *buffers) = self._head, self._parts
+        self._parts, self.chunk_count = [], 0
         return kind, number, body, buffers, keys
 
     def _add_chunk(self, frames: Frames) -> None:
@@ -92,3 +101,4 @@ class Decoder:
                 self._parts.append(memory.allocate(size))
             memoryview(self._parts[-1])[start : start + len(chunk)] = chunk
         self._filled += len(chunk)
+        self.chunk_count += 1

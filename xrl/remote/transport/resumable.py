@@ -2,7 +2,8 @@
 
 Each end keeps what it has sent until the other reports how many messages it has received. A new
 connection begins with those two counts, and each end then sends what the other lacks. So every
-message arrives once and in order, and the code on top notices only a pause.
+message arrives once and in order, and the code on top notices only a pause. A large message goes on
+from the last chunk that arrived, or one that takes longer than a connection lasts would never end.
 """
 
 import abc
@@ -11,20 +12,26 @@ import struct
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, Final
 
 from xrl.remote.system.memory import Bytes, private_copy
 from xrl.remote.system.shortage import Shortage
-from xrl.remote.transport.channel import SMALL_MESSAGE, Channel, Refusal
+from xrl.remote.transport.channel import Channel, Refusal
 from xrl.remote.transport.event_loop import Action, EventLoop
+from xrl.remote.transport.framing import SMALL_MESSAGE, Decoder, chunks
 
-# The number of the first two is the count of messages that the sender has received.
+_CHUNK: Final = 6  # the next chunk of a message that began on an earlier connection
+# The number of the next two is the count of messages that the sender has received.
 _RESUME: Final = 7  # from the caller, first on each connection
 _RECEIVED: Final = 8  # the answer to that, and a report from time to time
 _END: Final = 9  # the sender has closed the channel, so the break that follows is final
 
-# The channel's id, the number of this attempt, whether it has ever been open, and the grace.
-_RESUME_BODY = struct.Struct("<16sQ?d")
+# The channel's id, the number of this attempt, whether it has ever been open, the grace, and how
+# many chunks have arrived of the next message.
+_RESUME_BODY = struct.Struct("<16sQ?dQ")
+# Only that count of chunks.
+_RECEIVED_BODY = struct.Struct("<Q")
 #: Small messages are reported in batches of this many, and others at once.
 _REPORT_EVERY = 64
 #: Seconds for which a closed channel's connection stays, so that `_END` can leave.
@@ -51,13 +58,23 @@ class _Resumable(Channel):
         self._inner: Channel | None = None
         self._unconfirmed: deque[tuple[Any, ...]] = deque()
         self._confirmed = self._received = self._reported = 0
+        #: The start of a message whose connection broke.
+        self._unfinished: Decoder | None = None
         self._cancel_timer: Action = lambda: None
 
     def _use(self, inner: Channel) -> None:
-        if self._inner is not None:
-            self._inner.close()
+        self._close_inner()
         self._inner = inner
         inner.on_message, inner.on_break = self._on_inner_message, self._on_inner_break
+
+    def _close_inner(self) -> None:
+        if self._inner is not None:
+            self._unfinished = self._unfinished or self._inner.unfinished()
+            self._inner.close()
+
+    @property
+    def _chunks_received(self) -> int:
+        return self._unfinished.chunk_count if self._unfinished else 0
 
     def send(
         self,
@@ -95,30 +112,38 @@ class _Resumable(Channel):
                 self._report()
             self.on_message(kind, number, body, buffers, blobs)
         elif kind == _RECEIVED:
-            self._confirm(number)
+            self._confirm(number, *_RECEIVED_BODY.unpack(body))
+        elif kind == _CHUNK and self._unfinished:
+            if message := self._unfinished.add([b"", body]):
+                self._unfinished = None
+                self._on_inner_message(*message)
         else:
             self._on_inner_break(Refusal("the connection was closed"))
 
     def _report(self) -> None:
         self._reported = self._received
         if self._inner is not None:
-            self._inner.send(_RECEIVED, self._received)
+            self._inner.send(_RECEIVED, self._received, _RECEIVED_BODY.pack(self._chunks_received))
 
-    def _confirm(self, count: int) -> None:
-        """The other end has received `count` messages. On a new connection, send it the rest."""
+    def _confirm(self, count: int, chunk_count: int) -> None:
+        """The other end has this many messages, and chunks of the next. Resume, if paused."""
         while self._confirmed < count:
             self._unconfirmed.popleft()
             self._confirmed += 1
         if not self.opened and self._inner is not None:
             self._cancel_timer()
             self.opened, self.relayed = True, self._inner.relayed
-            for message in self._unconfirmed:
+            messages = iter(self._unconfirmed)
+            if chunk_count:
+                _, _, body, buffers, _ = next(messages)
+                for chunk in islice(chunks([body, *buffers]), chunk_count, None):
+                    self._inner.send(_CHUNK, 0, chunk)
+            for message in messages:
                 self._inner.send(*message)
             self.on_open()
 
     def _on_inner_break(self, reason: str) -> None:
-        if self._inner is not None:
-            self._inner.close()
+        self._close_inner()
         was_open, self.opened, self._inner = self.opened, False, None
         if isinstance(reason, (Shortage, Refusal)):  # a new connection would not help
             self.fail(reason)
@@ -139,6 +164,7 @@ class _Resumable(Channel):
     def _release(self) -> None:
         self._cancel_timer()
         self._unconfirmed.clear()
+        self._unfinished = None
         inner, self._inner, self.opened = self._inner, None, False
         if inner is not None and inner.opened:
             inner.on_message, inner.on_break = lambda *_: None, lambda _: None
@@ -176,12 +202,14 @@ class ResumingChannel(_Resumable):
     def _connect(self, inner: Channel) -> None:
         self._use(inner)
         self._attempts += 1
-        body = _RESUME_BODY.pack(self._id, self._attempts, self._has_opened, self._grace)
+        body = _RESUME_BODY.pack(
+            self._id, self._attempts, self._has_opened, self._grace, self._chunks_received
+        )
         inner.send_idempotent(_RESUME, self._received, body)
 
-    def _confirm(self, count: int) -> None:
+    def _confirm(self, count: int, chunk_count: int) -> None:
         self._has_opened, self._last_break = True, ""
-        super()._confirm(count)
+        super()._confirm(count, chunk_count)
 
     def _on_lost(self, reason: str, was_open: bool) -> None:
         is_first, self._last_break = not self._last_break, reason
@@ -225,14 +253,15 @@ class _AwaitingChannel(_Resumable):
         super().__init__(loop)
         self._forget, self._grace, self._attempt = forget, 0.0, 0
 
-    def resume(self, inner: Channel, received: int, attempt: int, grace: float) -> None:
+    def resume(self, inner: Channel, received: tuple[int, int], attempt: int, grace: float) -> None:
+        """`received` is how many messages have reached the caller, and chunks of the next."""
         if attempt <= self._attempt:  # the caller gave this connection up, and it came late
             inner.close()
             return
         self._use(inner)
         self.opened, self._attempt, self._grace = False, attempt, grace
         self._report()
-        self._confirm(received)
+        self._confirm(*received)
 
     def _on_lost(self, reason: str, was_open: bool) -> None:
         self._cancel_timer = self._loop.later(self._grace, partial(self.fail, reason))
@@ -252,8 +281,9 @@ class Resumptions:
     def accept(self, inner: Channel) -> None:
         inner.on_message = partial(self._on_resume, inner)
 
-    def _on_resume(self, inner: Channel, kind: int, received: int, body: Bytes, *_: Any) -> None:
-        key, attempt, has_opened, grace = _RESUME_BODY.unpack(body)
+    def _on_resume(self, inner: Channel, kind: int, count: int, body: Bytes, *_: Any) -> None:
+        key, attempt, has_opened, grace, chunk_count = _RESUME_BODY.unpack(body)
+        received = count, chunk_count
         if channel := self._channels.get(key):
             channel.resume(inner, received, attempt, grace)
         elif has_opened:  # its unconfirmed calls may have run, so they must not be sent again

@@ -14,8 +14,9 @@ from xrl._forks import AtFork
 from xrl.remote.system import memory, shortage
 from xrl.remote.system.memory import Bytes, Descriptor, private_copy
 from xrl.remote.transport import mailbox, segments
-from xrl.remote.transport.channel import BYE, MAILBOX, SMALL_MESSAGE, WAKE, Channel
+from xrl.remote.transport.channel import BYE, MAILBOX, WAKE, Channel
 from xrl.remote.transport.event_loop import EventLoop
+from xrl.remote.transport.framing import SMALL_MESSAGE
 
 #: The most descriptors that one message may carry, besides its segment.
 MAX_BLOBS = 64

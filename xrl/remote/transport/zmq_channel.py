@@ -9,9 +9,9 @@ import zmq
 from xrl.remote.system import tcp
 from xrl.remote.system.memory import Bytes
 from xrl.remote.transport import zmq_socket
-from xrl.remote.transport.channel import BYE, HELLO, SMALL_MESSAGE, WAKE, Channel, ListenSettings
+from xrl.remote.transport.channel import BYE, HELLO, WAKE, Channel, ListenSettings
 from xrl.remote.transport.event_loop import EventLoop
-from xrl.remote.transport.framing import Decoder, Frames, encode, encode_small
+from xrl.remote.transport.framing import SMALL_MESSAGE, Decoder, Frames, encode, encode_small
 
 #: ZeroMQ hangs up on a peer that announces a longer frame, authenticated or not.
 MAX_FRAME = 4 << 20
@@ -61,6 +61,9 @@ class _ZmqChannel(Channel):
 
     def drain(self) -> None:
         self._sock.drain(1 << 20)
+
+    def unfinished(self) -> Decoder | None:
+        return self._decoder if self._decoder.chunk_count else None
 
     def deliver(self, frames: Frames) -> None:
         try:
