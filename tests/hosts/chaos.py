@@ -17,6 +17,7 @@ from collections import Counter
 from tests.hosts.cluster import CLEAN_UP, LIVENESS, TIMEOUTS, Cluster
 from tests.hosts.lab import Lab, lacking
 from tests.support import eventually
+from xrl.remote.session_info import RECONNECT_GRACE
 
 FAULTS = [
     *itertools.product(("actor", "worker", "master", "client"), ("SIGKILL", "SIGSTOP", "drop")),
@@ -30,6 +31,8 @@ FAULTS = [
 ]
 #: These can make the master take the client for dead, which rightly ends its actors.
 _OWNER_LOST = {("client", "SIGSTOP"), ("client", "drop"), ("master", "drop")}
+#: These can keep the news of the client's death from the master, so its actors get their grace.
+_EXIT_UNHEARD = {*_OWNER_LOST, ("master", "SIGKILL"), ("master", "SIGSTOP")}
 
 
 class Chaos:
@@ -61,6 +64,8 @@ class Chaos:
             "master": lambda: host.pids("xrl: master"),
             "neighbour": lambda: [self.neighbour.pid],
         }.get(victim, host.pids)()
+        if (victim, how) == ("client", "SIGKILL"):  # not its exit watch, which tells the master
+            pids = [self.client.pid]
         if not pids:
             return
         if victim == "neighbour":  # a result that fills the connection while it is paused
@@ -99,7 +104,8 @@ class Chaos:
         cluster.repair()
         if ("client", "SIGKILL") in faults:
             self.neighbour.close()  # so that nothing at all should be left
-            cluster.assert_clean(LIVENESS + CLEAN_UP)
+            grace = RECONNECT_GRACE if _EXIT_UNHEARD.intersection(faults) else 0
+            cluster.assert_clean(grace + LIVENESS + CLEAN_UP)
             self.client, self.neighbour = map(self._start_client, (cluster.laptop, cluster.head))
         broken = self.check(owner_may_be_lost=bool(_OWNER_LOST.intersection(faults)))
         if faults == [("neighbour", "SIGSTOP")] and (
