@@ -180,7 +180,7 @@ def test_nested_actor_ends_with_the_actor_that_made_it(probe):
 
 
 def test_actor_can_close_itself_before_the_master_has_told_it_its_routes(probe):
-    probe.run(xrl.cluster_status)
+    probe.run(xrl.cluster_status)  # so that it is connected before the pause
     with master_paused():
         assert probe.run.future(lambda me: xrl.close(me) or "bye", probe).get(timeout=3) == "bye"
     eventually(lambda: not living())

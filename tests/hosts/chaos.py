@@ -63,9 +63,9 @@ class Chaos:
             "worker": lambda: list(filter(None, [cluster.worker_pid(host)])),
             "master": lambda: host.pids("xrl: master"),
             "neighbour": lambda: [self.neighbour.pid],
+            # A kill spares the client's exit watch, which tells the master.
+            "client": lambda: [self.client.pid] if how == "SIGKILL" else host.pids(),
         }.get(victim, host.pids)()
-        if (victim, how) == ("client", "SIGKILL"):  # not its exit watch, which tells the master
-            pids = [self.client.pid]
         if not pids:
             return
         if victim == "neighbour":  # a result that fills the connection while it is paused

@@ -36,7 +36,7 @@ def encode(
 ) -> list[Frames]:
     if not buffers and len(body) <= SMALL_MESSAGE:
         return [[encode_small(kind, number, body, keys)]]
-    parts = [memoryview(part) for part in (body, *buffers)]
+    parts = [body, *buffers]
     sizes = struct.pack(f"<{len(parts)}Q", *map(len, parts))
     head = b"".join((_HEADER.pack(kind, number, len(keys), len(parts)), *keys, sizes))
     # The empty frame keeps a user's bytes from ever being read as a header.

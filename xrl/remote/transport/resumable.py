@@ -30,7 +30,7 @@ _END: Final = 9  # the sender has closed the channel, so the break that follows 
 # The channel's id, the number of this attempt, whether it has ever been open, the grace, and how
 # many chunks have arrived of the next message.
 _RESUME_BODY = struct.Struct("<16sQ?dQ")
-# Only that count of chunks.
+# How many chunks have arrived of the next message.
 _RECEIVED_BODY = struct.Struct("<Q")
 #: Small messages are reported in batches of this many, and others at once.
 _REPORT_EVERY = 64
@@ -253,15 +253,16 @@ class _AwaitingChannel(_Resumable):
         super().__init__(loop)
         self._forget, self._grace, self._attempt = forget, 0.0, 0
 
-    def resume(self, inner: Channel, received: tuple[int, int], attempt: int, grace: float) -> None:
-        """`received` is how many messages have reached the caller, and chunks of the next."""
+    def resume(
+        self, inner: Channel, received: int, chunk_count: int, attempt: int, grace: float
+    ) -> None:
         if attempt <= self._attempt:  # the caller gave this connection up, and it came late
             inner.close()
             return
         self._use(inner)
         self.opened, self._attempt, self._grace = False, attempt, grace
         self._report()
-        self._confirm(*received)
+        self._confirm(received, chunk_count)
 
     def _on_lost(self, reason: str, was_open: bool) -> None:
         self._cancel_timer = self._loop.later(self._grace, partial(self.fail, reason))
@@ -281,16 +282,15 @@ class Resumptions:
     def accept(self, inner: Channel) -> None:
         inner.on_message = partial(self._on_resume, inner)
 
-    def _on_resume(self, inner: Channel, kind: int, count: int, body: Bytes, *_: Any) -> None:
+    def _on_resume(self, inner: Channel, kind: int, received: int, body: Bytes, *_: Any) -> None:
         key, attempt, has_opened, grace, chunk_count = _RESUME_BODY.unpack(body)
-        received = count, chunk_count
         if channel := self._channels.get(key):
-            channel.resume(inner, received, attempt, grace)
+            channel.resume(inner, received, chunk_count, attempt, grace)
         elif has_opened:  # its unconfirmed calls may have run, so they must not be sent again
             inner.send(_END)
             inner.close()
         else:
             forget = partial(self._channels.pop, key)
             self._channels[key] = channel = _AwaitingChannel(self._loop, forget)
-            channel.resume(inner, received, attempt, grace)
+            channel.resume(inner, received, chunk_count, attempt, grace)
             self._accept(channel)
